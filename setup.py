@@ -1,0 +1,37 @@
+from setuptools import find_packages, setup
+
+# `kernels/` must not be a package: it would shadow the one that Transformers imports.
+KERNEL_PACKAGES = find_packages("kernels")
+
+setup(
+    packages=[*find_packages(include=["simreg*"]), *KERNEL_PACKAGES, "simreg.ds_configs"],
+    package_dir={"simreg_kernels": "kernels/simreg_kernels", "simreg.ds_configs": "ds_configs"},
+    package_data={"": ["py.typed"], "simreg.recipes": ["*.yaml"], "simreg.ds_configs": ["*.json"]},
+    install_requires=["torch>=2.11,<3", "triton>=3.6,<4; platform_system == 'Linux'"],
+    extras_require={
+        "train": [
+            "datasets>=4,<7",
+            "deepspeed>=0.20,<1",
+            "numpy>=2,<3",
+            "pydantic>=2.10,<3",
+            "pyyaml>=6,<7",
+            "rich>=13",
+            "scikit-learn>=1.6,<2",
+            "scipy>=1.13,<2",
+            "transformers>=5.17,<6",
+        ],
+        "dev": [
+            "accelerate",
+            "hypothesis",
+            "lightning",
+            "matplotlib",
+            "mypy",
+            "peft",
+            "pytest",
+            "pytest-benchmark",
+            "pytest-xdist",
+            "ruff",
+            "types-PyYAML",
+        ],
+    },
+)

@@ -1,0 +1,31 @@
+"""Similarity-based regularization against dataset shortcuts."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from simreg.loss import SimilarityLoss, cka, coscor
+    from simreg.regularizer import Guide, Regularizer, StepStats
+
+__all__ = ["Guide", "Regularizer", "SimilarityLoss", "StepStats", "cka", "coscor"]
+
+# Resolved on first use, so that commands which need no torch start at once.
+_MODULE_OF = {
+    "SimilarityLoss": "loss",
+    "cka": "loss",
+    "coscor": "loss",
+    "Guide": "regularizer",
+    "Regularizer": "regularizer",
+    "StepStats": "regularizer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'simreg' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"simreg.{_MODULE_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,15 @@
+"""The error that commands print as one line, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something that the user gave is wrong. The message names the cause and what to change."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or lists them all."""
+    options = list(known)
+    nearest = get_close_matches(word, options, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."
