@@ -1,0 +1,26 @@
+"""The four measures, told apart by how each centres a similarity matrix."""
+
+from enum import IntEnum
+
+
+class Measure(IntEnum):
+    """A cosine between two centred similarity matrices."""
+
+    PEARSON = 0
+    FROBENIUS = 1
+    UNBIASED_CKA = 2
+    PLAIN_CKA = 3
+
+    @property
+    def unit_rows(self) -> bool:
+        """Whether the matrix holds cosines rather than dot products."""
+        return self in (Measure.PEARSON, Measure.FROBENIUS)
+
+    @property
+    def drops_diagonal(self) -> bool:
+        return self in (Measure.PEARSON, Measure.UNBIASED_CKA)
+
+    @property
+    def min_rows(self) -> int:
+        """With fewer rows the centred matrix is zero or undefined."""
+        return {Measure.PEARSON: 3, Measure.UNBIASED_CKA: 4}.get(self, 2)
