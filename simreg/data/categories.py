@@ -1,0 +1,114 @@
+"""The values of a label or group column, under one spelling each."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from simreg.data.cells import CellError, whole_characters
+from simreg.data.names import category_name, in_order, is_integer, label_key
+from simreg.data.source import how_to_set
+from simreg.data.wording import excerpt, listing
+
+MAX_CLASSES = 1000
+MAX_NAME_CHARACTERS = 1000
+_UNLABELLED = ("", "-", "-1", "nan")
+
+
+class Categories:
+    """Counts a column's spellings, to settle on the commonest of those that differ in case or spacing."""
+
+    def __init__(self, column: str) -> None:
+        self.column = column
+        self.counts: Counter[str] = Counter()
+        self._names: dict[tuple[type, object], str | None] = {}
+
+    def add(self, value: object) -> str | None:
+        if isinstance(value, list | dict):
+            raise CellError(f"'{self.column}' must hold one value, but is {excerpt(value)}")
+        # With its type, since True == 1. NaN never equals itself, so it would be a new key in every row.
+        key = (type(value), value if value == value else None)
+        if key not in self._names:
+            if len(str(value)) > MAX_NAME_CHARACTERS:
+                raise CellError(
+                    f"'{self.column}' is longer than the limit of {MAX_NAME_CHARACTERS:,} characters"
+                )
+            self._names[key] = self._name(whole_characters(category_name(value), self.column))
+        if (name := self._names[key]) is not None:
+            self.counts[name] += 1
+        return name
+
+    def spellings(self) -> dict[str, str]:
+        """From each spelling that was seen to the one that stands for it."""
+        chosen: dict[str, str] = {}
+        by_frequency = sorted(self.counts, key=lambda name: (-self.counts[name], name))
+        return {name: chosen.setdefault(label_key(name), name) for name in by_frequency}
+
+    def _name(self, name: str) -> str | None:
+        return name
+
+
+class Labels(Categories):
+    """Also applies the names that the file stores for its integers, and the user's `labels`."""
+
+    def __init__(
+        self, column: str, setting: Sequence[str] | Mapping[str, str] | None, stored: Sequence[str] = ()
+    ) -> None:
+        super().__init__(column)
+        self.renamed: dict[str, str] = {}
+        self._stored = {str(index): category_name(name) for index, name in enumerate(stored)}
+        self._given = bool(setting)
+        self._listed = bool(setting) and not isinstance(setting, Mapping)
+        self._renames = {label_key(old): new for old, new in _as_renames(setting or {}).items()}
+        if self._listed:
+            self._declared = list(setting or ())
+        else:
+            self._declared = [self._rename(index) or name for index, name in self._stored.items()]
+
+    def names(self) -> list[str]:
+        """The classes: in the order that the user or the file declares, else sorted."""
+        spellings = self.spellings()
+        declared = dict.fromkeys(spellings.get(name, name) for name in self._declared)
+        return [*declared, *in_order(set(spellings.values()) - set(declared))]
+
+    def _rename(self, name: str) -> str | None:
+        return self._renames.get(label_key(self._stored.get(name, name))) or self._renames.get(
+            label_key(name)
+        )
+
+    def _name(self, name: str) -> str | None:
+        new = self._rename(name)
+        if new is None:
+            if name.lower() in _UNLABELLED:
+                return None
+            new = self._stored.get(name, name)
+            if self._listed or (self._given and is_integer(new)):
+                raise CellError(f"the label '{excerpt(new)}' is not among those that `labels` gives")
+            self._refuse_mixture(new)
+        elif label_key(old := self._stored.get(name, name)) != label_key(new):
+            self.renamed[old] = new
+        if len(self.counts) >= MAX_CLASSES and new not in self.counts:
+            raise CellError(f"'{self.column}' has over {MAX_CLASSES:,} values, the limit for classes")
+        return new
+
+    def _refuse_mixture(self, name: str) -> None:
+        """A word among numbers is mostly a slip, such as a spreadsheet's #N/A, and must not become a class."""
+        if self._given or self._stored or not self.counts:
+            return
+        if _is_number(name) != _is_number(next(iter(self.counts))):
+            raise CellError(
+                f"the label '{excerpt(name)}' follows {listing(list(self.counts), 5)}, which mixes numbers and "
+                f"words. Correct it, or list the classes with {how_to_set('labels: [A, B]', '--labels A,B')}"
+            )
+
+
+def _is_number(name: str) -> bool:
+    return is_integer(name.replace(".", "", 1))
+
+
+def _as_renames(setting: Sequence[str] | Mapping[str, str]) -> Mapping[str, str]:
+    if isinstance(setting, Mapping):
+        return setting
+    # A list that itself holds integers, such as [1, 2, 3], lists the classes and cannot also name positions.
+    positions = (
+        {} if any(map(is_integer, setting)) else {str(index): name for index, name in enumerate(setting)}
+    )
+    return {**positions, **{name: name for name in setting}}

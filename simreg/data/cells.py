@@ -1,0 +1,53 @@
+"""One cell as a text or a weight."""
+
+import math
+
+from simreg.data.source import how_to_set
+from simreg.data.wording import excerpt
+
+MAX_TEXT_CHARACTERS = 100_000
+
+
+class CellError(Exception):
+    """A value that cannot be used. The reader adds the file and the line."""
+
+
+def text_of(value: object, column: str) -> str:
+    if isinstance(value, str):
+        text = value
+    elif isinstance(value, list) and all(isinstance(sentence, str) for sentence in value):
+        text = " ".join(filter(None, map(str.strip, value)))
+    elif isinstance(value, list | dict | bytes):
+        raise CellError(f"'{column}' must be a text or a list of sentences, but is {excerpt(value)}")
+    else:
+        text = "" if value is None or value != value else str(value)
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise CellError(
+            f"'{column}' has {len(text):,} characters, and the limit for one text is {MAX_TEXT_CHARACTERS:,}"
+        )
+    return whole_characters(text, column).replace("\r\n", "\n").strip()
+
+
+def whole_characters(text: str, column: str) -> str:
+    """JSON can spell half of a surrogate pair, which no UTF-8 column can hold."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            half = excerpt(text[error.start])
+            raise CellError(f"'{column}' holds {half}, half of a character that was cut in two") from None
+    return text
+
+
+def weight_of(value: object, column: str, *, decimal_comma: bool) -> float:
+    try:
+        weight = float(str(value).replace(",", ".") if decimal_comma else str(value))
+    except ValueError:
+        weight = math.nan
+    if not 0 <= weight < math.inf:
+        setting = how_to_set('columns: {weight: ""}', '--weight-column ""')
+        raise CellError(
+            f"'{column}' must be a number such as 1.5, zero or more, but is "
+            f"'{excerpt('' if value is None else value)}'. If it is no training weight, ignore it with {setting}"
+        )
+    return weight

@@ -1,0 +1,106 @@
+"""A data set as every command sees it, whatever file it came from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+
+from simreg.data.names import column_key, in_order
+from simreg.data.store import content_hash
+from simreg.data.wording import count_of, printable
+from simreg.errors import InputError, suggest
+
+Role = Literal["first", "second"]
+ROLES: tuple[Role, Role] = ("first", "second")
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`table` has `first`, `row`, one column per group and, where they exist, `second`, `label`, `weight`."""
+
+    table: Dataset
+    name: str
+    fields: tuple[str, ...]
+    label_names: tuple[str, ...]
+    groups: tuple[str, ...]
+    fingerprint: str
+    # Where the other columns came from, and what was left out or changed on the way.
+    other_columns: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_arrow(
+        cls,
+        table: pa.Table,
+        name: str,
+        fields: Sequence[str],
+        label_names: Sequence[str],
+        groups: Sequence[str] = (),
+        other_columns: Sequence[str] = (),
+        notes: Sequence[str] = (),
+    ) -> "Examples":
+        # Without `row`, so that a title or a blank line does not make it another data set.
+        fingerprint = content_hash(table.drop_columns("row"), label_names)
+        return cls(
+            Dataset(table, fingerprint=fingerprint),
+            name,
+            tuple(fields),
+            tuple(label_names),
+            tuple(groups),
+            fingerprint,
+            tuple(other_columns),
+            tuple(notes),
+        )
+
+    @classmethod
+    def from_columns(
+        cls, name: str, first: Sequence[str], second: Sequence[str] | None, labels: Sequence[str] | None
+    ) -> "Examples":
+        given = {"first": first, "second": second, "label": labels}
+        columns = {key: pa.array(values, pa.string()) for key, values in given.items() if values is not None}
+        table = pa.table({**columns, "row": np.arange(1, len(first) + 1)})
+        label_names = in_order({str(label) for label in labels}) if labels is not None else []
+        return cls.from_arrow(table, name, [role for role in ROLES if role in columns], label_names)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """A column of `table` without a copy into Python objects."""
+        return self.table.with_format("arrow", columns=[name])[:][name]
+
+    def label_counts(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        if self.label_names:
+            counts.update(
+                {row["values"]: row["counts"] for row in pc.value_counts(self.column("label")).tolist()}
+            )
+        return {name: counts[name] for name in self.label_names}
+
+    def field_role(self, name: str | None) -> Role:
+        """The role of a text column. None picks the claim or hypothesis of a pair, or the only text."""
+        roles = ROLES[: len(self.fields)]
+        if name is None:
+            return roles[-1]
+        for role, known in (*zip(roles, self.fields, strict=True), *zip(roles, roles, strict=True)):
+            if column_key(known) == column_key(name):
+                return role
+        raise InputError(f"{self.name} has no text column '{name}'. {suggest(name, self.fields)}")
+
+    def field_name(self, role: Role) -> str:
+        return self.fields[ROLES.index(role)]
+
+    def describe(self) -> str:
+        """What was understood, in a few lines of plain text."""
+        roles = ROLES if len(self.fields) == 2 else ("text",)
+        texts = [f"{role} = {field}" for role, field in zip(roles, self.fields, strict=True)]
+        labels = ", ".join(f"{name} ({count:,})" for name, count in self.label_counts().items())
+        details = [f"columns: {', '.join([*texts, *self.other_columns])}", f"labels: {labels or 'none'}"]
+        lines = [f"{self.name}: {count_of(len(self), 'row')} kept"]
+        lines += [f"  {line}" for line in (*details, *self.notes)]
+        return "\n".join(map(printable, lines))

@@ -1,0 +1,1 @@
+"""One module per family of formats. Each opens a source as a `RawTable`."""

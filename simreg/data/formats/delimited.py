@@ -1,0 +1,136 @@
+"""CSV and TSV, as data set authors and spreadsheets save them."""
+
+import csv
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from simreg.data.formats.files import MAX_LINE_CHARACTERS, format_suffix, read_lines
+from simreg.data.formats.quoting import tsv_quoting
+from simreg.data.formats.raw_table import NumberedRow, RawTable
+from simreg.data.names import column_key
+from simreg.data.remarks import Remarks
+from simreg.data.source import DataSource, how_to_set
+from simreg.data.spreadsheet import unguard
+from simreg.data.wording import count_of
+from simreg.errors import InputError
+
+_HEADER_WITHIN_LINES = 30
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class _HeaderLine:
+    number: int
+    separator: str
+    names: list[str]
+    cell_count: int
+    quoted: bool
+
+
+def open_delimited(source: DataSource, expected: Collection[str], remarks: Remarks) -> RawTable:
+    """`expected` holds the keys of likely column names, which tell the header from a title above it."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    header = _find_header(source, expected)
+    if header.number > 1:
+        remarks.say(f"skipped {count_of(header.number - 1, 'line')} above the header")
+    quoted = _is_quoted(source, header, remarks)
+    width = len(header.names)
+
+    def rows(columns: Sequence[str]) -> Iterator[NumberedRow]:
+        positions = [header.names.index(column) for column in columns]
+        for number, cells in _records(source, header, quoted, remarks):
+            if not any(map(str.strip, cells)):
+                continue
+            if len(cells) < width or any(map(str.strip, cells[header.cell_count :])):
+                remarks.leave_out(number, f"more or fewer cells than the {width} of the header")
+                continue
+            values = [cells[position] for position in positions]
+            if values[0].lstrip("\ufeff").strip() == columns[0] and values[1:] == list(columns[1:]):
+                remarks.leave_out(number, "a repeat of the header")
+                continue
+            plain = [unguard(value) for value in values]
+            if plain != values:
+                remarks.keep(
+                    number, "dropped the apostrophe that guards a leading =, +, - or @ in spreadsheets"
+                )
+            yield number, plain
+
+    return RawTable(header.names, rows, "line", decimal_comma=header.separator == ";")
+
+
+def _find_header(source: DataSource, expected: Collection[str]) -> _HeaderLine:
+    separators = ",;\t|" if format_suffix(source) == ".csv" else "\t,;|"
+    candidates = [
+        _as_header(number, line, separator)
+        for number, line in enumerate(islice(read_lines(source), _HEADER_WITHIN_LINES), 1)
+        if line.strip()
+        for separator in separators
+    ]
+    if not candidates:
+        raise InputError(f"{source.path} is empty.")
+
+    def known_names(line: _HeaderLine) -> int:
+        return len(
+            {
+                key
+                for name in line.names
+                if len(name) < _LONGEST_NAME and (key := column_key(name)) in expected
+            }
+        )
+
+    best = max(candidates, key=known_names)
+    if known_names(best):
+        return best
+    # No name is known. The first line that splits is the one to list in the error that follows.
+    first_split = next((line.number for line in candidates if len(line.names) > 1), candidates[0].number)
+    return max((line for line in candidates if line.number == first_split), key=lambda line: len(line.names))
+
+
+def _as_header(number: int, line: str, separator: str) -> _HeaderLine:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    names = [unguard(cell).strip() for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return _HeaderLine(number, separator, names, len(cells), '"' in line)
+
+
+def _is_quoted(source: DataSource, header: _HeaderLine, remarks: Remarks) -> bool:
+    if source.quoting:
+        return source.quoting == "csv"
+    if header.separator != "\t" or header.quoted:
+        return True
+    quoting = tsv_quoting(islice(read_lines(source), header.number, None), header.cell_count)
+    if quoting:
+        meaning, other = ("CSV quoting", "none") if quoting == "csv" else ("text", "csv")
+        setting = how_to_set(f"quoting: {other}", f"--quoting {other}")
+        remarks.say(f"quotes are read as {meaning}; change that with {setting}")
+    return quoting == "csv"
+
+
+def _records(
+    source: DataSource, header: _HeaderLine, quoted: bool, remarks: Remarks
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        islice(read_lines(source), header.number, None),
+        delimiter=header.separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    number = header.number + 1
+    try:
+        for cells in reader:
+            following = header.number + reader.line_num + 1
+            if following > number + 1 and len(cells) < len(header.names):
+                raise csv.Error("the row runs over several lines and lacks cells")
+            if following > number + 1:
+                remarks.keep(number, "a quoted cell runs over several lines")
+            yield number, cells
+            number = following
+    except csv.Error as error:
+        raise InputError(
+            f"{source.path}, line {number}: a cell opens with a quote that does not close at the cell's end "
+            f"({error}). Correct it or, if quotes are plain text here, use "
+            f"{how_to_set('quoting: none', '--quoting none')}."
+        ) from None

@@ -1,0 +1,45 @@
+"""From a source's path to the module that reads it."""
+
+import re
+from collections.abc import Collection
+
+from simreg.data.formats.arrow import open_arrow_file, open_dataset
+from simreg.data.formats.delimited import open_delimited
+from simreg.data.formats.files import format_suffix, local_path
+from simreg.data.formats.json_records import open_json
+from simreg.data.formats.raw_table import RawTable
+from simreg.data.remarks import Remarks
+from simreg.data.source import DataSource
+from simreg.errors import InputError, suggest
+
+_DELIMITED = (".csv", ".tsv", ".txt")
+_JSON = (".jsonl", ".json", ".ndjson")
+_ARROW = (".parquet", ".arrow", ".feather")
+_SUFFIXES = (*_DELIMITED, *_JSON, *_ARROW)
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def open_table(
+    source: DataSource, expected: Collection[str], remarks: Remarks, default_split: str | None = None
+) -> RawTable:
+    path, suffix = local_path(source), format_suffix(source)
+    if path.is_dir() or (not path.exists() and _HUB_ID.fullmatch(source.path) and suffix not in _SUFFIXES):
+        return open_dataset(source, default_split, remarks)
+    if not path.exists():
+        neighbours = (
+            [file.name for file in path.parent.glob(f"*{path.suffix}")] if suffix in _SUFFIXES else []
+        )
+        hint = suggest(path.name, sorted(neighbours)) if 0 < len(neighbours) <= 20 else ""
+        raise InputError(f"{source.path} does not exist. {hint}".strip())
+    if not path.is_file():
+        raise InputError(
+            f"{source.path} is not a regular file. Save the data to one, as it is read more than once."
+        )
+    if suffix not in _SUFFIXES:
+        raise InputError(
+            f"{source.path}: cannot read this kind of file. Save it as one of {', '.join(_SUFFIXES)}, "
+            "which may be gzipped."
+        )
+    if suffix in _JSON:
+        return open_json(source, default_split, remarks)
+    return open_arrow_file(source) if suffix in _ARROW else open_delimited(source, expected, remarks)

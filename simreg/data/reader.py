@@ -1,0 +1,152 @@
+"""The one reader that every command shares."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from simreg.data.categories import Categories, Labels
+from simreg.data.cells import CellError, text_of, weight_of
+from simreg.data.columns import Header, Layout, expected_names, find_layout
+from simreg.data.examples import ROLES, Examples
+from simreg.data.formats.opening import open_table
+from simreg.data.formats.raw_table import RawTable
+from simreg.data.hub import with_hub_defaults
+from simreg.data.names import category_name, column_key
+from simreg.data.remarks import Remarks
+from simreg.data.source import DataSource, how_to_set
+from simreg.data.store import BATCH_ROWS, spool
+from simreg.errors import InputError
+
+_MINUS_ONE = (
+    "the label -1 means unlabelled; if it is a class, name it with "
+    f"{how_to_set('labels: {-1: A, 1: B}', '--labels=-1=A,1=B')}"
+)
+
+
+def read_examples(
+    source: DataSource, *, need_labels: bool = True, default_split: str | None = None
+) -> Examples:
+    """Without `need_labels`, unlabelled rows are kept, with None for a label if others have one."""
+    source, remarks = with_hub_defaults(source), Remarks()
+    raw = open_table(source, expected_names(source.columns), remarks, default_split)
+    if source.split and not remarks.split:
+        raise InputError(f"{source.path} has no splits. Leave `split` out.")
+    layout = find_layout(Header(source.path, raw.names), source.columns, need_labels=need_labels)
+    cleaner = _RowCleaner(source, raw, layout, remarks, need_labels)
+    table = spool(cleaner.batches(), cleaner.schema)
+    if not len(table):
+        raise InputError("; ".join([f"{source.path} has no rows to use", *remarks.lines(raw.unit)]) + ".")
+    if layout.weight and not pc.max(table["weight"]).as_py():
+        raise InputError(f"{source.path}: every weight in '{layout.weight}' is zero.")
+
+    for name, categories in cleaner.groups.items():
+        table = _respell(table, name, categories, remarks)
+    label_names: list[str] = []
+    if cleaner.labels and cleaner.labels.counts:
+        table = _respell(table, "label", cleaner.labels, remarks)
+        label_names = cleaner.labels.names()
+        if renamed := sorted(cleaner.labels.renamed.items()):
+            remarks.say(f"labels named: {', '.join(f'{old} = {new}' for old, new in renamed)}")
+    elif cleaner.labels:
+        table = table.drop_columns("label")
+
+    others = {"label": layout.label, "weight": layout.weight, "groups": " and ".join(layout.groups)}
+    return Examples.from_arrow(
+        table,
+        source.path,
+        [name.strip() for name in layout.texts],
+        label_names,
+        list(layout.groups),
+        [f"{role} = {column}" for role, column in others.items() if column],
+        remarks.lines(raw.unit),
+    )
+
+
+class _RowCleaner:
+    """Turns a file's rows into the columns of `Examples`, and records each row that it leaves out."""
+
+    def __init__(
+        self, source: DataSource, raw: RawTable, layout: Layout, remarks: Remarks, need_labels: bool
+    ) -> None:
+        self.file, self.raw, self.layout = source.path, raw, layout
+        self.remarks, self.need_labels = remarks, need_labels
+        self.labels = None
+        self.groups = {name: Categories(column) for name, column in layout.groups.items()}
+        self.columns = (
+            dict(zip(ROLES, layout.texts, strict=False))
+            | {
+                name: column
+                for name, column in {"label": layout.label, "weight": layout.weight}.items()
+                if column
+            }
+            | layout.groups
+        )
+        if layout.label:
+            self.labels = Labels(layout.label, source.labels, raw.class_names.get(layout.label, ()))
+        self.schema = pa.schema(
+            [
+                *((name, pa.float64() if name == "weight" else pa.string()) for name in self.columns),
+                ("row", pa.int64()),
+            ]
+        )
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        rows = []
+        for number, values in self.raw.rows(list(self.columns.values())):
+            try:
+                row = self._clean(number, values)
+            except CellError as error:
+                raise InputError(f"{self.file}, {self.raw.unit} {number}: {error}.") from None
+            if row:
+                rows.append(row)
+            if len(rows) == BATCH_ROWS:
+                yield self._batch(rows)
+                rows = []
+        if rows:
+            yield self._batch(rows)
+
+    def _batch(self, rows: list[list[object]]) -> pa.RecordBatch:
+        return pa.record_batch(list(zip(*rows, strict=True)), schema=self.schema)
+
+    def _clean(self, number: int, values: Sequence[object]) -> list[object] | None:
+        cells = iter(values)
+        texts = [text_of(next(cells), column) for column in self.layout.texts]
+        # In fact verification, a claim that cannot be checked has no evidence.
+        lacks_evidence = (
+            not texts[0] and texts[-1] and column_key(self.layout.texts[0]).startswith("evidence")
+        )
+        if not all(texts) and not lacks_evidence:
+            self.remarks.leave_out(number, f"no text in '{self.layout.texts[texts.index('')]}'")
+            return None
+        row: list[object] = [*texts]
+        if self.labels:
+            value = next(cells)
+            label = self.labels.add(value)
+            if label is None and self.need_labels:
+                self.remarks.leave_out(number, _MINUS_ONE if category_name(value) == "-1" else "no label")
+                return None
+            row.append(label)
+        if self.layout.weight:
+            row.append(weight_of(next(cells), self.layout.weight, decimal_comma=self.raw.decimal_comma))
+        if lacks_evidence:
+            self.remarks.keep(number, f"no text in '{self.layout.texts[0]}'")
+        for group in self.groups.values():
+            value = next(cells)
+            names = self.raw.class_names.get(group.column, ())
+            row.append(
+                group.add(names[value] if isinstance(value, int) and 0 <= value < len(names) else value)
+            )
+        return [*row, number]
+
+
+def _respell(table: pa.Table, name: str, categories: Categories, remarks: Remarks) -> pa.Table:
+    spellings = categories.spellings()
+    changes = [f"'{old}' as '{new}'" for old, new in spellings.items() if old != new]
+    if not changes:
+        return table
+    remarks.say(f"in '{categories.column}', read {', '.join(changes[:10])}{', ...' * (len(changes) > 10)}")
+    seen, chosen = pa.array(list(spellings)), pa.array(list(spellings.values()))
+    batches = (pa.record_batch({name: chosen.take(pc.index_in(chunk, seen))}) for chunk in table[name].chunks)
+    column = spool(batches, pa.schema({name: pa.string()}))[name]
+    return table.set_column(table.column_names.index(name), name, column)

@@ -1,0 +1,87 @@
+"""Where a data set is, and what the file itself cannot say about how to read it."""
+
+import io
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from simreg.data.names import category_name, label_key
+
+
+class Columns(BaseModel):
+    """Which column plays which role. None looks for a usual name; an empty value means no such column."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    first: str | None = None
+    second: str | None = None
+    label: str | None = None
+    weight: str | None = None
+    groups: tuple[str, ...] | None = None
+
+    @field_validator("groups", mode="before")
+    @classmethod
+    def _accept_one_group(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+
+class DataSource(BaseModel):
+    """The value of `data.train` and of each `data.eval.NAME` in a recipe."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    path: str = Field(min_length=1)
+    columns: Columns = Columns()
+    labels: list[str] | dict[str, str] | None = None
+    split: str | None = None
+    config: str | None = None
+    revision: str | None = None
+    encoding: str | None = None
+    quoting: Literal["csv", "none"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _spell_labels(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            renames = {category_name(old): _class_name(new) for old, new in value.items()}
+            _refuse_repeats([category_name(old) for old in value])
+            return renames
+        if isinstance(value, list | tuple):
+            names = [_class_name(name) for name in value]
+            _refuse_repeats(names)
+            return names
+        if value is not None:
+            raise ValueError("give a list such as [negative, positive] or a mapping such as {0: negative}")
+        return None
+
+    @field_validator("encoding")
+    @classmethod
+    def _know_encoding(cls, value: str | None) -> str | None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=value or "utf-8")
+        except LookupError:
+            raise ValueError(f"'{value}' is not a text encoding; usual ones are cp1252 and utf-16") from None
+        return value
+
+
+def _class_name(value: object) -> str:
+    if isinstance(value, bool):
+        raise ValueError("YAML reads yes, no, on, off, true and false as booleans; put such a name in quotes")
+    if isinstance(value, list | dict) or not (name := category_name(value)):
+        raise ValueError(f"{value!r} is not a name for a label")
+    return name
+
+
+def _refuse_repeats(names: list[str]) -> None:
+    if len({label_key(name) for name in names}) < len(names):
+        raise ValueError("a label is listed twice; to merge classes, write a mapping such as {1: a, 2: a}")
+
+
+def how_to_set(recipe_line: str, flags: str) -> str:
+    """The two ways to give one setting, for the end of a message."""
+    return f"`{recipe_line}` in a recipe, or `{flags}`"

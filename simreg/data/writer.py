@@ -1,0 +1,62 @@
+"""Files that commands write: whole or not at all, and never over another one unasked."""
+
+import csv
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from simreg.data.spreadsheet import guard
+from simreg.errors import InputError
+
+TABLE_SUFFIXES = (".jsonl", ".csv", ".tsv")
+
+
+def check_output(path: str | Path, *, overwrite: bool, suffixes: Sequence[str] = TABLE_SUFFIXES) -> Path:
+    """Call before long work, to refuse at once a path that writing would refuse."""
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+    if target.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder.")
+    if target.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+    return target
+
+
+@contextmanager
+def replacing(target: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """A file that takes the place of `target` once it is complete."""
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding=encoding, newline="") as file:
+            yield file
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_rows(path: str | Path, columns: Mapping[str, Sequence[Any]], *, overwrite: bool = False) -> None:
+    """Writes JSON Lines, CSV or TSV, by the suffix. A column may be a NumPy array."""
+    target = check_output(path, overwrite=overwrite)
+    suffix = target.suffix.lower()
+    rows = zip(*columns.values(), strict=True)
+    if suffix == ".jsonl":
+        with replacing(target) as file:
+            for row in rows:
+                record = dict(zip(columns, row, strict=True))
+                file.write(
+                    json.dumps(record, ensure_ascii=False, default=lambda number: number.item()) + "\n"
+                )
+        return
+    # Excel reads UTF-8 only after a byte-order mark.
+    with replacing(target, "utf-8-sig") as file:
+        writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
+        writer.writerow(map(guard, columns))
+        writer.writerows([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
