@@ -1,15 +1,19 @@
-"""Sends layers to a backend."""
+"""Sends layers to a backend, in as few calls as their shapes allow."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from simreg_kernels import lean, reference
+from simreg_kernels import ops, reference
 from simreg_kernels.inputs import as_rows
+from simreg_kernels.job import Job, Route, value_dtype
 from simreg_kernels.measures import Measure
 
 BACKENDS = ("auto", "triton", "torch", "reference")
+_HAS_TRITON = find_spec("triton") is not None
 
 
 def check_backend(backend: str) -> None:
@@ -23,14 +27,62 @@ def similarity(
     mask: Tensor | None,
     measure: Measure,
     backend: str,
+    route: Route = "auto",
 ) -> Tensor:
     """A scalar for two tensors, or one value per layer for two lists."""
     check_backend(backend)
-    if backend == "triton":
-        raise NotImplementedError("the Triton backend is not built yet")
     zs, hs, mask = as_rows(z, h, mask)
-    compute = reference.similarity if backend == "reference" else lean.similarity
-    values = torch.stack([compute(a, b, mask, measure) for a, b in zip(zs, hs, strict=True)])
-    if all(x.dtype != torch.float64 for x in zs + hs):
-        values = values.float()
-    return values[0] if isinstance(z, Tensor) else values
+    groups = _alike_layers(zs, hs)
+    results = [
+        _run([zs[i] for i in group], [hs[i] for i in group], mask, measure, backend, route)
+        for group in groups
+    ]
+    if len(groups) == 1:
+        return results[0].squeeze(0) if isinstance(z, Tensor) else results[0]
+    order = [index for group in groups for index in group]
+    values = torch.cat(results).unbind()
+    return torch.stack([values[order.index(index)] for index in range(len(zs))])
+
+
+def _alike_layers(zs: list[Tensor], hs: list[Tensor]) -> list[list[int]]:
+    """Indices of the layers that can share a call. No dictionary: symbolic shapes do not hash."""
+    kinds: list[tuple[Any, ...]] = []
+    groups: list[list[int]] = []
+    for index, (z, h) in enumerate(zip(zs, hs, strict=True)):
+        kind = (z.dtype, h.dtype, z.requires_grad, h.requires_grad, *z.shape, h.shape[1])
+        for known, group in zip(kinds, groups, strict=True):
+            if known == kind:
+                group.append(index)
+                break
+        else:
+            kinds.append(kind)
+            groups.append([index])
+    return groups
+
+
+def _run(
+    zs: list[Tensor], hs: list[Tensor], mask: Tensor | None, measure: Measure, backend: str, route: Route
+) -> Tensor:
+    z, h = zs[0], hs[0]
+    if backend == "reference":
+        values = [reference.similarity(*pair, mask, measure) for pair in zip(zs, hs, strict=True)]
+        return torch.stack(values).to(value_dtype(z, h))
+    tracked = torch.is_grad_enabled()
+    job = Job(measure, route, tracked and z.requires_grad, tracked and h.requires_grad)
+    return ops.similarity(zs, hs, mask, _fused_backend(backend, z, h), job)
+
+
+def _fused_backend(backend: str, z: Tensor, h: Tensor) -> str:
+    is_float64 = value_dtype(z, h) == torch.float64
+    if backend == "auto":
+        return "triton" if _HAS_TRITON and z.is_cuda and not is_float64 and _has_tensor_cores(z) else "torch"
+    if backend == "triton" and not _HAS_TRITON:
+        raise ImportError("backend='triton' needs the triton package: install it, or use backend='auto'")
+    if backend == "triton" and is_float64:
+        raise TypeError("backend='triton' does not take float64: use float32, or backend='torch'")
+    return backend
+
+
+def _has_tensor_cores(x: Tensor) -> bool:
+    """Triton supports NVIDIA from compute capability 8. ROCm reports its gfx generation, 9 or later."""
+    return torch.cuda.get_device_properties(x.device).major >= 8

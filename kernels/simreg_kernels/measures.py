@@ -2,6 +2,9 @@
 
 from enum import IntEnum
 
+# Variation within this many rounding steps of the working precision counts as none.
+ROUNDING_STEPS = 16
+
 
 class Measure(IntEnum):
     """A cosine between two centred similarity matrices."""

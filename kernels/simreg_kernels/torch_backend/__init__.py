@@ -1,0 +1,50 @@
+"""The backend for any device: PyTorch's matrix products on chunks of rows, with a hand-written backward.
+
+It reads scalars back to the host. Every product is in place or has `out`, which autocast leaves alone.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from simreg_kernels.job import Job, value_dtype
+from simreg_kernels.torch_backend import layer
+
+
+def state_sizes(
+    zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
+) -> list[tuple[int, torch.dtype]]:
+    z, h = zs[0], hs[0]
+    size = layer.state_size(z.shape[0], (z.shape[1], h.shape[1]), mask is not None, job)
+    return [(size, value_dtype(z, h))] * len(zs)
+
+
+def forward(
+    zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
+) -> tuple[Tensor, list[Tensor]]:
+    live = _live_rows(mask)
+    states = [zs[0].new_empty(size, dtype=dtype) for size, dtype in state_sizes(zs, hs, mask, job)]
+    values = [layer.forward((z, h), live, job, state) for z, h, state in zip(zs, hs, states, strict=True)]
+    return states[0].new_tensor(values), states
+
+
+def backward(
+    grad: Tensor,
+    zs: Sequence[Tensor],
+    hs: Sequence[Tensor],
+    mask: Tensor | None,
+    state: Sequence[Tensor],
+    job: Job,
+) -> list[Tensor]:
+    live = _live_rows(mask)
+    layers = zip(grad.tolist(), zs, hs, state, strict=True)
+    by_layer = [layer.backward(weight, (z, h), live, job, saved) for weight, z, h, saved in layers]
+    return [grad for side in zip(*by_layer, strict=True) for grad in side]
+
+
+def _live_rows(mask: Tensor | None) -> Tensor | None:
+    if mask is None:
+        return None
+    live = mask.nonzero().squeeze(1)
+    return None if live.shape == mask.shape else live
