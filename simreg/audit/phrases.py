@@ -11,7 +11,6 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from simreg.audit.words import each_text, phrases_in
 from simreg.data.examples import Examples, Role
-from simreg.data.labels import training_ids
 from simreg.data.wording import listing
 from simreg.errors import InputError
 
@@ -32,7 +31,7 @@ class PhraseMatrix:
         """The columns are `phrases`, or else all that occur, in alphabetical order."""
         if not ngrams or not all(1 <= n <= LONGEST_PHRASE for n in ngrams):
             raise InputError(f"ngrams must be lengths from 1 to {LONGEST_PHRASE}, not [{listing(ngrams)}].")
-        # The vectorizer refuses an empty vocabulary, which short texts give. Column 0 is a blank to prevent that.
+        # The vectorizer refuses an empty vocabulary, which short texts give. So column 0 is a blank.
         vectorizer = CountVectorizer(
             analyzer=partial(_phrases_and_blank, ngrams=sorted(set(ngrams))),
             vocabulary=None if phrases is None else ["", *phrases],
@@ -63,17 +62,6 @@ class PhraseMatrix:
 
 def _phrases_and_blank(text: str, ngrams: Sequence[int]) -> list[str]:
     return ["", *phrases_in(text, ngrams)]
-
-
-def labels_to_tell_apart(examples: Examples) -> np.ndarray:
-    """The label ids of a set that has at least two classes."""
-    label_ids = training_ids(examples)
-    if label_ids.min() == label_ids.max():
-        only = examples.label_names[label_ids[0]]
-        raise InputError(
-            f"Every row of {examples.name} has the label '{only}'. At least two classes are needed."
-        )
-    return label_ids
 
 
 def local_mutual_information(counts: np.ndarray, label_totals: np.ndarray) -> np.ndarray:

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import logsumexp, softmax
 
-from simreg.audit.phrases import PhraseMatrix, labels_to_tell_apart, local_mutual_information, strongest
+from simreg.audit.defaults import PENALTY, PHRASES_PER_LABEL
+from simreg.audit.phrases import PhraseMatrix, local_mutual_information, strongest
 from simreg.data.examples import Examples
+from simreg.data.labels import labels_to_tell_apart
 from simreg.errors import InputError
 
-PHRASES_PER_LABEL = 200
-PENALTY = 0.02
 # A rarer phrase favours a label by chance, and could only be balanced by a huge weight on one row.
 MIN_ROWS_PER_PHRASE = 5
 # The max has a kink just where the optimum lies, so it is softened, less at each stage.
@@ -50,7 +50,7 @@ def phrase_weights(
 def learn_weights(
     examples: Examples, *, field: str | None, ngrams: Sequence[int], phrases: int, penalty: float
 ) -> Reweighting:
-    """Balances each label's top `phrases`, with λ = penalty · phrases / √rows, which suits any size of data."""
+    """Balances each label's top `phrases`, with λ = penalty · phrases / √rows, to suit any size of data."""
     if not 0 < penalty < np.inf:
         raise InputError(f"The penalty must be above zero, not {penalty}.")
     label_ids, classes = labels_to_tell_apart(examples), len(examples.label_names)

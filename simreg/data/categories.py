@@ -90,13 +90,14 @@ class Labels(Categories):
         return new
 
     def _refuse_mixture(self, name: str) -> None:
-        """A word among numbers is mostly a slip, such as a spreadsheet's #N/A, and must not become a class."""
+        """A word among numbers is mostly a slip, such as Excel's #N/A, and must not become a class."""
         if self._given or self._stored or not self.counts:
             return
         if _is_number(name) != _is_number(next(iter(self.counts))):
             raise CellError(
-                f"the label '{excerpt(name)}' follows {listing(list(self.counts), 5)}, which mixes numbers and "
-                f"words. Correct it, or list the classes with {how_to_set('labels: [A, B]', '--labels A,B')}"
+                f"the label '{excerpt(name)}' follows {listing(list(self.counts), 5)}, which mixes "
+                "numbers and words. Correct it, or list the classes with "
+                f"{how_to_set('labels: [A, B]', '--labels A,B')}"
             )
 
 

@@ -48,6 +48,7 @@ def weight_of(value: object, column: str, *, decimal_comma: bool) -> float:
         setting = how_to_set('columns: {weight: ""}', '--weight-column ""')
         raise CellError(
             f"'{column}' must be a number such as 1.5, zero or more, but is "
-            f"'{excerpt('' if value is None else value)}'. If it is no training weight, ignore it with {setting}"
+            f"'{excerpt('' if value is None else value)}'. "
+            f"If it is no training weight, ignore it with {setting}"
         )
     return weight

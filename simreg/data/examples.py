@@ -32,6 +32,7 @@ class Examples:
     # Where the other columns came from, and what was left out or changed on the way.
     other_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    split: str | None = None
 
     @classmethod
     def from_arrow(
@@ -43,6 +44,7 @@ class Examples:
         groups: Sequence[str] = (),
         other_columns: Sequence[str] = (),
         notes: Sequence[str] = (),
+        split: str | None = None,
     ) -> "Examples":
         # Without `row`, so that a title or a blank line does not make it another data set.
         fingerprint = content_hash(table.drop_columns("row"), label_names)
@@ -55,6 +57,7 @@ class Examples:
             fingerprint,
             tuple(other_columns),
             tuple(notes),
+            split,
         )
 
     @classmethod

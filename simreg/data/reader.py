@@ -60,6 +60,7 @@ def read_examples(
         list(layout.groups),
         [f"{role} = {column}" for role, column in others.items() if column],
         remarks.lines(raw.unit),
+        remarks.split,
     )
 
 

@@ -12,7 +12,7 @@ from simreg.data.names import in_order
 
 
 def score(logits: np.ndarray, examples: Examples, match: LabelMatch) -> dict[str, Any]:
-    """`logits` has one row per example and one column per class of the model. The result is ready for JSON."""
+    """`logits` has one row per example and one column per class of the model. The result suits JSON."""
     gold, size = match.gold_ids, len(match.classes)
     if logits.shape != (expected := (len(gold), len(match.model_labels))):
         raise ValueError(f"logits have the shape {logits.shape}, not {expected}")

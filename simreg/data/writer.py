@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,15 +13,20 @@ from simreg.data.spreadsheet import guard
 from simreg.errors import InputError
 
 TABLE_SUFFIXES = (".jsonl", ".csv", ".tsv")
+_NEEDS_QUOTES = re.compile(r'["\t\r\n]')
 
 
-def check_output(path: str | Path, *, overwrite: bool, suffixes: Sequence[str] = TABLE_SUFFIXES) -> Path:
+def check_output(
+    path: str | Path, *, overwrite: bool, suffixes: Sequence[str] = TABLE_SUFFIXES, reading: str | None = None
+) -> Path:
     """Call before long work, to refuse at once a path that writing would refuse."""
     target = Path(path).expanduser()
     if target.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
     if target.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder.")
+    if reading and target.resolve() == Path(reading).expanduser().resolve():
+        raise InputError(f"Cannot write {path}: it is the file being read. Choose another name.")
     if target.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
     return target
@@ -55,8 +61,14 @@ def write_rows(path: str | Path, columns: Mapping[str, Sequence[Any]], *, overwr
                     json.dumps(record, ensure_ascii=False, default=lambda number: number.item()) + "\n"
                 )
         return
+    separator = "\t" if suffix == ".tsv" else ","
+    # Many TSV files hold quotes as text. A quoted header tells a reader that these ones enclose cells.
+    encloses = suffix == ".tsv" and any(
+        isinstance(cell, str) and _NEEDS_QUOTES.search(cell) for column in columns.values() for cell in column
+    )
+    header_quoting = csv.QUOTE_ALL if encloses else csv.QUOTE_MINIMAL
     # Excel reads UTF-8 only after a byte-order mark.
     with replacing(target, "utf-8-sig") as file:
-        writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
-        writer.writerow(map(guard, columns))
+        csv.writer(file, delimiter=separator, quoting=header_quoting).writerow(map(guard, columns))
+        writer = csv.writer(file, delimiter=separator)
         writer.writerows([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)

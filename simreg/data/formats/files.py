@@ -57,7 +57,7 @@ def read_lines(source: DataSource, *, limited: bool = True) -> Iterator[str]:
                 number += 1
         except UnicodeError:
             raise InputError(
-                f"{source.path}, line {number}: these bytes are not {encoding.upper()}. Name the file's encoding "
-                f"with {how_to_set('encoding: cp1252', '--encoding cp1252')}. Excel on Windows saves CSV as "
-                "cp1252 in Western languages, and Unicode Text as utf-16."
+                f"{source.path}, line {number}: these bytes are not {encoding.upper()}. Name the file's "
+                f"encoding with {how_to_set('encoding: cp1252', '--encoding cp1252')}. Excel on Windows "
+                "saves CSV as cp1252 in Western languages, and Unicode Text as utf-16."
             ) from None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from difflib import get_close_matches
 
 from simreg.data.formats.arrow import open_arrow_file, open_dataset
 from simreg.data.formats.delimited import open_delimited
@@ -10,7 +11,7 @@ from simreg.data.formats.json_records import open_json
 from simreg.data.formats.raw_table import RawTable
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
-from simreg.errors import InputError, suggest
+from simreg.errors import InputError
 
 _DELIMITED = (".csv", ".tsv", ".txt")
 _JSON = (".jsonl", ".json", ".ndjson")
@@ -23,14 +24,12 @@ def open_table(
     source: DataSource, expected: Collection[str], remarks: Remarks, default_split: str | None = None
 ) -> RawTable:
     path, suffix = local_path(source), format_suffix(source)
-    if path.is_dir() or (not path.exists() and _HUB_ID.fullmatch(source.path) and suffix not in _SUFFIXES):
+    if path.is_dir() or _is_hub_id(source):
         return open_dataset(source, default_split, remarks)
     if not path.exists():
-        neighbours = (
-            [file.name for file in path.parent.glob(f"*{path.suffix}")] if suffix in _SUFFIXES else []
-        )
-        hint = suggest(path.name, sorted(neighbours)) if 0 < len(neighbours) <= 20 else ""
-        raise InputError(f"{source.path} does not exist. {hint}".strip())
+        nearest = get_close_matches(path.name, [file.name for file in path.parent.glob("*")], n=1)
+        hint = f" Did you mean {path.with_name(nearest[0])}?" if nearest else ""
+        raise InputError(f"{source.path} does not exist.{hint}")
     if not path.is_file():
         raise InputError(
             f"{source.path} is not a regular file. Save the data to one, as it is read more than once."
@@ -43,3 +42,9 @@ def open_table(
     if suffix in _JSON:
         return open_json(source, default_split, remarks)
     return open_arrow_file(source) if suffix in _ARROW else open_delimited(source, expected, remarks)
+
+
+def _is_hub_id(source: DataSource) -> bool:
+    """`data/trian` is a mistyped path, not an id, where `data` is a folder here."""
+    looks_like_one = _HUB_ID.fullmatch(source.path) and format_suffix(source) not in _SUFFIXES
+    return bool(looks_like_one) and not local_path(source).parent.is_dir()

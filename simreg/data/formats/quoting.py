@@ -5,7 +5,7 @@ from typing import Literal
 
 
 def tsv_quoting(lines: Iterable[str], width: int) -> Literal["csv", "none"] | None:
-    """Weighs what only a CSV writer leaves against what it never does. None if no cell starts with a quote."""
+    """Weighs what only a CSV writer leaves against what it never does. None if no cell opens a quote."""
     for_csv = for_text = 0
     opens_with_quote = quoted_comma = bare_comma = False
     for line in lines:

@@ -1,0 +1,121 @@
+"""The audit: each label's give-away phrases, and what models that see too little still get right."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from simreg.audit.folds import Folds
+from simreg.audit.phrases import PhraseMatrix, local_mutual_information, strongest
+from simreg.audit.probes import OVERLAP, EvalSet, ProbeResult, field_probe, overlap_probe
+from simreg.audit.words import each_text
+from simreg.data.examples import ROLES, Examples, Role
+from simreg.data.labels import NO_CLASS, labels_to_tell_apart, match_labels
+from simreg.errors import InputError
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The rows of an evaluation set that hold a phrase. `p` is None without any, or without the label."""
+
+    count: int
+    p: float | None
+
+
+@dataclass(frozen=True)
+class GiveAway:
+    """`count` rows hold the phrase, and the share `p` of them has the label."""
+
+    phrase: str
+    lmi: float
+    p: float
+    count: int
+    eval: dict[str, Sighting]
+
+
+@dataclass(frozen=True)
+class Findings:
+    examples: Examples
+    evals: Mapping[str, EvalSet]
+    role: Role
+    ngrams: Sequence[int]
+    phrases: dict[str, list[GiveAway]]
+    # By what the model sees: "first", "second", "overlap", or the name of a Transformer run.
+    models: dict[str, ProbeResult]
+
+    def as_json(self) -> dict[str, Any]:
+        counts = self.examples.label_counts()
+        return {
+            "count": len(self.examples),
+            "labels": counts,
+            "majority": max(counts.values()) / len(self.examples),
+            "field": self.examples.field_name(self.role),
+            "ngrams": list(self.ngrams),
+            "phrases": {label: [asdict(found) for found in top] for label, top in self.phrases.items()},
+            "models": {
+                name: {
+                    **asdict(result.held_out),
+                    "eval": {key: asdict(s) for key, s in result.on_eval.items()},
+                }
+                for name, result in self.models.items()
+            },
+        }
+
+
+def eval_set(examples: Examples, other: Examples) -> EvalSet:
+    if len(other.fields) != len(examples.fields):
+        pairs, singles = (other, examples) if len(other.fields) == 2 else (examples, other)
+        raise InputError(f"{pairs.name} holds pairs of texts, but {singles.name} holds single texts.")
+    return EvalSet(other, match_labels(other, examples.label_names, owner=examples.name))
+
+
+def give_aways(
+    examples: Examples, role: Role, ngrams: Sequence[int], top: int, evals: Mapping[str, EvalSet]
+) -> dict[str, list[GiveAway]]:
+    label_ids, classes = labels_to_tell_apart(examples), len(examples.label_names)
+    matrix = PhraseMatrix.of_field(examples, role, ngrams)
+    counts = matrix.label_counts(label_ids, classes)
+    lmi = local_mutual_information(counts, np.bincount(label_ids, minlength=classes))
+    ranked = strongest(lmi, top)
+    shown = np.unique(np.concatenate(ranked))
+    eval_counts = {
+        name: PhraseMatrix.of_field(other.examples, role, ngrams, list(matrix.phrases[shown])).label_counts(
+            other.match.gold_ids, len(other.match.classes)
+        )
+        for name, other in evals.items()
+    }
+
+    def give_away(column: int, label: int) -> GiveAway:
+        sightings = {
+            name: _sighting(
+                eval_counts[name][np.searchsorted(shown, column)], other.match.class_of_output[label]
+            )
+            for name, other in evals.items()
+        }
+        total = counts[column].sum()
+        share = float(counts[column, label] / total)
+        return GiveAway(matrix.phrases[column], float(lmi[column, label]), share, int(total), sightings)
+
+    return {
+        name: [give_away(column, label) for column in ranked[label]]
+        for label, name in enumerate(examples.label_names)
+    }
+
+
+def _sighting(counts: np.ndarray, label: int) -> Sighting:
+    total = counts.sum()
+    return Sighting(int(total), float(counts[label] / total) if total and label != NO_CLASS else None)
+
+
+def cheap_models(
+    examples: Examples, evals: Mapping[str, EvalSet], most_rows: int, seed: int
+) -> dict[str, ProbeResult]:
+    folds = {
+        role: Folds.by_text(each_text(examples.column(role)), most_rows, seed)
+        for role in ROLES[: len(examples.fields)]
+    }
+    models: dict[str, ProbeResult] = {role: field_probe(examples, role, folds[role], evals) for role in folds}
+    if "second" in folds:
+        models[OVERLAP] = overlap_probe(examples, folds["second"], evals)
+    return models

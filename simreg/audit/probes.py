@@ -1,0 +1,96 @@
+"""Cheap models that see too little to solve the task. Whatever they get right is a shortcut."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.dummy import DummyClassifier
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+
+from simreg.audit.folds import Folds
+from simreg.audit.overlap import overlap_features
+from simreg.audit.phrases import PhraseMatrix
+from simreg.audit.words import each_text
+from simreg.data.examples import ROLES, Examples, Role
+from simreg.data.labels import LabelMatch, training_ids
+
+OVERLAP = "overlap"
+_NGRAMS = (1, 2)
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    examples: Examples
+    match: LabelMatch
+
+
+@dataclass(frozen=True)
+class Score:
+    """`majority` is the share of the commonest class among the same `count` rows."""
+
+    accuracy: float
+    majority: float
+    count: int
+
+    @classmethod
+    def of(cls, gold: np.ndarray, accuracy: float) -> "Score":
+        return cls(float(accuracy), float(np.bincount(gold).max() / len(gold)), len(gold))
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    held_out: Score
+    on_eval: dict[str, Score]
+
+
+def field_probe(examples: Examples, role: Role, folds: Folds, evals: Mapping[str, EvalSet]) -> ProbeResult:
+    """Logistic regression on the words and bigrams of one field."""
+    matrix = PhraseMatrix.of(each_text(examples.column(role).take(folds.rows)), _NGRAMS)
+    # A phrase of one row can help no other row. Neither this nor the IDF looks at a label.
+    matrix = matrix.select(np.flatnonzero(matrix.holds.sum(axis=0) > 1))
+    scale = TfidfTransformer().fit(matrix.holds).transform if len(matrix.phrases) else lambda holds: holds
+
+    def features(other: Examples) -> Any:
+        return scale(PhraseMatrix.of_field(other, role, _NGRAMS, list(matrix.phrases)).holds)
+
+    return _run(examples, folds, scale(matrix.holds), features, evals)
+
+
+def overlap_probe(examples: Examples, folds: Folds, evals: Mapping[str, EvalSet]) -> ProbeResult:
+    """Logistic regression on how many words the two fields share."""
+
+    def features(other: Examples, rows: np.ndarray | None = None) -> np.ndarray:
+        columns = (other.column(role) if rows is None else other.column(role).take(rows) for role in ROLES)
+        return overlap_features(*map(each_text, columns))
+
+    return _run(examples, folds, features(examples, folds.rows), features, evals)
+
+
+def _run(
+    examples: Examples,
+    folds: Folds,
+    sample: Any,
+    features: Callable[[Examples], Any],
+    evals: Mapping[str, EvalSet],
+) -> ProbeResult:
+    gold = training_ids(examples)[folds.rows]
+    predicted = np.empty_like(gold)
+    for train, test in folds.splits():
+        # With one text in all rows, a model can do no more than give its commonest label.
+        known = train if len(train) else test
+        predicted[test] = _fit(sample[known], gold[known]).predict(sample[test])
+    on_eval = {}
+    if evals:
+        model = _fit(sample, gold)
+        for name, other in evals.items():
+            answers = other.match.class_of_output[model.predict(features(other.examples))]
+            on_eval[name] = Score.of(other.match.gold_ids, np.mean(answers == other.match.gold_ids))
+    return ProbeResult(Score.of(gold, np.mean(predicted == gold)), on_eval)
+
+
+def _fit(features: Any, gold: np.ndarray) -> Any:
+    if features.shape[1] == 0 or len(np.unique(gold)) < 2:
+        return DummyClassifier().fit(features, gold)
+    return LogisticRegression(max_iter=500).fit(features, gold)

@@ -1,0 +1,42 @@
+"""Tables and lines in which users' text is shown as it is."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console, JustifyMethod
+from rich.table import Table
+from rich.text import Text
+
+from simreg.data.wording import printable
+
+_HEADING_WIDTH = 14
+
+
+def say(text: str, style: str = "") -> None:
+    console = Console()
+    # The terminal wraps the line, so that a command in it can be copied whole.
+    console.print(_plain(text, console, style), soft_wrap=True)
+
+
+def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    console = Console()
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    cells = [[_plain(cell, console) for cell in row] for row in rows]
+    for index, heading in enumerate(headings):
+        # Headings give way first, so that a row stays on one line.
+        widest = max((row[index].cell_len for row in cells), default=0)
+        room = max(widest, min(len(heading), _HEADING_WIDTH))
+        justify: JustifyMethod = "right" if index else "left"
+        table.add_column(_plain(heading, console), justify=justify, overflow="fold", max_width=room)
+    for row in cells:
+        table.add_row(*row)
+    say(title, "bold")
+    console.print(table if table.row_count else "  none")
+    console.print()
+
+
+def _plain(text: str, console: Console, style: str = "") -> Text:
+    """A Text is never read as markup. What the terminal cannot encode is spelt out."""
+    return Text(printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)
+
+

@@ -1,0 +1,144 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from simreg.audit.findings import Findings
+from simreg.audit.folds import Folds
+from simreg.audit.overlap import overlap_features
+from simreg.audit.probes import ProbeResult, Score
+from simreg.audit.transformer import PRETRAINED, RANDOM, transformer_models
+from simreg.audit.verdict import verdict
+from simreg.errors import InputError
+from tests.audit.planted import as_examples, as_file, planted
+from tests.data.helpers import SHARED, needs_shared
+
+
+@pytest.mark.parametrize(
+    ("shortcut", "found"),
+    [("claim", ["second"]), ("evidence", ["first"]), ("overlap", ["overlap"]), (None, [])],
+)
+def test_the_planted_shortcut_is_found_and_no_other(tmp_path, run, shortcut, found):
+    report, said = run("audit", as_file(tmp_path / "d.jsonl", planted(shortcut)), "--json")
+    assert report["shortcuts"] == found
+    assert report["count"] == sum(report["labels"].values()) == 600
+    assert report["verdict"].startswith("Strong shortcut" if found else "No shortcut found")
+    assert said.count("600 rows kept") == 1
+
+
+def test_the_verdict_says_where_the_shortcut_reappears(tmp_path, run):
+    train, dev, fair = (
+        as_file(tmp_path / f"{name}.csv", planted(shortcut, seed=seed))
+        for seed, (name, shortcut) in enumerate({"train": "claim", "dev": "claim", "fair": None}.items())
+    )
+    report, _ = run("audit", train, "--eval", dev, fair, "--json")
+    top = report["phrases"]["REFUTES"][0]
+    assert top["phrase"] == "did not"
+    assert top["eval"]["dev"]["p"] > 0.8 and top["eval"]["fair"] == {"count": 0, "p": None}
+    assert "It also works on dev" in report["verdict"] and "It does not work on fair" in report["verdict"]
+
+
+def test_folds_keep_equal_texts_together_even_in_a_sample():
+    texts = [form.format(number) for number in range(200) for form in ("Claim {}.", "claim  {} .")]
+    folds = Folds.by_text(texts, most_rows=100, seed=0)
+    assert len(folds.rows) == 100 and len(set(folds.rows // 2)) == 50
+    tested = []
+    for train, test in folds.splits():
+        assert not set(folds.rows[train] // 2) & set(folds.rows[test] // 2)
+        tested += list(test)
+    assert sorted(tested) == list(range(100))
+    assert set(folds.rows) != set(Folds.by_text(texts, most_rows=100, seed=1).rows)
+
+
+def test_repeated_claims_do_not_pass_for_a_shortcut(tmp_path, run):
+    repeated = {name: column * 4 for name, column in planted(None, rows=150).items()}
+    report, _ = run("audit", as_file(tmp_path / "d.jsonl", repeated), "--json")
+    assert report["models"]["second"]["accuracy"] < 0.6
+
+
+@needs_shared
+def test_the_claim_alone_is_at_chance_on_fever_symmetric(run):
+    report, _ = run("audit", SHARED / "fever/symmetric_v0.2_dev.jsonl", "--json")
+    # Exactly: a claim's two rows share a fold, so they get one answer, which is right once.
+    assert report["models"]["second"]["accuracy"] == 0.5
+
+
+def test_overlap_features():
+    features = overlap_features(["The cat saw a dog."] * 3, ["a dog", "dog saw cat", "A do"])
+    assert features.tolist() == [[1, 0.4, 1, 1], [1, 0.6, 1, 0], [0.5, 0.2, 0, 0]]
+
+
+@pytest.mark.parametrize("claims", [["a", "b"], ["a", "a"], ["?", "!"]])
+def test_two_rows_give_a_cautious_verdict(tmp_path, run, claims):
+    path = as_file(tmp_path / "d.csv", {"evidence": ["e", "f"], "claim": claims, "label": ["x", "y"]})
+    assert "With only 2 rows" in run("audit", path, "--eval", path)[0]
+
+
+def test_single_texts_get_phrases_but_no_recipe(tmp_path, run):
+    columns = planted("claim")
+    path = as_file(tmp_path / "d.csv", {"text": columns["claim"], "label": columns["label"]})
+    out, _ = run("audit", path, "--recipe", tmp_path / "r.yaml")
+    assert "did not" in out and "single texts" in out and "No recipe was written" in out
+    assert not (tmp_path / "r.yaml").exists()
+
+
+def test_markup_in_labels_is_shown_as_it_is(tmp_path, run):
+    path = as_file(tmp_path / "d.csv", {"text": ["a b", "c d"], "label": ["[/bold]:smile:", "\x1b[2J"]})
+    out, _ = run("audit", path, "--phrases-only")
+    assert "[/bold]:smile:" in out and "\x1b" not in out
+
+
+def test_an_evaluation_set_is_described_by_a_mapping(tmp_path, run):
+    columns = planted("claim")
+    train = as_file(tmp_path / "train.csv", columns)
+    dev = as_file(
+        tmp_path / "dev.csv", {**columns, "label": [int(name == "REFUTES") for name in columns["label"]]}
+    )
+    with pytest.raises(InputError, match=r"integer labels.*--eval '\{path"):
+        run("audit", train, "--eval", dev)
+    report, _ = run("audit", train, "--eval", f"{{path: {dev}, labels: [supports, refutes]}}", "--json")
+    top = report["phrases"]["REFUTES"][0]
+    assert top["eval"]["dev"] == {"count": top["count"], "p": top["p"]}
+
+
+def test_the_transformers_share_held_out_rows():
+    examples, calls = as_examples(planted("claim", rows=100)), []
+
+    def train(pretrained, train_rows, test_rows):
+        calls.append((train_rows, test_rows))
+        return 0.9 if pretrained else 0.6
+
+    models = transformer_models(examples, "second", [PRETRAINED, RANDOM], train, 1000, 0)
+    assert [models[name].held_out.accuracy for name in (PRETRAINED, RANDOM)] == [0.9, 0.6]
+    assert np.array_equal(calls[0][1], calls[1][1]) and len(calls[0][1]) == 20
+    assert sorted(np.concatenate(calls[0])) == list(range(100))
+
+
+@pytest.mark.parametrize(
+    ("pretrained", "random", "phrase"),
+    [
+        (0.7, 0.7, "not world knowledge"),
+        (0.8, 0.7, "adds to that"),
+        (0.7, 0.5, "Only pre"),
+        (0.5, 0.5, "Neither"),
+    ],
+)
+def test_the_verdict_tells_world_knowledge_from_wording(pretrained, random, phrase):
+    accuracies = {"first": 0.5, "second": 0.5, "overlap": 0.5, PRETRAINED: pretrained, RANDOM: random}
+    models = {name: ProbeResult(Score(accuracy, 0.5, 2000), {}) for name, accuracy in accuracies.items()}
+    findings = Findings(as_examples(planted(None, rows=4)), {}, "second", [2], {"REFUTES": []}, models)
+    assert phrase in verdict(findings)[-1]
+
+
+def test_the_audit_never_loads_torch(tmp_path):
+    script = (
+        "import argparse, sys; from simreg.cli import audit\n"
+        "audit.add_arguments(parser := argparse.ArgumentParser())\n"
+        "assert not {'numpy', 'pydantic'} & set(sys.modules)\n"
+        "audit.run(parser.parse_args())\n"
+        "assert 'torch' not in sys.modules"
+    )
+    path = as_file(tmp_path / "d.jsonl", planted("claim"))
+    done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    assert done.returncode == 0 and "Verdict" in done.stdout, done.stderr
