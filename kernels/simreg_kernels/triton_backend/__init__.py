@@ -1,0 +1,51 @@
+"""The GPU backend: Triton kernels that take all layers at once and never wait for the host."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+import triton
+from torch import Tensor
+
+from simreg_kernels.job import Job
+from simreg_kernels.triton_backend.launch import Call
+from simreg_kernels.triton_backend.plan import make_plan
+
+_INTERPRETED: bool = triton.knobs.runtime.interpret
+
+
+def state_sizes(
+    zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
+) -> list[tuple[int, torch.dtype]]:
+    return make_plan(zs, hs, job).state_sizes(job, masked=mask is not None)
+
+
+def forward(
+    zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
+) -> tuple[Tensor, list[Tensor]]:
+    with _launching_on(zs[0].device):
+        return Call(zs, hs, job).forward(mask)
+
+
+def backward(
+    grad: Tensor,
+    zs: Sequence[Tensor],
+    hs: Sequence[Tensor],
+    mask: Tensor | None,
+    state: Sequence[Tensor],
+    job: Job,
+) -> list[Tensor]:
+    with _launching_on(zs[0].device):
+        return Call(zs, hs, job).backward(grad, state)
+
+
+def _launching_on(device: torch.device) -> AbstractContextManager[object]:
+    """Triton launches on the current GPU, wherever its arguments lie."""
+    if device.type == "cuda":
+        return torch.cuda.device(device)
+    if not _INTERPRETED:
+        raise ValueError(
+            f"backend='triton' needs tensors on a GPU, and these are on {device}: use backend='auto', "
+            "or start Python with TRITON_INTERPRET=1 to run the kernels slowly on the CPU"
+        )
+    return nullcontext()
