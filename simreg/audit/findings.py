@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from simreg.audit.folds import Folds
 from simreg.audit.phrases import PhraseMatrix, local_mutual_information, strongest
-from simreg.audit.probes import OVERLAP, EvalSet, ProbeResult, field_probe, overlap_probe
-from simreg.audit.words import each_text
-from simreg.data.examples import ROLES, Examples, Role
+from simreg.audit.results import EvalSet, ProbeResult
+from simreg.data.examples import Examples, Role
 from simreg.data.labels import NO_CLASS, labels_to_tell_apart, match_labels
 from simreg.errors import InputError
 
@@ -77,7 +75,7 @@ def give_aways(
     matrix = PhraseMatrix.of_field(examples, role, ngrams)
     counts = matrix.label_counts(label_ids, classes)
     lmi = local_mutual_information(counts, np.bincount(label_ids, minlength=classes))
-    ranked = strongest(lmi, top)
+    ranked = strongest(lmi, matrix.phrases, top)
     shown = np.unique(np.concatenate(ranked))
     eval_counts = {
         name: PhraseMatrix.of_field(other.examples, role, ngrams, list(matrix.phrases[shown])).label_counts(
@@ -106,16 +104,3 @@ def give_aways(
 def _sighting(counts: np.ndarray, label: int) -> Sighting:
     total = counts.sum()
     return Sighting(int(total), float(counts[label] / total) if total and label != NO_CLASS else None)
-
-
-def cheap_models(
-    examples: Examples, evals: Mapping[str, EvalSet], most_rows: int, seed: int
-) -> dict[str, ProbeResult]:
-    folds = {
-        role: Folds.by_text(each_text(examples.column(role)), most_rows, seed)
-        for role in ROLES[: len(examples.fields)]
-    }
-    models: dict[str, ProbeResult] = {role: field_probe(examples, role, folds[role], evals) for role in folds}
-    if "second" in folds:
-        models[OVERLAP] = overlap_probe(examples, folds["second"], evals)
-    return models

@@ -1,13 +1,12 @@
 """Give-away phrases by local mutual information (Schuster et al. 2019)."""
 
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import sparse
 from scipy.special import xlogy
-from sklearn.feature_extraction.text import CountVectorizer
 
 from simreg.audit.words import each_text, phrases_in
 from simreg.data.examples import Examples, Role
@@ -28,18 +27,23 @@ class PhraseMatrix:
     def of(
         cls, texts: Iterable[str], ngrams: Sequence[int], phrases: Sequence[str] | None = None
     ) -> "PhraseMatrix":
-        """The columns are `phrases`, or else all that occur, in alphabetical order."""
+        """The columns are `phrases`, or else all that occur."""
         if not ngrams or not all(1 <= n <= LONGEST_PHRASE for n in ngrams):
             raise InputError(f"ngrams must be lengths from 1 to {LONGEST_PHRASE}, not [{listing(ngrams)}].")
-        # The vectorizer refuses an empty vocabulary, which short texts give. So column 0 is a blank.
-        vectorizer = CountVectorizer(
-            analyzer=partial(_phrases_and_blank, ngrams=sorted(set(ngrams))),
-            vocabulary=None if phrases is None else ["", *phrases],
-            binary=True,
-            dtype=np.int32,
-        )
-        holds = sparse.csr_array(vectorizer.fit_transform(texts))
-        return cls(holds[:, 1:], vectorizer.get_feature_names_out()[1:])
+        lengths = sorted(set(ngrams))
+        # Not scikit-learn's CountVectorizer: it sorts the vocabulary, which took most of an audit's time.
+        column_of = {} if phrases is None else {phrase: column for column, phrase in enumerate(phrases)}
+        columns, starts = array("i"), array("i", [0])
+        for text in texts:
+            found = dict.fromkeys(phrases_in(text, lengths))
+            if phrases is None:
+                columns.extend([column_of.setdefault(phrase, len(column_of)) for phrase in found])
+            else:
+                columns.extend([column_of[phrase] for phrase in found if phrase in column_of])
+            starts.append(len(columns))
+        shape = (len(starts) - 1, len(column_of))
+        holds = sparse.csr_array((np.ones(len(columns), np.float64), columns, starts), shape)
+        return cls(holds, np.array(list(column_of), object))
 
     @classmethod
     def of_field(
@@ -60,10 +64,6 @@ class PhraseMatrix:
         return PhraseMatrix(self.holds[:, columns], self.phrases[columns])
 
 
-def _phrases_and_blank(text: str, ngrams: Sequence[int]) -> list[str]:
-    return ["", *phrases_in(text, ngrams)]
-
-
 def local_mutual_information(counts: np.ndarray, label_totals: np.ndarray) -> np.ndarray:
     """p(w, l) · log(p(l | w) / p(l)), with probabilities over rows."""
     rows = label_totals.sum()
@@ -73,10 +73,11 @@ def local_mutual_information(counts: np.ndarray, label_totals: np.ndarray) -> np
     )
 
 
-def strongest(lmi: np.ndarray, top: int) -> list[np.ndarray]:
-    """For each label, the phrases that favour it, best first. Ties keep the order of the columns."""
+def strongest(lmi: np.ndarray, phrases: np.ndarray, top: int) -> list[np.ndarray]:
+    """For each label, the columns of the phrases that favour it, best first. Ties go by the alphabet."""
     chosen = []
     for scores in lmi.T:
-        favouring = np.flatnonzero(scores > 0)
-        chosen.append(favouring[np.argsort(-scores[favouring], kind="stable")[:top]])
+        cutoff = np.partition(scores, -top)[-top] if len(scores) > top else 0
+        contenders = np.flatnonzero((scores > 0) & (scores >= cutoff))
+        chosen.append(contenders[np.lexsort((phrases[contenders], -scores[contenders]))[:top]])
     return chosen

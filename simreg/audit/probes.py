@@ -1,7 +1,6 @@
 """Cheap models that see too little to solve the task. Whatever they get right is a shortcut."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,37 +11,25 @@ from sklearn.linear_model import LogisticRegression
 from simreg.audit.folds import Folds
 from simreg.audit.overlap import overlap_features
 from simreg.audit.phrases import PhraseMatrix
+from simreg.audit.results import OVERLAP, EvalSet, ProbeResult, Score
 from simreg.audit.words import each_text
 from simreg.data.examples import ROLES, Examples, Role
-from simreg.data.labels import LabelMatch, training_ids
+from simreg.data.labels import training_ids
 
-OVERLAP = "overlap"
 _NGRAMS = (1, 2)
 
 
-@dataclass(frozen=True)
-class EvalSet:
-    examples: Examples
-    match: LabelMatch
-
-
-@dataclass(frozen=True)
-class Score:
-    """`majority` is the share of the commonest class among the same `count` rows."""
-
-    accuracy: float
-    majority: float
-    count: int
-
-    @classmethod
-    def of(cls, gold: np.ndarray, accuracy: float) -> "Score":
-        return cls(float(accuracy), float(np.bincount(gold).max() / len(gold)), len(gold))
-
-
-@dataclass(frozen=True)
-class ProbeResult:
-    held_out: Score
-    on_eval: dict[str, Score]
+def cheap_models(
+    examples: Examples, evals: Mapping[str, EvalSet], most_rows: int, seed: int
+) -> dict[str, ProbeResult]:
+    folds = {
+        role: Folds.by_text(each_text(examples.column(role)), most_rows, seed)
+        for role in ROLES[: len(examples.fields)]
+    }
+    models: dict[str, ProbeResult] = {role: field_probe(examples, role, folds[role], evals) for role in folds}
+    if "second" in folds:
+        models[OVERLAP] = overlap_probe(examples, folds["second"], evals)
+    return models
 
 
 def field_probe(examples: Examples, role: Role, folds: Folds, evals: Mapping[str, EvalSet]) -> ProbeResult:

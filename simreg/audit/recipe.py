@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from simreg.audit.findings import Findings
-from simreg.audit.probes import OVERLAP
+from simreg.audit.results import OVERLAP
 from simreg.audit.verdict import sees, shortcuts
 from simreg.data.source import DataSource
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from simreg.audit.symmetry import text_key
+from simreg.data.categories import Categories
 from simreg.data.cells import CellError, text_of
 from simreg.data.columns import Header
 from simreg.data.examples import Examples
 from simreg.data.formats.opening import open_table
 from simreg.data.labels import training_ids
-from simreg.data.names import category_name, column_key, label_key
+from simreg.data.names import column_key, label_key
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
 from simreg.data.wording import excerpt, listing
@@ -67,12 +68,13 @@ def crossed_pairs(sheet: DataSource) -> tuple[dict[str, list[Any]], list[str]]:
     remarks = Remarks()
     raw = open_table(sheet, {column_key(name) for name in (*_TEXTS, *_LABELS)}, remarks)
     header = Header(sheet.path, raw.names)
+    labels = Categories("label")
     pairs: list[tuple[int, str, str, str, str]] = []
     for number, values in raw.rows([header.require(name) for name in (*_TEXTS, *_LABELS)]):
         try:
             cells = {name: text_of(value, name) for name, value in zip(_TEXTS, values, strict=False)}
             for name, value in zip(_LABELS, values[len(_TEXTS) :], strict=True):
-                cells[name] = category_name(text_of(value, name))
+                cells[name] = labels.add(value) or ""
             if empty := [name for name, cell in cells.items() if not cell]:
                 remarks.leave_out(number, f"{' and '.join(empty)} not filled in")
             else:
@@ -83,12 +85,14 @@ def crossed_pairs(sheet: DataSource) -> tuple[dict[str, list[Any]], list[str]]:
     if not pairs:
         raise InputError("; ".join([f"{sheet.path} has no filled row", *notes]) + ".")
     names = ("sheet_row", "pair", "evidence", "claim", "label")
-    return {name: list(column) for name, column in zip(names, zip(*pairs, strict=True), strict=True)}, notes
+    columns = dict(zip(names, map(list, zip(*pairs, strict=True)), strict=True))
+    spellings = labels.spellings()
+    return columns | {"label": [spellings[label] for label in columns["label"]]}, notes
 
 
 def _cross(cells: dict[str, str]) -> list[tuple[str, str, str, str]]:
-    for name in ("claim", "evidence", "label"):
-        if text_key(cells[name]) == text_key(cells[f"opposite_{name}"]):
+    for name, key in (("claim", text_key), ("evidence", text_key), ("label", label_key)):
+        if key(cells[name]) == key(cells[f"opposite_{name}"]):
             raise CellError(f"opposite_{name} is the same as {name}: '{excerpt(cells[name])}'")
     return [
         ("original", cells["evidence"], cells["claim"], cells["label"]),

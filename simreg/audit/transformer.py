@@ -3,14 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from simreg.audit.folds import Folds
-from simreg.audit.probes import ProbeResult, Score
+from simreg.audit.results import PRETRAINED, ProbeResult, Score
 from simreg.audit.words import each_text
 from simreg.data.examples import Examples, Role
 from simreg.data.labels import training_ids
 from simreg.errors import InputError
-
-PRETRAINED = "transformer-pretrained"
-RANDOM = "transformer-random"
 
 
 def transformer_models(

@@ -3,8 +3,7 @@
 import math
 
 from simreg.audit.findings import Findings
-from simreg.audit.probes import OVERLAP, Score
-from simreg.audit.transformer import PRETRAINED, RANDOM
+from simreg.audit.results import OVERLAP, PRETRAINED, RANDOM, Score
 from simreg.data.wording import count_of
 
 # A shortcut must be both unlikely to be luck and large enough to matter.

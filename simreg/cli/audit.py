@@ -14,7 +14,7 @@ from simreg.errors import InputError
 
 if TYPE_CHECKING:
     from simreg.audit.findings import Findings
-    from simreg.audit.probes import EvalSet, ProbeResult
+    from simreg.audit.results import EvalSet, ProbeResult
     from simreg.data.examples import Examples, Role
     from simreg.data.source import DataSource
 
@@ -81,13 +81,17 @@ def run(arguments: argparse.Namespace) -> None:
     if "weight" in examples.table.column_names:
         print("  the audit counts every row once, whatever its weight", file=sys.stderr)
 
-    from simreg.audit.findings import Findings, cheap_models, give_aways
+    from simreg.audit.findings import Findings, give_aways
     from simreg.audit.verdict import sees, shortcuts, verdict
     from simreg.cli.audit_tables import print_findings
 
     evals = _read_evals(examples, eval_sources)
     phrases = give_aways(examples, role, arguments.ngrams, arguments.top, evals)
-    models = {} if arguments.phrases_only else cheap_models(examples, evals, arguments.sample, arguments.seed)
+    models = {}
+    if not arguments.phrases_only:
+        from simreg.audit.probes import cheap_models
+
+        models = cheap_models(examples, evals, arguments.sample, arguments.seed)
     if arguments.transformer:
         models |= _train_transformers(examples, role, arguments)
     findings = Findings(examples, evals, role, arguments.ngrams, phrases, models)
@@ -125,7 +129,8 @@ def _read_evals(examples: "Examples", sources: "list[DataSource]") -> "dict[str,
 def _train_transformers(
     examples: "Examples", role: "Role", arguments: argparse.Namespace
 ) -> "dict[str, ProbeResult]":
-    from simreg.audit.transformer import PRETRAINED, RANDOM, transformer_models
+    from simreg.audit.results import PRETRAINED, RANDOM
+    from simreg.audit.transformer import transformer_models
     from simreg.pipeline.partial_input import partial_input_accuracy
 
     names = {"pretrained": [PRETRAINED], "random": [RANDOM], "both": [PRETRAINED, RANDOM]}[

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from simreg.audit.findings import Findings, Sighting
-from simreg.audit.probes import Score
-from simreg.audit.transformer import PRETRAINED, RANDOM
+from simreg.audit.results import PRETRAINED, RANDOM, Score
 from simreg.audit.verdict import seen_in_words
 from simreg.cli.plain_tables import print_table, say
 

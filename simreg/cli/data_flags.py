@@ -44,7 +44,8 @@ def source_from(path: str, arguments: argparse.Namespace | None = None) -> "Data
 
     from simreg.data.source import DataSource
 
-    settings = _parse_mapping(path) if path.startswith("{") and not os.path.exists(path) else {"path": path}
+    is_mapping = path.startswith("{") and not os.path.exists(path)
+    settings: dict[str, Any] = _parse_mapping(path) if is_mapping else {"path": path}
     flags = {
         name: value for name, value in vars(arguments or argparse.Namespace()).items() if value is not None
     }

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from simreg.data.cells import CellError, whole_characters
 from simreg.data.names import category_name, in_order, is_integer, label_key
-from simreg.data.source import how_to_set
-from simreg.data.wording import excerpt, listing
+from simreg.data.wording import excerpt
 
 MAX_CLASSES = 1000
 MAX_NAME_CHARACTERS = 1000
@@ -69,6 +68,14 @@ class Labels(Categories):
         declared = dict.fromkeys(spellings.get(name, name) for name in self._declared)
         return [*declared, *in_order(set(spellings.values()) - set(declared))]
 
+    def stray(self) -> str | None:
+        """The first word among numbers, such as Excel's #N/A, or the reverse: a slip and not a class."""
+        if self._given or self._stored:
+            return None
+        kinds = [[name for name in self.counts if _is_number(name) == numeric] for numeric in (False, True)]
+        rarer = min(kinds, key=lambda names: sum(self.counts[name] for name in names))
+        return rarer[0] if rarer else None
+
     def _rename(self, name: str) -> str | None:
         return self._renames.get(label_key(self._stored.get(name, name))) or self._renames.get(
             label_key(name)
@@ -82,23 +89,11 @@ class Labels(Categories):
             new = self._stored.get(name, name)
             if self._listed or (self._given and is_integer(new)):
                 raise CellError(f"the label '{excerpt(new)}' is not among those that `labels` gives")
-            self._refuse_mixture(new)
         elif label_key(old := self._stored.get(name, name)) != label_key(new):
             self.renamed[old] = new
         if len(self.counts) >= MAX_CLASSES and new not in self.counts:
             raise CellError(f"'{self.column}' has over {MAX_CLASSES:,} values, the limit for classes")
         return new
-
-    def _refuse_mixture(self, name: str) -> None:
-        """A word among numbers is mostly a slip, such as Excel's #N/A, and must not become a class."""
-        if self._given or self._stored or not self.counts:
-            return
-        if _is_number(name) != _is_number(next(iter(self.counts))):
-            raise CellError(
-                f"the label '{excerpt(name)}' follows {listing(list(self.counts), 5)}, which mixes "
-                "numbers and words. Correct it, or list the classes with "
-                f"{how_to_set('labels: [A, B]', '--labels A,B')}"
-            )
 
 
 def _is_number(name: str) -> bool:

@@ -1,6 +1,7 @@
 """One cell as a text or a weight."""
 
 import math
+import unicodedata
 
 from simreg.data.source import how_to_set
 from simreg.data.wording import excerpt
@@ -25,7 +26,8 @@ def text_of(value: object, column: str) -> str:
         raise CellError(
             f"'{column}' has {len(text):,} characters, and the limit for one text is {MAX_TEXT_CHARACTERS:,}"
         )
-    return whole_characters(text, column).replace("\r\n", "\n").strip()
+    # macOS stores accents as separate characters.
+    return unicodedata.normalize("NFC", whole_characters(text, column)).replace("\r\n", "\n").strip()
 
 
 def whole_characters(text: str, column: str) -> str:

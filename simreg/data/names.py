@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 _WORD_BREAK = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 _INTEGER = re.compile(r"-?[0-9]+")
-_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.0*|,0{1,2}|(\.[0-9]+)?[eE][+-]?[0-9]{1,2})")
+_WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})(\.0*|,0{1,2}|(\.[0-9]+)?[eE][+-]?[0-9]{1,2})?")
 
 
 def label_key(name: str) -> str:
-    """Equal for `NOT ENOUGH INFO` and `not_enough_info`, but not for `1` and `-1`."""
-    return _WORD_BREAK.sub(" ", unicodedata.normalize("NFKC", name).strip().casefold())
+    """Equal for `NOT ENOUGH INFO` and `not_enough_info.`, but not for `1` and `-1`."""
+    return _WORD_BREAK.sub(" ", unicodedata.normalize("NFKC", name).strip().removesuffix(".").casefold())
 
 
 def column_key(name: str) -> str:
@@ -30,7 +30,8 @@ def category_name(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     name = " ".join(unicodedata.normalize("NFC", str(value)).split())
-    if _WHOLE_NUMBER.fullmatch(name) and (number := float(name.replace(",", "."))).is_integer():
+    digits = unicodedata.normalize("NFKC", name)
+    if _WHOLE_NUMBER.fullmatch(digits) and (number := float(digits.replace(",", "."))).is_integer():
         return str(int(number))
     # Spreadsheets write TRUE, pandas True and JSON true.
     return name.lower() if name.lower() in ("true", "false") else name

@@ -16,6 +16,7 @@ from simreg.data.names import category_name, column_key
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.store import BATCH_ROWS, spool
+from simreg.data.wording import excerpt
 from simreg.errors import InputError
 
 _MINUS_ONE = (
@@ -35,10 +36,7 @@ def read_examples(
     layout = find_layout(Header(source.path, raw.names), source.columns, need_labels=need_labels)
     cleaner = _RowCleaner(source, raw, layout, remarks, need_labels)
     table = spool(cleaner.batches(), cleaner.schema)
-    if not len(table):
-        raise InputError("; ".join([f"{source.path} has no rows to use", *remarks.lines(raw.unit)]) + ".")
-    if layout.weight and not pc.max(table["weight"]).as_py():
-        raise InputError(f"{source.path}: every weight in '{layout.weight}' is zero.")
+    cleaner.check_whole(table)
 
     for name, categories in cleaner.groups.items():
         table = _respell(table, name, categories, remarks)
@@ -107,6 +105,20 @@ class _RowCleaner:
         if rows:
             yield self._batch(rows)
 
+    def check_whole(self, table: pa.Table) -> None:
+        """Refuses what only shows once every row is read."""
+        if not len(table):
+            notes = self.remarks.lines(self.raw.unit)
+            raise InputError("; ".join([f"{self.file} has no rows to use", *notes]) + ".")
+        if self.layout.weight and not pc.max(table["weight"]).as_py():
+            raise InputError(f"{self.file}: every weight in '{self.layout.weight}' is zero.")
+        if self.need_labels and self.labels and (stray := self.labels.stray()):
+            number = table["row"][pc.index(table["label"], stray).as_py()].as_py()
+            raise InputError(
+                f"{self.file}, {self.raw.unit} {number}: with '{excerpt(stray)}' the labels mix numbers and "
+                f"words. Correct it, or list the classes with {how_to_set('labels: [A, B]', '--labels A,B')}."
+            )
+
     def _batch(self, rows: list[list[object]]) -> pa.RecordBatch:
         return pa.record_batch(list(zip(*rows, strict=True)), schema=self.schema)
 
@@ -143,7 +155,7 @@ class _RowCleaner:
 
 def _respell(table: pa.Table, name: str, categories: Categories, remarks: Remarks) -> pa.Table:
     spellings = categories.spellings()
-    changes = [f"'{old}' as '{new}'" for old, new in spellings.items() if old != new]
+    changes = [f"'{excerpt(old)}' as '{excerpt(new)}'" for old, new in spellings.items() if old != new]
     if not changes:
         return table
     remarks.say(f"in '{categories.column}', read {', '.join(changes[:10])}{', ...' * (len(changes) > 10)}")

@@ -66,9 +66,11 @@ def write_rows(path: str | Path, columns: Mapping[str, Sequence[Any]], *, overwr
     encloses = suffix == ".tsv" and any(
         isinstance(cell, str) and _NEEDS_QUOTES.search(cell) for column in columns.values() for cell in column
     )
-    header_quoting = csv.QUOTE_ALL if encloses else csv.QUOTE_MINIMAL
     # Excel reads UTF-8 only after a byte-order mark.
     with replacing(target, "utf-8-sig") as file:
-        csv.writer(file, delimiter=separator, quoting=header_quoting).writerow(map(guard, columns))
+        header = csv.writer(
+            file, delimiter=separator, quoting=csv.QUOTE_ALL if encloses else csv.QUOTE_MINIMAL
+        )
+        header.writerow(map(guard, columns))
         writer = csv.writer(file, delimiter=separator)
         writer.writerows([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)

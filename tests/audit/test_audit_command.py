@@ -7,8 +7,8 @@ import pytest
 from simreg.audit.findings import Findings
 from simreg.audit.folds import Folds
 from simreg.audit.overlap import overlap_features
-from simreg.audit.probes import ProbeResult, Score
-from simreg.audit.transformer import PRETRAINED, RANDOM, transformer_models
+from simreg.audit.results import PRETRAINED, RANDOM, ProbeResult, Score
+from simreg.audit.transformer import transformer_models
 from simreg.audit.verdict import verdict
 from simreg.errors import InputError
 from tests.audit.planted import as_examples, as_file, planted

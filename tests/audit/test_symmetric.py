@@ -31,6 +31,7 @@ def fill(tmp_path, run):
         rows = sheet_rows(path)
         for row, (claim, evidence) in zip(rows, opposites, strict=False):
             row.update(opposite_claim=claim, opposite_evidence=evidence)
+        rows[0]["label"] = "Entailment"
         with open(path, "w", encoding="utf-8-sig", newline="") as file:
             csv.writer(file, delimiter=";").writerows([list(rows[0]), *(row.values() for row in rows)])
         return path

@@ -33,6 +33,7 @@ SAVED_FORMS = {
     "semicolons.csv": table(";"),
     "CAPITALS.CSV": table(),
     "bom.csv": "\ufeff" + table(),
+    "decomposed.csv": table().replace("é", "e\u0301"),
     "crlf.csv": table(end="\r\n"),
     "cr.csv": table(end="\r"),
     "empty-rows.csv": table(end="\n\n,,\n  \n"),

@@ -1,6 +1,7 @@
 """Published files, against a reading made here with the standard library."""
 
 import csv
+import unicodedata
 
 import pytest
 
@@ -10,6 +11,10 @@ from tests.data.helpers import SHARED, load_jsonl, needs_shared, read, rows_of
 
 pytestmark = needs_shared
 NLI = ("entailment", "neutral", "contradiction")
+
+
+def tidy(text):
+    return unicodedata.normalize("NFC", text).strip()
 
 
 @pytest.mark.parametrize(
@@ -28,7 +33,7 @@ def test_json_lines(name, first, second, count):
     examples, records = read(SHARED / name), load_jsonl(SHARED / name)
     assert (len(examples), examples.fields) == (count, (first, second))
     for role, key in (("first", first), ("second", second), ("label", "label")):
-        assert examples.column(role).to_pylist() == [record[key].strip() for record in records]
+        assert examples.column(role).to_pylist() == [tidy(record[key]) for record in records]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +51,7 @@ def test_tab_separated(name, label):
     examples = read(SHARED / name, need_labels=bool(label))
     for role, key in (("first", "sentence1"), ("second", "sentence2"), ("label", label)):
         if key:
-            assert examples.column(role).to_pylist() == [record[key].strip() for record in records]
+            assert examples.column(role).to_pylist() == [tidy(record[key]) for record in records]
     assert bool(examples.label_names) == bool(label)
 
 
@@ -67,11 +72,13 @@ def test_other_column_names_and_label_order():
     path, names = SHARED / "as-found/mnli_other_label_order.jsonl", ["neutral", "contradiction", "entailment"]
     examples = read(path, columns={"first": "document", "second": "query"}, labels=names)
     assert rows_of(examples) == [
-        (record["document"].strip(), record["query"].strip(), names[record["label"]])
+        (tidy(record["document"]), tidy(record["query"]), names[record["label"]])
         for record in load_jsonl(path)
     ]
 
 
 def test_evidence_lists():
     path = SHARED / "as-found/fever_evidence_lists.jsonl"
-    assert list(read(path).table["first"]) == [" ".join(record["evidence"]) for record in load_jsonl(path)]
+    assert list(read(path).table["first"]) == [
+        tidy(" ".join(record["evidence"])) for record in load_jsonl(path)
+    ]

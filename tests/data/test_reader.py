@@ -27,6 +27,8 @@ def with_labels(tmp_path):
         ([1.0, "1.0", "0", "1.00E+00", 10], None, "1 1 0 1 10", "0 1 10"),
         ([" Yes", "yes", "yes ", "NO"], None, "yes yes yes NO", "NO yes"),
         (["NOT_SO", "not-so", "not-so"], None, "not-so not-so not-so", "not-so"),
+        (["１", "1,0", 0], None, "1 1 0", "0 1"),
+        (["so.", "so", "ｓｏ"], None, "so so so", "so"),
         ([True, "FALSE", "True"], None, "true false true", "false true"),
         ([0, 1, "B"], ["b", "a", "c"], "b a b", "b a c"),
         ([2, 1], [1, 2, 3], "2 1", "1 2 3"),
@@ -59,7 +61,9 @@ def test_unlabelled_rows_are_reported_or_kept(with_labels):
 @pytest.mark.parametrize(
     ("values", "setting", "message"),
     [
-        ([0, 1, "#N/A"], None, "line 3: .*mixes numbers and words"),
+        ([0, 1, "#N/A"], None, "line 3: with '#N/A' the labels mix numbers and words"),
+        (["n/a", 0, 1], None, "line 1: with 'n/a'"),
+        (["a", 7, "b"], None, "line 2: with '7'"),
         ([0, 2], ["a", "b"], "line 2: the label '2' is not among"),
         ([0, 1], {0: "a"}, "line 2: the label '1' is not among"),
         ([0, 1], [1, 2], "line 1: the label '0' is not among"),
