@@ -1,6 +1,7 @@
 """Cheap models that see too little to solve the task. Whatever they get right is a shortcut."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,9 @@ def field_probe(examples: Examples, role: Role, folds: Folds, evals: Mapping[str
     def features(other: Examples) -> Any:
         return scale(PhraseMatrix.of_field(other, role, _NGRAMS, list(matrix.phrases)).holds)
 
-    return _run(examples, folds, scale(matrix.holds), features, evals)
+    result = _run(examples, folds, scale(matrix.holds), features, evals)
+    later, earlier = (training_ids(examples)[rows] for rows in folds.repeats())
+    return replace(result, on_repeats=Score.of(later, np.mean(later == earlier)) if len(later) else None)
 
 
 def overlap_probe(examples: Examples, folds: Folds, evals: Mapping[str, EvalSet]) -> ProbeResult:

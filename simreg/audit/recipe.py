@@ -8,25 +8,26 @@ import yaml
 
 from simreg.audit.findings import Findings
 from simreg.audit.results import OVERLAP
-from simreg.audit.verdict import sees, shortcuts
+from simreg.audit.verdict import seen_in_words, sees
 from simreg.data.source import DataSource
 
 
-def trainable_bias(findings: Findings) -> dict[str, Any] | None:
-    """The `bias` section for the strongest shortcut that the trainer has a bias model for."""
-    for model in shortcuts(findings):
-        if (part := sees(findings, model)) != OVERLAP:
-            field = findings.examples.field_name(findings.examples.field_role(part))
-            return {"kind": "partial-input", "field": field, "threshold": 0.8}
-    return None
+def bias_section(findings: Findings, model: str) -> dict[str, Any]:
+    """The trainer's bias model for the shortcut that the audit's `model` found."""
+    if sees(findings, model) == OVERLAP:
+        return {"kind": "lexical-overlap"}
+    return {"kind": "partial-input", "field": seen_in_words(findings, model), "threshold": 0.8}
 
 
 def recipe_text(
     bias: dict[str, Any], train: DataSource, evals: Sequence[DataSource], model: str, run_name: str
 ) -> str:
-    data: dict[str, Any] = {"train": _as_written(train)}
-    if evals:
-        data["eval"] = dict(zip(short_names(evals), map(_as_written, evals), strict=True))
+    """A recipe needs an evaluation set, so without one it scores the training rows."""
+    scored = dict(zip(short_names(evals), evals, strict=True)) or {"train": train}
+    data = {
+        "train": _as_written(train),
+        "eval": {name: _as_written(source) for name, source in scored.items()},
+    }
     recipe = {
         "model": model,
         "data": data,

@@ -36,3 +36,5 @@ class Score:
 class ProbeResult:
     held_out: Score
     on_eval: dict[str, Score]
+    # How often a repeated text has the label that it had last time, which the folds are made to hide.
+    on_repeats: Score | None = None

@@ -4,6 +4,7 @@ import math
 
 from simreg.audit.findings import Findings
 from simreg.audit.results import OVERLAP, PRETRAINED, RANDOM, Score
+from simreg.data.examples import ROLES, Role
 from simreg.data.wording import count_of
 
 # A shortcut must be both unlikely to be luck and large enough to matter.
@@ -65,6 +66,7 @@ def verdict(findings: Findings) -> list[str]:
         )
         if (rows := min(findings.models[part].held_out.count for part in ("first", "second"))) < FEW_ROWS:
             paragraphs.append(f"With only {count_of(rows, 'row')}, a real shortcut could go unseen.")
+    paragraphs += filter(None, (_warn_of_repeats(findings, role) for role in ROLES))
     if PRETRAINED in findings.models and RANDOM in findings.models:
         paragraphs.append(
             _compare_transformers(findings.models[PRETRAINED].held_out, findings.models[RANDOM].held_out)
@@ -83,10 +85,22 @@ def _describe_shortcut(findings: Findings, model: str) -> str:
     if sees(findings, model) == findings.role and (clue := _clearest_phrases(findings)):
         sentences.append(clue)
     sets_by_outcome: dict[str, list[str]] = {}
-    for name, score in result.on_eval.items():
+    for name, score in findings.models[sees(findings, model)].on_eval.items():
         sets_by_outcome.setdefault(_outcome(score), []).append(name)
     sentences += [outcome.format(" and ".join(names)) for outcome, names in sets_by_outcome.items()]
     return " ".join(sentences)
+
+
+def _warn_of_repeats(findings: Findings, role: Role) -> str:
+    """Where most rows repeat a text, as with template hypotheses, a model can learn labels by heart."""
+    repeats, held_out = findings.models[role].on_repeats, findings.models[role].held_out
+    if repeats is None or repeats.count < held_out.count / 2 or not beats_majority(repeats):
+        return ""
+    return (
+        f"Caution: in {repeats.count / held_out.count:.0%} of rows, {findings.examples.field_name(role)} "
+        f"repeats an earlier text, and {repeats.accuracy:.0%} of those repeat its label too. The held-out "
+        "score is for unseen texts; if the same ones occur in a test set, a model can score by memory."
+    )
 
 
 def _outcome(score: Score) -> str:

@@ -147,18 +147,22 @@ def _advise(
     arguments: argparse.Namespace,
 ) -> str:
     """Writes the recipe if one was asked for, and says what to do next."""
-    from simreg.audit.recipe import recipe_text, trainable_bias
-    from simreg.audit.verdict import shortcuts
+    from simreg.audit.recipe import bias_section, recipe_text
+    from simreg.audit.verdict import seen_in_words, shortcuts
     from simreg.data.writer import replacing
 
-    bias = trainable_bias(findings)
-    if bias is None:
-        reason = "The trainer has no bias model for word overlap yet." if shortcuts(findings) else ""
-        return f"{reason} No recipe was written.".strip() if arguments.recipe else reason
+    if not (found := shortcuts(findings)):
+        return "No recipe was written." if arguments.recipe else ""
+    aim = f"To train against the shortcut in {seen_in_words(findings, found[0])}"
     if not arguments.recipe:
-        return f"For a recipe that trains against the shortcut in {bias['field']}, add --recipe FILE.yaml."
-    target = Path(arguments.recipe).expanduser()
+        return f"{aim}, add --recipe FILE.yaml."
+    target, bias = Path(arguments.recipe).expanduser(), bias_section(findings, found[0])
     train = source.model_copy(update={"split": findings.examples.split})
     with replacing(target) as file:
         file.write(recipe_text(bias, train, eval_sources, arguments.model, target.stem))
-    return f"To train against the shortcut in {bias['field']}, run: simreg train {shlex.quote(str(target))}"
+    caution = (
+        ""
+        if eval_sources
+        else "The recipe scores only the training rows; add held-out sets under data.eval. "
+    )
+    return f"{caution}{aim}, run: simreg train {shlex.quote(str(target))}"

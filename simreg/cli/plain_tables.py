@@ -20,7 +20,7 @@ def say(text: str, style: str = "") -> None:
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console = Console()
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     cells = [[_plain(cell, console) for cell in row] for row in rows]
     for index, heading in enumerate(headings):
         # Headings give way first, so that a row stays on one line.

@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -10,7 +11,9 @@ from simreg.audit.overlap import overlap_features
 from simreg.audit.results import PRETRAINED, RANDOM, ProbeResult, Score
 from simreg.audit.transformer import transformer_models
 from simreg.audit.verdict import verdict
+from simreg.data.source import DataSource
 from simreg.errors import InputError
+from simreg.recipes.load import load_recipe
 from tests.audit.planted import as_examples, as_file, planted
 from tests.data.helpers import SHARED, needs_shared
 
@@ -39,6 +42,34 @@ def test_the_verdict_says_where_the_shortcut_reappears(tmp_path, run):
     assert "It also works on dev" in report["verdict"] and "It does not work on fair" in report["verdict"]
 
 
+@pytest.mark.parametrize(
+    ("shortcut", "bias"),
+    [
+        ("claim", {"kind": "partial-input", "field": "claim"}),
+        ("evidence", {"kind": "partial-input", "field": "evidence"}),
+        ("overlap", {"kind": "lexical-overlap"}),
+    ],
+)
+def test_the_recipe_names_the_bias_and_reads_the_same_data(tmp_path, run, shortcut, bias):
+    columns, recipe_path = planted(shortcut), tmp_path / "my recipe.yaml"
+    numbered = {**columns, "label": [int(name == "SUPPORTS") for name in columns["label"]]}
+    path = as_file(tmp_path / "a: b #1.csv", numbered)
+    out, _ = run("audit", path, "--labels", "no,yes", "--recipe", recipe_path)
+    assert shlex.split(out.rpartition("run: ")[2]) == ["simreg", "train", str(recipe_path)]
+    recipe = load_recipe(recipe_path)
+    assert {key: getattr(recipe.bias, key) for key in bias} == bias
+    assert recipe.data.train == recipe.data.eval["train"] == DataSource(path=path, labels=["no", "yes"])
+    with pytest.raises(InputError, match="exists"):
+        run("audit", path, "--recipe", recipe_path)
+
+
+def test_evaluation_files_of_one_name_stay_apart_in_the_recipe(tmp_path, run):
+    paths = [as_file(tmp_path / folder / "dev.csv", planted("claim")) for folder in "ab"]
+    run("audit", paths[0], "--eval", *paths, "--recipe", tmp_path / "r.yaml")
+    evals = load_recipe(tmp_path / "r.yaml").data.eval
+    assert {name: source.path for name, source in evals.items()} == {"dev": paths[0], "dev-2": paths[1]}
+
+
 def test_folds_keep_equal_texts_together_even_in_a_sample():
     texts = [form.format(number) for number in range(200) for form in ("Claim {}.", "claim  {} .")]
     folds = Folds.by_text(texts, most_rows=100, seed=0)
@@ -55,6 +86,7 @@ def test_repeated_claims_do_not_pass_for_a_shortcut(tmp_path, run):
     repeated = {name: column * 4 for name, column in planted(None, rows=150).items()}
     report, _ = run("audit", as_file(tmp_path / "d.jsonl", repeated), "--json")
     assert report["models"]["second"]["accuracy"] < 0.6
+    assert "in 75% of rows, claim repeats an earlier text, and 100% of those" in report["verdict"]
 
 
 @needs_shared
@@ -62,6 +94,7 @@ def test_the_claim_alone_is_at_chance_on_fever_symmetric(run):
     report, _ = run("audit", SHARED / "fever/symmetric_v0.2_dev.jsonl", "--json")
     # Exactly: a claim's two rows share a fold, so they get one answer, which is right once.
     assert report["models"]["second"]["accuracy"] == 0.5
+    assert "Caution" not in report["verdict"]
 
 
 def test_overlap_features():
@@ -132,13 +165,7 @@ def test_the_verdict_tells_world_knowledge_from_wording(pretrained, random, phra
 
 
 def test_the_audit_never_loads_torch(tmp_path):
-    script = (
-        "import argparse, sys; from simreg.cli import audit\n"
-        "audit.add_arguments(parser := argparse.ArgumentParser())\n"
-        "assert not {'numpy', 'pydantic'} & set(sys.modules)\n"
-        "audit.run(parser.parse_args())\n"
-        "assert 'torch' not in sys.modules"
-    )
+    script = "import sys; from simreg.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
     path = as_file(tmp_path / "d.jsonl", planted("claim"))
-    done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script, "audit", path], capture_output=True, text=True)
     assert done.returncode == 0 and "Verdict" in done.stdout, done.stderr
