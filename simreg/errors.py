@@ -13,3 +13,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     options = list(known)
     nearest = get_close_matches(word, options, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."
+
+
+class Stopped(Exception):
+    """A signal asked the run to stop, and it has saved its place."""

@@ -1,0 +1,150 @@
+"""The public face of the step."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from simreg.errors import InputError
+from simreg.regularizer.batch import Batch, Budget
+from simreg.regularizer.deferred import DeferredStep
+from simreg.regularizer.guide import Guide, Layers
+from simreg.regularizer.limits import check_supported, mixes_examples
+from simreg.regularizer.network import Network
+from simreg.regularizer.ranks import Ranks
+from simreg.regularizer.step import Criterion, Step, StepStats
+from simreg.regularizer.term import build_term, one_of
+
+# A CPU is at full speed on small chunks, and gains from the padding that they save. A GPU needs fuller ones.
+_CPU_TOKEN_BUDGET = 768
+_ACCELERATOR_TOKEN_BUDGET = 3072
+
+
+class Regularizer:
+    """Mean cross-entropy plus the weighted similarity of a model to one or more frozen guides.
+
+    Args:
+        model: a Transformers model, or any module that takes the batch as keywords and returns logits.
+        guide: a module, a `Guide`, or a list of them. An empty list gives plain training without padding.
+        layers: numbers (0 is the embeddings), module names, or (model, guide) pairs. None: the paper's.
+        target: compare the layers' "representations", or the cross-entropy's "gradients" at them.
+        direction: "toward" subtracts `weight` times the similarity from the loss, "away" adds it.
+        tokens: one row for "all" tokens, or per example its "cls" token or its "mean".
+        criterion: replaces the cross-entropy: (logits, labels, **batch["loss_inputs"]) -> a loss per example.
+        token_budget: the most padded tokens in one chunk. None suits the device; `math.inf` is one chunk.
+        micro_batch: the most examples in one chunk. None leaves it to the token budget.
+        cache_bytes: host memory for the guides' rows of examples seen before. 0 turns the cache off.
+        process_group: the ranks whose batches form one batch. None: all of them.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        guide: nn.Module | Guide | Sequence[nn.Module | Guide],
+        layers: Layers | None = None,
+        target: str = "representations",
+        direction: str = "toward",
+        weight: float = 10.0,
+        measure: str = "coscor",
+        *,
+        tokens: str = "all",
+        backend: str = "auto",
+        criterion: Criterion | None = None,
+        token_budget: float | None = None,
+        micro_batch: int | None = None,
+        cache_bytes: int = 2**30,
+        process_group: "torch.distributed.ProcessGroup | None" = None,
+    ) -> None:
+        self._target = one_of("target", target, ["representations", "gradients"])
+        one_of("backend", backend, ["auto", "triton", "torch", "reference"])
+        for name, limit in (("token_budget", token_budget), ("micro_batch", micro_batch)):
+            if limit is not None and not limit >= 1:
+                raise InputError(f"{name} must be at least 1, not {limit}.")
+        if cache_bytes < 0:
+            raise InputError(f"cache_bytes must be 0 or more, not {cache_bytes}.")
+        self._network = Network(model, "model")
+        self._criterion = criterion
+        self._token_budget, self._micro_batch = token_budget, micro_batch
+        self._process_group = process_group
+        defaults = {
+            "layers": layers,
+            "direction": direction,
+            "weight": weight,
+            "measure": measure,
+            "tokens": tokens,
+        }
+        guides = list(guide) if isinstance(guide, list | tuple) else [guide]
+        self._terms = [
+            build_term(self._network, _filled(each, defaults), target, backend, cache_bytes // len(guides))
+            for each in guides
+        ]
+        self.last_stats: StepStats | None = None
+
+    def backward(
+        self,
+        batch: Mapping[str, Any],
+        *,
+        scale: float = 1.0,
+        through: Callable[[Tensor], object] | None = None,
+    ) -> StepStats:
+        """Add `scale` times the gradient of the loss to the model's `.grad`.
+
+        `through` is called with each chunk's loss in place of `Tensor.backward`. It serves an engine that owns
+        the backward pass, and that engine then averages the gradients over ranks.
+        """
+        ranks = Ranks(self._process_group)
+        step = self._step(batch, ranks)
+        if ranks.size > 1 and through is None:
+            with torch.enable_grad():
+                (self._deferred(step, ranks) * scale).backward()
+            assert self.last_stats is not None
+            return self.last_stats
+        if self._terms:
+            step.measure()
+        with closing(step.losses()) as losses:
+            for loss in losses:
+                (through or Tensor.backward)(loss * scale)
+        self.last_stats = step.stats()
+        return self.last_stats
+
+    def loss(self, batch: Mapping[str, Any]) -> Tensor:
+        """The loss as a tensor, for a trainer or loss scaler to backpropagate. Chunks are replayed then."""
+        ranks = Ranks(self._process_group)
+        return self._deferred(self._step(batch, ranks), ranks)
+
+    def prefetch(self, batch: Mapping[str, Any]) -> bool:
+        """Run only the guides on a batch, as a step would, to fill their cache. False once it is full."""
+        order = Batch.parse(batch, self._network.device).longest_first()
+        for term in self._terms:
+            term.guide.rows(batch, order, self._budget())
+        return any(term.guide.has_room for term in self._terms)
+
+    def _deferred(self, step: Step, ranks: Ranks) -> Tensor:
+        step.measure()
+        self.last_stats = step.stats()
+        parameters = [parameter for parameter in self._network.module.parameters() if parameter.requires_grad]
+        return DeferredStep.apply(self.last_stats.loss, step, ranks, *parameters)
+
+    def _step(self, batch: Mapping[str, Any], ranks: Ranks) -> Step:
+        check_supported(self._network, second_derivative=self._target == "gradients" and bool(self._terms))
+        return Step(self._network, self._terms, self._target, self._criterion, batch, self._budget(), ranks)
+
+    def _budget(self) -> Budget:
+        if mixes_examples(self._network):
+            if self._token_budget not in (None, math.inf) or self._micro_batch:
+                raise InputError(
+                    "Batch normalization ties the examples together, so chunks would change the gradient. "
+                    "Leave token_budget and micro_batch unset, or put those modules in eval mode."
+                )
+            return Budget(math.inf, math.inf)
+        default = _CPU_TOKEN_BUDGET if self._network.device.type == "cpu" else _ACCELERATOR_TOKEN_BUDGET
+        return Budget(self._token_budget or default, self._micro_batch or math.inf)
+
+
+def _filled(guide: Any, defaults: dict[str, Any]) -> Guide:
+    own = guide if isinstance(guide, Guide) else Guide(guide)
+    return replace(own, **{name: value for name, value in defaults.items() if getattr(own, name) is None})

@@ -1,0 +1,98 @@
+"""A frozen network to move toward or away from, and the rows that it gives for a batch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from simreg.errors import InputError
+from simreg.regularizer.batch import Batch, Budget
+from simreg.regularizer.cache import FeatureCache, example_keys
+from simreg.regularizer.network import Layer, Network
+from simreg.regularizer.observe import Autocast, Probe, observe
+from simreg.regularizer.rows import Rows, concatenate
+from simreg.regularizer.tap import Tap
+
+Layers = Sequence[Layer | Sequence[Layer]]
+
+
+@dataclass(frozen=True)
+class Guide:
+    """A guide with settings of its own. Those left at None come from the `Regularizer`.
+
+    `inputs` names a dict inside the batch that this guide reads in place of the model's inputs.
+    `same_tokenizer` vouches for a guide whose vocabulary differs from the model's only in size.
+    """
+
+    model: nn.Module
+    _: KW_ONLY
+    layers: Layers | None = None
+    direction: str | None = None
+    weight: float | None = None
+    measure: str | None = None
+    tokens: str | None = None
+    inputs: str | None = None
+    same_tokenizer: bool = False
+
+
+class GuideReader:
+    def __init__(
+        self, network: Network, probes: list[Probe], target: str, inputs: str | None, cache_bytes: int
+    ) -> None:
+        self._network = network
+        self._probes = probes
+        self._target = target
+        self._inputs = inputs
+        self._cache = FeatureCache(cache_bytes)
+
+    @property
+    def has_room(self) -> bool:
+        return not self._cache.is_full
+
+    def rows(self, entries: Mapping[str, Any], order: list[int], budget: Budget) -> list[Rows]:
+        """One `Rows` per probe, for the batch's examples in `order`."""
+        batch = Batch.parse(self._own_entries(entries), self._network.device).take(order)
+        autocast = Autocast.current(self._network.device)
+        if self._cache.budget_bytes == 0:
+            return self._compute(batch, budget, autocast)
+
+        self._cache.drop_if_changed(self._network.module, autocast)
+        keys = example_keys(batch)
+        found = {row: entry for row, key in enumerate(keys) if (entry := self._cache.get(key)) is not None}
+        if missing := [row for row in range(len(batch)) if row not in found]:
+            computed = self._compute(batch.take(missing), budget, autocast)
+            self._cache.put([keys[row] for row in missing], computed)
+            if not found:
+                return computed
+            pieces = [rows.values.cpu().split(rows.counts) for rows in computed]
+            found |= {row: [piece[i] for piece in pieces] for i, row in enumerate(missing)}
+        by_probe = zip(*(found[row] for row in range(len(batch))), strict=True)
+        return [Rows(torch.cat(examples), [len(example) for example in examples]) for examples in by_probe]
+
+    def _own_entries(self, entries: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._inputs is None:
+            return entries
+        own = entries.get(self._inputs)
+        if not isinstance(own, Mapping):
+            raise InputError(f"batch['{self._inputs}'] must be a dict of the guide's inputs.")
+        count = len(entries["labels"])
+        if not any(isinstance(value, torch.Tensor) and value.shape[:1] == (count,) for value in own.values()):
+            raise InputError(f"batch['{self._inputs}'] must hold the same {count} examples as the batch.")
+        return {"labels": entries["labels"], **own}
+
+    def _compute(self, batch: Batch, budget: Budget, autocast: Autocast) -> list[Rows]:
+        gradients = self._target == "gradients"
+        layers = [probe.layer for probe in self._probes]
+        with (
+            self._network.evaluating(),
+            torch.set_grad_enabled(gradients),
+            autocast.off(),
+            Tap(self._network, layers, differentiable=gradients, stop_early=not gradients) as tap,
+        ):
+            chunks = [
+                observe(tap, chunk, self._probes, self._target, autocast, create_graph=False).rows
+                for chunk in batch.chunks(budget)
+            ]
+        return [concatenate(parts) for parts in zip(*chunks, strict=True)]

@@ -1,0 +1,123 @@
+"""What a step needs to know about a module: its layers, its outputs and what it cannot do exactly."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from simreg.errors import InputError, suggest
+from simreg.regularizer.batch import UNLABELLED
+
+Layer = int | str
+
+
+class Network:
+    def __init__(self, module: nn.Module, role: str) -> None:
+        if not isinstance(module, nn.Module):
+            raise InputError(f"The {role} must be a torch.nn.Module, not {type(module).__name__}.")
+        self.module = _unwrap(module)
+        self.role = role
+        # Found by attribute, so that Transformers is never imported here.
+        pretrained: Any = next(
+            (m for m in self.module.modules() if hasattr(type(m), "base_model_prefix")), None
+        )
+        self.is_encoder_decoder = pretrained is not None and pretrained.config.is_encoder_decoder
+        self.predicts_next_token = pretrained is not None and pretrained.can_generate()
+        self.backbone: Any = None
+        if pretrained is not None:
+            base = pretrained.base_model
+            self.backbone = base.get_encoder() if self.is_encoder_decoder else base
+        self.is_causal = any(getattr(m, "is_causal", False) for m in (self.backbone or self.module).modules())
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.module.parameters(), torch.empty(0)).device
+
+    @property
+    def depth(self) -> int:
+        if self.backbone is None:
+            raise InputError(
+                f"The {self.role} is not a Transformers model, so its layers have no numbers. "
+                f"Give module names in `layers`, such as: {', '.join(self._module_names()[:8])}."
+            )
+        return self.backbone.config.get_text_config().num_hidden_layers
+
+    @property
+    def vocabulary_size(self) -> int | None:
+        return None if self.backbone is None else getattr(self.backbone.config, "vocab_size", None)
+
+    def blocks(self) -> nn.ModuleList | None:
+        """The stack of standard Transformers layers, where the input of block k is hidden state k."""
+        for module in self.backbone.modules():
+            if isinstance(module, nn.ModuleList) and len(module) == self.depth:
+                return module if all(hasattr(block, "gradient_checkpointing") for block in module) else None
+        return None
+
+    def resolve(self, layer: Layer) -> Layer:
+        if not isinstance(layer, str):
+            return resolve_number(layer, self.depth, self.role)
+        if layer not in self._module_names():
+            raise InputError(
+                f"The {self.role} has no module '{layer}'. {suggest(layer, self._module_names())}"
+            )
+        return layer
+
+    def logits_of(self, output: Any) -> Tensor:
+        logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+        if isinstance(logits, tuple):
+            logits = logits[0]
+        if not isinstance(logits, Tensor):
+            raise InputError(f"The {self.role} returns no logits. Load it with its classification head.")
+        return logits
+
+    def cross_entropies(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The loss of each label, as (examples, labels per example); zero where there is none."""
+        if logits.shape[:-1] != labels.shape or logits.shape[-1] < 2:
+            raise InputError(
+                f"The {self.role}'s logits {tuple(logits.shape)} do not fit labels {tuple(labels.shape)}: "
+                "each label needs a row of two or more class scores."
+            )
+        precise = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        losses = F.cross_entropy(precise.flatten(0, -2), self.targets(labels).flatten(), reduction="none")
+        return losses.view(len(labels), -1)
+
+    def targets(self, labels: Tensor) -> Tensor:
+        """The label that each row of logits is scored against."""
+        if labels.ndim == 1 or not self.predicts_next_token:
+            return labels
+        if self.is_encoder_decoder:
+            raise InputError("Token-level labels need a decoder-only or encoder-only model.")
+        return F.pad(labels[:, 1:], (0, 1), value=UNLABELLED)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        training = [module for module in self.module.modules() if module.training]
+        for module in training:
+            module.training = False
+        try:
+            yield
+        finally:
+            for module in training:
+                module.training = True
+
+    def _module_names(self) -> list[str]:
+        return [name for name, _ in self.module.named_modules() if name]
+
+
+def resolve_number(layer: int, depth: int, role: str) -> int:
+    if not -depth - 1 <= layer <= depth:
+        raise InputError(
+            f"Layer {layer} is out of range: the {role} has layers 0 (the embeddings) to {depth}, "
+            f"or {-depth - 1} to -1 counted from the top."
+        )
+    return layer % (depth + 1)
+
+
+def _unwrap(module: nn.Module) -> nn.Module:
+    """A step runs the bare module: it averages over ranks itself, and compiled graphs hide the layers."""
+    if isinstance(module, nn.parallel.DistributedDataParallel):
+        return _unwrap(module.module)
+    return _unwrap(module.get_submodule("_orig_mod")) if hasattr(module, "_orig_mod") else module

@@ -1,0 +1,91 @@
+"""One pass of a network over one chunk: its losses, and the representations or gradients to compare."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from simreg.errors import InputError
+from simreg.regularizer.batch import Batch
+from simreg.regularizer.network import Layer
+from simreg.regularizer.rows import Rows, select_rows
+from simreg.regularizer.tap import Tap
+
+# In float16 each example's backward pass starts from a logit gradient of about this size.
+_HALF_GRADIENT_SIZE = 16.0
+
+
+class Probe(NamedTuple):
+    layer: Layer
+    tokens: str
+
+
+@dataclass(frozen=True)
+class Autocast:
+    """The caller's autocast state. Forward passes run under it, and everything else outside it."""
+
+    device_type: str
+    dtype: torch.dtype
+    enabled: bool
+
+    @classmethod
+    def current(cls, device: torch.device) -> Self:
+        return cls(device.type, torch.get_autocast_dtype(device.type), torch.is_autocast_enabled(device.type))
+
+    def on(self) -> torch.autocast:
+        # Cached casts would tie one chunk's graph to another's.
+        return torch.autocast(self.device_type, self.dtype, self.enabled, cache_enabled=False)
+
+    def off(self) -> torch.autocast:
+        return torch.autocast(self.device_type, enabled=False)
+
+
+class Observation(NamedTuple):
+    """The logits and losses are empty when the pass stopped below them."""
+
+    rows: list[Rows]
+    logits: Tensor
+    # The cross-entropy of each label, as (examples, labels per example).
+    label_losses: Tensor
+
+
+def observe(
+    tap: Tap, chunk: Batch, probes: Sequence[Probe], target: str, autocast: Autocast, create_graph: bool
+) -> Observation:
+    network = tap.network
+    with autocast.on():
+        output, states = tap.run(chunk.inputs)
+    logits = label_losses = torch.empty(0)
+    if output is not None:
+        logits = network.logits_of(output)
+        label_losses = network.cross_entropies(logits, chunk.labels)
+        if target == "gradients" and states:
+            states = _gradients(label_losses, states, logits.dtype == torch.float16, create_graph)
+    rows = [
+        select_rows(states[layer], chunk.live, len(chunk), tokens, network.is_causal)
+        for layer, tokens in probes
+    ]
+    return Observation(rows, logits, label_losses)
+
+
+def _gradients(
+    label_losses: Tensor, states: dict[Layer, Tensor], is_half: bool, create_graph: bool
+) -> dict[Layer, Tensor]:
+    """Gradients of the summed loss. Both measures ignore scale, so the mean's 1/n is left out."""
+    losses = label_losses.sum(1)
+    scales = torch.ones_like(losses)
+    if is_half:
+        # A confident example's gradient lies far below float16's range, yet CosCor gives it a full vote.
+        doubt = -torch.expm1(-label_losses.detach().amax(1))
+        scales = _HALF_GRADIENT_SIZE / doubt.clamp(min=torch.finfo(torch.float32).eps)
+    found = torch.autograd.grad(
+        losses, list(states.values()), scales, create_graph=create_graph, allow_unused=True
+    )
+    gradients = {}
+    for layer, gradient in zip(states, found, strict=True):
+        if gradient is None:
+            raise InputError(f"The logits do not depend on layer {layer!r}'s output. Name another module.")
+        gradients[layer] = gradient / scales.view(-1, *[1] * (gradient.ndim - 1)) if is_half else gradient
+    return gradients

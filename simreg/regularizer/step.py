@@ -1,0 +1,177 @@
+"""The two passes of a step.
+
+With v = d(term)/d(rows) held constant, the term's gradient is that of <rows, v>, a sum over examples.
+The first pass collects the rows of every chunk and finds v. The second replays each chunk with the same
+random state and yields its share of the loss. Only one chunk's graph exists at a time.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from simreg.errors import InputError
+from simreg.regularizer.batch import UNLABELLED, Batch, Budget
+from simreg.regularizer.network import Network
+from simreg.regularizer.observe import Autocast, observe
+from simreg.regularizer.random_state import RandomState
+from simreg.regularizer.ranks import Ranks
+from simreg.regularizer.rows import Rows, concatenate
+from simreg.regularizer.tap import Tap
+from simreg.regularizer.term import Term
+
+Criterion = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class StepStats:
+    """Detached tensors, for the batch of all ranks together."""
+
+    loss: Tensor
+    cross_entropy: Tensor
+    # One value per pair of layers, guide after guide.
+    similarity: Tensor
+    # This rank's examples only, in the batch's order. None with token-level labels, whose logits are large.
+    logits: Tensor | None
+    chunks: int
+
+
+class _Pass(NamedTuple):
+    task_loss: Tensor
+    rows: list[Rows]
+    resolution: float
+
+
+class Step:
+    def __init__(
+        self,
+        network: Network,
+        terms: Sequence[Term],
+        target: str,
+        criterion: Criterion | None,
+        entries: Mapping[str, Any],
+        budget: Budget,
+        ranks: Ranks,
+    ) -> None:
+        self._network, self._terms, self._target, self._ranks = network, terms, target, ranks
+        self._probes = list(dict.fromkeys(probe for term in terms for probe in term.probes))
+        self._criterion = criterion
+        self._autocast = Autocast.current(network.device)
+
+        batch = Batch.parse(entries, network.device)
+        order = self._order = batch.longest_first()
+        self._chunks = batch.take(order).chunks(budget)
+        self._label_count = ranks.sum((network.targets(batch.labels) != UNLABELLED).sum()).clamp(min=1)
+        self._guide_rows = [term.guide.rows(entries, order, budget) for term in terms]
+
+        self._totals: dict[int, Tensor] = {}
+        self._logits: dict[int, Tensor] = {}
+        self._random_states: dict[int, RandomState] = {}
+        self._kept: dict[int, _Pass] = {}
+        self._rows: dict[int, list[Rows]] = {}
+        self._directions: list[Sequence[Tensor]] = []
+        self._similarity = torch.zeros(0, device=network.device)
+        self._term = self._similarity.sum()
+
+    def measure(self) -> None:
+        """The first pass. It ends on the fullest chunk, whose graph then needs no replay."""
+        chunks = self._chunks
+        order = sorted(range(len(chunks)), key=lambda i: len(chunks[i]) * max(chunks[i].lengths))
+        with self._running() as tap:
+            for index in order[:-1]:
+                self._random_states[index] = RandomState(self._network.device)
+                self._rows[index] = [rows.detach() for rows in self._observe(tap, index, False).rows]
+            self._kept[order[-1]] = self._observe(tap, order[-1], True)
+            self._rows[order[-1]] = [rows.detach() for rows in self._kept[order[-1]].rows]
+            if self._terms:
+                self._compare()
+
+    def losses(self) -> Generator[Tensor, None, None]:
+        """The second pass. Backpropagate each loss before asking for the next; ranks then average."""
+        with self._running() as tap:
+            for index in sorted(range(len(self._chunks)), key=lambda i: i not in self._kept):
+                yield self._loss(index, self._kept.pop(index, None) or self._replay(tap, index))
+
+    def stats(self) -> StepStats:
+        task_loss, cross_entropy = self._ranks.sum(torch.stack(list(self._totals.values())).sum(0))
+        logits = None
+        if self._logits:
+            logits = torch.cat([self._logits[i] for i in sorted(self._logits)])[
+                torch.tensor(self._order).argsort()
+            ]
+        return StepStats(task_loss + self._term, cross_entropy, self._similarity, logits, len(self._chunks))
+
+    @contextmanager
+    def _running(self) -> Iterator[Tap]:
+        differentiable = self._target == "gradients" and bool(self._terms)
+        with ExitStack() as stack:
+            stack.enter_context(torch.enable_grad())
+            stack.enter_context(self._autocast.off())
+            if differentiable:
+                # The fused attention and recurrent kernels have no second derivative.
+                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+                if any(isinstance(module, torch.nn.RNNBase) for module in self._network.module.modules()):
+                    stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            layers = [probe.layer for probe in self._probes]
+            yield stack.enter_context(Tap(self._network, layers, differentiable=differentiable))
+
+    def _observe(self, tap: Tap, index: int, create_graph: bool) -> _Pass:
+        chunk = self._chunks[index]
+        rows, logits, label_losses = observe(
+            tap, chunk, self._probes, self._target, self._autocast, create_graph
+        )
+        if self._criterion is None:
+            losses = label_losses.sum(1)
+        elif chunk.labels.ndim != 1:
+            raise InputError("A criterion needs one label per example, not token-level labels.")
+        else:
+            losses = self._criterion(logits.to(label_losses.dtype), chunk.labels, **chunk.loss_inputs)
+            if losses.shape != (len(chunk),):
+                raise InputError("The criterion must return one loss per example, as reduction='none' does.")
+        task_loss = (losses if chunk.weights is None else losses * chunk.weights).sum() / self._label_count
+        self._totals[index] = torch.stack([task_loss, label_losses.sum() / self._label_count]).detach()
+        if chunk.labels.ndim == 1:
+            self._logits[index] = logits.detach()
+        return _Pass(task_loss, rows, torch.finfo(logits.dtype).eps)
+
+    def _compare(self) -> None:
+        by_probe = list(zip(*(self._rows[index] for index in range(len(self._chunks))), strict=True))
+        rows = {probe: concatenate(parts) for probe, parts in zip(self._probes, by_probe, strict=True)}
+        leaves = [whole.values.requires_grad_() for whole in rows.values()]
+        similarities = [
+            term.similarities([rows[probe] for probe in term.probes], guide_rows, self._ranks)
+            for term, guide_rows in zip(self._terms, self._guide_rows, strict=True)
+        ]
+        signed = [term.signed_weight * values for term, values in zip(self._terms, similarities, strict=True)]
+        total = torch.cat(signed).sum()
+        self._directions = [
+            direction.split([len(part.values) for part in parts])
+            for direction, parts in zip(torch.autograd.grad(total, leaves), by_probe, strict=True)
+        ]
+        self._similarity, self._term = torch.cat(similarities).detach(), total.detach()
+        self._guide_rows = []
+
+    def _replay(self, tap: Tap, index: int) -> _Pass:
+        if index not in self._random_states:
+            return self._observe(tap, index, True)
+        with self._random_states[index].restored():
+            observation = self._observe(tap, index, True)
+        for first, again in zip(self._rows.pop(index)[-1:], observation.rows[-1:], strict=True):
+            drift = (again.values.detach() - first.values).abs().sum()
+            if drift > observation.resolution**0.5 * first.values.abs().sum():
+                raise InputError(
+                    "The model gave another result when a chunk was replayed: it changed in between, or it draws "
+                    "random numbers outside torch's default generators. Set token_budget=math.inf for one pass."
+                )
+        return observation
+
+    def _loss(self, index: int, observation: _Pass) -> Tensor:
+        loss = observation.task_loss
+        for rows, directions in zip(observation.rows, self._directions, strict=True):
+            product = (rows.values * directions[index]).sum()
+            loss = loss + (product - product.detach())
+        return loss * self._ranks.size

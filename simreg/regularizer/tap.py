@@ -1,0 +1,112 @@
+"""Hooks that read chosen layers during a forward pass and are gone afterwards."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from simreg.errors import InputError
+from simreg.regularizer.limits import REENTRANT_ADVICE
+from simreg.regularizer.network import Layer, Network
+
+
+class _AllLayersSeen(Exception):
+    """Unwinds a forward pass whose remaining work nobody needs."""
+
+
+class Tap(ExitStack):
+    """Stays entered through the backward pass too: checkpointing recomputes layers there."""
+
+    def __init__(
+        self, network: Network, layers: Iterable[Layer], *, differentiable: bool, stop_early: bool = False
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self._layers = set(layers)
+        self._numbered = {layer for layer in self._layers if isinstance(layer, int)}
+        self._differentiable = differentiable
+        self._stop_early = stop_early
+        self._states: dict[Layer, Tensor] | None = None
+
+    def __enter__(self) -> Self:
+        for name in self._layers - self._numbered:
+            module = self.network.module.get_submodule(str(name))
+            self.enter_context(module.register_forward_hook(partial(self._after_module, name)))
+        if self._numbered:
+            self._hook_backbone()
+        return self
+
+    def run(self, inputs: Mapping[str, Any]) -> tuple[Any, dict[Layer, Tensor]]:
+        """The module's output (None when stopped early) and the chosen layers' states."""
+        states = self._states = {}
+        try:
+            output = self.network.module(**inputs)
+        except _AllLayersSeen:
+            output = None
+        finally:
+            self._states = None
+        if missing := self._layers - states.keys():
+            raise InputError(f"The {self.network.role}'s forward pass never ran layer {missing.pop()!r}.")
+        return output, states
+
+    def _hook_backbone(self) -> None:
+        backbone = self.network.backbone
+        self.enter_context(backbone.register_forward_pre_hook(self._before_backbone, with_kwargs=True))
+        blocks = self.network.blocks() if self._stop_early else None
+        if blocks is not None and max(self._numbered) < len(blocks):
+            for layer in self._numbered:
+                hook = partial(self._before_block, layer)
+                self.enter_context(blocks[layer].register_forward_pre_hook(hook, with_kwargs=True))
+        else:
+            self.enter_context(backbone.register_forward_hook(self._after_backbone))
+        if self._differentiable:
+            embeddings = backbone.get_input_embeddings()
+            self.enter_context(
+                embeddings.register_forward_hook(lambda _, __, output: _tracked(output).clone())
+            )
+
+    def _before_backbone(self, module: Any, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict]:
+        kwargs = {**kwargs, "output_hidden_states": True, "return_dict": True}
+        if getattr(module.config, "use_cache", False) and self.network.is_causal:
+            kwargs["use_cache"] = False
+        if self._differentiable and kwargs.get("inputs_embeds") is not None:
+            kwargs["inputs_embeds"] = _tracked(kwargs["inputs_embeds"]).clone()
+        return args, kwargs
+
+    def _after_backbone(self, module: nn.Module, args: tuple, output: Any) -> None:
+        for layer in self._numbered:
+            self._record(layer, output.hidden_states[layer])
+
+    def _before_block(self, layer: int, module: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
+        self._record(layer, args[0] if args else kwargs["hidden_states"])
+
+    def _after_module(self, name: Layer, module: nn.Module, args: tuple, output: Any) -> Any:
+        state = output[0] if isinstance(output, tuple) else output
+        if not isinstance(state, Tensor) or not state.is_floating_point():
+            raise InputError(f"Module '{name}' returns no tensor of floats. Name a module inside it.")
+        if not self._stop_early and not torch.is_grad_enabled():
+            raise InputError(f"Module '{name}' runs with gradients switched off. {REENTRANT_ADVICE}")
+        if self._differentiable:
+            state = _tracked(state)
+        self._record(name, state)
+        # Later layers get a copy, since an in-place activation would overwrite the recorded state.
+        return (state.clone(), *output[1:]) if isinstance(output, tuple) else state.clone()
+
+    def _record(self, layer: Layer, state: Tensor) -> None:
+        if self._states is None:
+            return
+        if layer in self._states:
+            raise InputError(
+                f"Layer {layer!r} runs more than once in a forward pass. Name one that runs once."
+            )
+        self._states[layer] = state
+        if self._stop_early and len(self._states) == len(self._layers):
+            raise _AllLayersSeen
+
+
+def _tracked(state: Tensor) -> Tensor:
+    """Frozen weights leave a state outside the graph, yet its gradient is what we compare."""
+    return state if state.requires_grad else state.detach().requires_grad_()

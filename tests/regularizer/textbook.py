@@ -1,0 +1,101 @@
+"""The oracle: one padded batch, dense similarity matrices, plain double backward. It imports nothing of ours."""
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from tests.regularizer.models import PlainNetwork
+
+
+def dense_coscor(z, h):
+    def entries(rows):
+        live = rows.detach().abs().amax(1, keepdim=True) > 0
+        safe = torch.where(live, rows, 1)
+        unit = safe / safe.norm(dim=1, keepdim=True) * live
+        return (unit @ unit.T)[~torch.eye(len(rows), dtype=torch.bool)]
+
+    return torch.corrcoef(torch.stack([entries(z), entries(h)]))[0, 1].abs()
+
+
+def dense_cka(z, h):
+    def hsic(a, b):
+        n = len(a)
+        k, m = ((x @ x.T) * (1 - torch.eye(n)) for x in (a, b))
+        return (k * m).sum() + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * (k.sum(0) @ m.sum(0)) / (n - 2)
+
+    return hsic(z, h) / (hsic(z, z) * hsic(h, h)).sqrt()
+
+
+def run(model, batch, layers, target, tokens="all"):
+    """The mean cross-entropy, and the rows of each layer."""
+    inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
+    if isinstance(model, PlainNetwork):
+        model.keep_first = True
+        logits, states = model.layers(**inputs)
+        model.keep_first = False
+    else:
+        output = model(**inputs, output_hidden_states=True)
+        logits, states = output.logits, output.hidden_states
+    labels = batch["labels"]
+    if labels.ndim == 2:
+        logits, labels = logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten()
+    loss = F.cross_entropy(logits, labels)
+    chosen = [states[layer] for layer in layers]
+    if target == "gradients":
+        chosen = torch.autograd.grad(loss, chosen, create_graph=True)
+    mask = batch["attention_mask"].bool()
+
+    def rows(state):
+        if state.ndim == 2:
+            return state
+        if tokens == "all":
+            return state[mask]
+        if tokens == "mean":
+            return (state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return state[torch.arange(len(state)), mask.sum(1) - 1 if tokens == "last" else 0]
+
+    return loss, [rows(state) for state in chosen]
+
+
+def textbook_loss(
+    model,
+    guide,
+    batch,
+    layers,
+    target="representations",
+    direction="toward",
+    weight=10.0,
+    measure="coscor",
+    tokens="all",
+):
+    pairs = [layer if isinstance(layer, tuple) else (layer, layer) for layer in layers]
+    with sdpa_kernel(SDPBackend.MATH):
+        loss, zs = run(model, batch, [pair[0] for pair in pairs], target, tokens)
+        _, hs = run(guide, batch, [pair[1] for pair in pairs], target, tokens)
+    dense = dense_coscor if measure == "coscor" else dense_cka
+    similarity = sum(dense(z, h.detach()) for z, h in zip(zs, hs, strict=True))
+    return loss + (-weight if direction == "toward" else weight) * similarity
+
+
+def trainable(model):
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def gradient_of(loss, model):
+    return flat(torch.autograd.grad(loss, trainable(model), materialize_grads=True))
+
+
+def taken_gradient(model):
+    """The model's `.grad` as one vector, which is then cleared."""
+    gradient = flat([torch.zeros_like(p) if p.grad is None else p.grad for p in trainable(model)])
+    model.zero_grad()
+    return gradient
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten().double() for tensor in tensors])
+
+
+def relative_error(got, wanted):
+    assert wanted.norm() > 0
+    return float((got - wanted).norm() / wanted.norm())
