@@ -12,6 +12,8 @@ setup(
         "train": [
             "datasets>=4,<7",
             "deepspeed>=0.20,<1",
+            "hjson>=3",
+            "matplotlib>=3.9",
             "numpy>=2,<3",
             "pydantic>=2.10,<3",
             "pyyaml>=6,<7",
@@ -24,7 +26,6 @@ setup(
             "accelerate",
             "hypothesis",
             "lightning",
-            "matplotlib",
             "mypy",
             "peft",
             "pytest",

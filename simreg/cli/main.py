@@ -1,13 +1,15 @@
 """The `simreg` command. Each subcommand's module imports its heavy dependencies inside `run`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from simreg.errors import InputError
+from simreg.cli.failures import explain_failure
+from simreg.errors import InputError, Stopped
 
-COMMANDS = ("train", "evaluate", "predict", "audit", "reweight", "symmetric")
+COMMANDS = ("train", "compare", "recipes", "evaluate", "predict", "audit", "reweight", "symmetric")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -31,10 +33,30 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    parser = build_parser()
+    arguments, extra = parser.parse_known_args(argv)
+    # argparse takes no more positional arguments once a flag has come between them.
+    if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in extra):
+        arguments.overrides = [*arguments.overrides, *extra]
+    elif extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
         arguments.run(arguments)
+    except (Stopped, KeyboardInterrupt) as stop:
+        _tell(f"stopped: {str(stop) or 'finished stages are kept.'}")
+        return 130
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _tell(f"error: {error}")
         return 2
+    except Exception as error:
+        if (explanation := explain_failure(error)) is None:
+            raise
+        _tell(f"error: {explanation}")
+        return 1
     return 0
+
+
+def _tell(message: str) -> None:
+    # Every rank says it: a launcher kills the others as soon as one has failed.
+    rank = f"[rank {os.environ['RANK']}] " if int(os.environ.get("WORLD_SIZE", "1")) > 1 else ""
+    print(f"{rank}{message}", file=sys.stderr)

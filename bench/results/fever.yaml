@@ -1,0 +1,8 @@
+model: google/bert_uncased_L-2_H-128_A-2
+data:
+  train: ../shared/data/fever/train.jsonl
+  eval: {dev: ../shared/data/fever/dev.jsonl, symmetric: ../shared/data/fever/symmetric_v0.1_generated.jsonl}
+  max_length: 64
+bias: {kind: partial-input, field: claim}
+method: {name: simreg}
+train: {epochs: 2, lr: 4e-4, dropout: 0, token_budget: 1024}

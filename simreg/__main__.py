@@ -1,0 +1,3 @@
+from simreg.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,113 @@
+"""What every kind of bias model shares. A subclass's fields are its recipe keys."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.special import softmax
+
+from simreg.errors import InputError
+from simreg.settings import Settings, TrainOverrides
+from simreg.training.plan import Plan
+
+if TYPE_CHECKING:
+    from simreg.training.learner import Learner
+    from simreg.training.stages import Stages, Trained
+    from simreg.training.task import Data, Task
+
+SHIPPED = {
+    "synthetic": "simreg.bias.synthetic:Synthetic",
+    "partial-input": "simreg.bias.partial_input:PartialInput",
+    "lexical-overlap": "simreg.bias.lexical_overlap:LexicalOverlap",
+    "weak-model": "simreg.bias.weak_model:WeakModel",
+    "saved-model": "simreg.bias.saved_model:SavedModel",
+    "probabilities": "simreg.bias.probabilities:Probabilities",
+}
+
+
+class Bias(Settings):
+    """The least that a kind must do is to give `probabilities`."""
+
+    kind: str
+    threshold: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
+
+    def plant(self, data: Data) -> Data:
+        return data
+
+    def check(self, task: Task) -> None:
+        """Raise InputError for anything that would fail later. It runs before any training."""
+
+    def learner(self, task: Task) -> Learner | None:
+        """The network behind the probabilities, if there is one."""
+        return None
+
+    def fit(self, stages: Stages) -> Trained | None:
+        """That network, trained. It is scored on the evaluation sets and is the guide for `away`."""
+        return None
+
+    def probabilities(self, stages: Stages, model: Trained | None) -> np.ndarray:
+        """(training rows, classes), in the order of `stages.task.labels`."""
+        if model is None:
+            raise InputError(f"The bias kind '{self.kind}' must define `probabilities` or `fit`.")
+        return softmax(model.logits(stages.task.data.train).astype(np.float64), axis=1)
+
+
+class TrainedBias(Bias):
+    """A bias model that the run trains."""
+
+    folds: int = Field(1, ge=1, le=20)
+    train: TrainOverrides = Field(default_factory=dict)
+
+    # Settings that suit this kind better than the recipe's `train`; its own `train` still wins.
+    train_defaults: ClassVar[dict[str, Any]] = {}
+
+    def rows(self, stages: Stages) -> np.ndarray:
+        return np.ones(len(stages.task.data.train), dtype=bool)
+
+    def check(self, task: Task) -> None:
+        self.learner(task)
+        if self.folds > 1:
+            self.assign_folds(task, seed=0)
+
+    def fit(self, stages: Stages) -> Trained:
+        return self._fit(stages, "bias", self.rows(stages))
+
+    def probabilities(self, stages: Stages, model: Trained | None) -> np.ndarray:
+        if self.folds == 1:
+            return super().probabilities(stages, model)
+        train = stages.task.data.train
+        fold_of = self.assign_folds(stages.task, stages.settings.seed)
+        logits = np.empty((len(train), len(stages.task.labels)))
+        for fold in np.unique(fold_of):
+            judge = self._fit(stages, f"bias-fold-{fold + 1}", self.rows(stages) & (fold_of != fold))
+            logits[fold_of == fold] = judge.logits(train, np.flatnonzero(fold_of == fold))
+        return softmax(logits, axis=1)
+
+    def assign_folds(self, task: Task, seed: int) -> np.ndarray:
+        """Rows that the bias model cannot tell apart share a fold, or it would have seen the one that it judges."""
+        train = task.data.train
+        fields = getattr(self.learner(task), "fields", task.model.fields)
+        codes = [
+            train.column(field).dictionary_encode().combine_chunks().indices.to_numpy() for field in fields
+        ]
+        _, group_of = np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)
+        groups = group_of.max() + 1
+        if groups < self.folds:
+            raise InputError(
+                f"bias.folds is {self.folds}, but the bias model sees only {groups} different texts."
+            )
+        return np.random.default_rng(seed).permutation(groups)[group_of] % self.folds
+
+    def _fit(self, stages: Stages, name: str, rows: np.ndarray) -> Trained:
+        plan = Plan(rows=None if rows.all() else rows, train=self.train_defaults | self.train)
+        return stages.train(name, self.learner(stages.task), plan)
+
+
+def require_pairs(task: Task, kind: str) -> None:
+    if len(task.data.train.fields) < 2:
+        raise InputError(
+            f"bias.kind: {kind} needs two texts per row, and {task.data.train.name} has one. Use weak-model, "
+            "or name both with `columns: {first: A, second: B}`."
+        )

@@ -1,0 +1,83 @@
+"""The overlap MLP as a learner. Word vectors are the main model's input embeddings before training."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from simreg.bias.overlap_features import FEATURES, overlap_features
+from simreg.data.examples import Examples
+from simreg.training.transformer import TransformerLearner
+
+_WIDTH = 32
+_WEIGHTS_FILE = "model.safetensors"
+_WORDS_REMEMBERED = 100_000
+
+
+class OverlapNetwork(nn.Module):
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.lower = nn.Sequential(nn.Linear(len(FEATURES), _WIDTH), nn.Tanh())
+        self.upper = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.Tanh())
+        self.head = nn.Linear(_WIDTH, classes)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.head(self.upper(self.lower(features)))
+
+
+class FeatureFeed:
+    def __init__(self, features: np.ndarray) -> None:
+        self._features = features
+        self.lengths = np.ones(len(features), dtype=np.int64)
+
+    def __call__(self, rows: np.ndarray) -> dict[str, Tensor]:
+        return {"features": torch.from_numpy(self._features[rows])}
+
+
+@dataclass(frozen=True)
+class OverlapLearner:
+    embedder: TransformerLearner
+
+    hidden_layers = ("lower", "upper")
+
+    def identity(self) -> Any:
+        return ["lexical-overlap", self.embedder.identity()]
+
+    def feed(self, examples: Examples) -> FeatureFeed:
+        pairs = zip(examples.column("first"), examples.column("second"), strict=True)
+        rows = (
+            overlap_features(first.as_py(), second.as_py(), self._unit_vectors) for first, second in pairs
+        )
+        return FeatureFeed(np.fromiter(rows, np.dtype((np.float32, len(FEATURES))), len(examples)))
+
+    def build(self, dropout: float | None, start: Path | None = None) -> nn.Module:
+        network = OverlapNetwork(len(self.embedder.labels))
+        if start:
+            network.load_state_dict(load_file(start / _WEIGHTS_FILE))
+        return network
+
+    def save(self, module: nn.Module, weights: dict[str, Tensor], folder: Path) -> None:
+        save_file(weights, folder / _WEIGHTS_FILE)
+
+    @cached_property
+    def _unit_vectors(self) -> Callable[[Sequence[str]], np.ndarray]:
+        # A new model's embeddings are random, and must be the same ones whenever this runs.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            model: Any = self.embedder.build(None)
+        table = model.get_input_embeddings().weight.detach().numpy()
+
+        @lru_cache(_WORDS_REMEMBERED)
+        def unit_vector(word: str) -> np.ndarray:
+            vector = table[self.embedder.tokenizer(f" {word}", add_special_tokens=False)["input_ids"]].sum(
+                axis=0
+            )
+            return vector / (np.linalg.norm(vector) or 1)
+
+        return lambda words: np.stack([unit_vector(word) for word in words])

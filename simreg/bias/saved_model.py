@@ -1,0 +1,45 @@
+"""The user's own bias model, trained already."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from simreg.bias.base import Bias
+from simreg.data.names import label_key
+from simreg.data.wording import listing
+from simreg.errors import InputError
+
+if TYPE_CHECKING:
+    from simreg.training.stages import Stages, Trained
+    from simreg.training.task import Task
+    from simreg.training.transformer import TransformerLearner
+
+
+class SavedModel(Bias):
+    model: str
+    field: str | None = None
+
+    def check(self, task: Task) -> None:
+        self.learner(task).feed(task.data.train)
+
+    def learner(self, task: Task) -> TransformerLearner:
+        found = task.model.open(self.model, task.data.train, task.max_length, task.model.allow_code)
+        if sorted(map(label_key, found.labels)) != sorted(map(label_key, task.labels)):
+            raise InputError(
+                f"The bias model {self.model} has the labels {listing(found.labels)}, and the training set has "
+                f"{listing(task.labels)}. Name them alike in its config.json, or with data.train.labels."
+            )
+        fields = found.fields if self.field is None else [task.data.train.field_role(self.field)]
+        return found.for_training(found.labels, fields)
+
+    def fit(self, stages: Stages) -> Trained:
+        """A copy whose outputs are in the run's order of labels."""
+        found = self.learner(stages.task)
+        own = [label_key(label) for label in found.labels]
+        order = [own.index(label_key(label)) for label in stages.task.labels]
+        learner = found.for_training(stages.task.labels, found.fields)
+        model = learner.build(None)
+        head = [module for module in model.modules() if getattr(module, "out_features", 0) == len(order)][-1]
+        for parameter in head.parameters():
+            parameter.data = parameter.data[order]
+        return stages.adopt("bias", learner, model)

@@ -1,0 +1,82 @@
+"""A comparison as a table for the terminal, and as Markdown, CSV and a plot."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from simreg.data.wording import printable
+from simreg.data.writer import replacing, write_rows
+from simreg.pipeline.summary import CONFLICTING, Cell, Row
+from simreg.plots import plot_trade_off
+
+_WEIGHT = "method.weight"
+
+
+def tables(rows: Sequence[Row]) -> dict[str, tuple[list[str], list[list[str]]]]:
+    """Header and rows, by title."""
+    columns = list(dict.fromkeys(column for row in rows for column in row.cells))
+
+    def table(chosen: Sequence[Row], gains: bool) -> tuple[list[str], list[list[str]]]:
+        return ["", *columns], [
+            [row.name, *(_text(row.cells.get(c), gains) for c in columns)] for row in chosen
+        ]
+
+    return {
+        "Accuracy (%), mean ± standard deviation over seeds": table(rows, False),
+        "Gain over the baseline (points), ± 95% interval paired by seed": table(
+            [r for r in rows if r.setting], True
+        ),
+    }
+
+
+def write_comparison(rows: Sequence[Row], verdict: str, development: str, output: Path) -> list[Path]:
+    markdown, sheet, picture = (
+        output / name for name in ("comparison.md", "comparison.csv", "trade-off.png")
+    )
+    with replacing(markdown) as file:
+        for title, (header, body) in tables(rows).items():
+            lines = [
+                map(_escaped, header),
+                ["---", *["--:"] * (len(header) - 1)],
+                *(map(_escaped, r) for r in body),
+            ]
+            file.write(f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n")
+        file.write(f"{_escaped(verdict)}\n")
+
+    cells = [(row.name, column, cell) for row in rows for column, cell in row.cells.items()]
+    figures = {"mean": "mean", "deviation": "deviation", "gain": "gain", "margin": "gain_margin_95"}
+    columns: dict[str, Sequence] = {
+        "setting": [name for name, _, _ in cells],
+        "set": [column for _, column, _ in cells],
+        "seeds": [len(cell.values) for _, _, cell in cells],
+    }
+    for figure, name in figures.items():
+        columns[name] = [
+            None if (value := getattr(cell, figure)) is None else round(value, 3) for _, _, cell in cells
+        ]
+    write_rows(sheet, columns, overwrite=True)
+
+    curves: dict[str, list[tuple[str, float, float]]] = defaultdict(list)
+    conflicting = CONFLICTING.format(development)
+    for row in rows:
+        if row.setting and _WEIGHT in row.setting.swept and conflicting in row.cells:
+            weight = row.setting.swept[_WEIGHT]
+            point = (str(weight), row.cells[development].gain, row.cells[conflicting].gain)
+            curves[row.name.replace(f" weight={weight}", "")].append(point)
+    picture.unlink(missing_ok=True)
+    if not curves:
+        return [markdown, sheet]
+    plot_trade_off(curves, development).savefig(picture)
+    return [markdown, sheet, picture]
+
+
+def _text(cell: Cell | None, gain: bool) -> str:
+    if cell is None:
+        return "-"
+    centre, spread = (f"{cell.gain:+.1f}", cell.margin) if gain else (f"{cell.mean:.1f}", cell.deviation)
+    return centre if spread is None else f"{centre} ± {spread:.1f}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", printable(text))

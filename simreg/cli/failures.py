@@ -1,0 +1,55 @@
+"""Failures of the machine, which are no fault of the input, as one line that says what to do."""
+
+import errno
+
+_RESUME = "Finished stages and checkpoints are kept, and the same command goes on from them."
+# torch, safetensors and gloo report these through RuntimeError or their own classes, so only the text tells.
+_NO_SPACE = (
+    "No space left on device",
+    "Disk quota exceeded",
+    "File too large",
+    "file write failed",
+    "unexpected pos",
+)
+_NO_MEMORY = ("out of memory", "can't allocate memory")
+_TRAIN_EXTRA = {
+    "datasets",
+    "deepspeed",
+    "hjson",
+    "numpy",
+    "pyarrow",
+    "pydantic",
+    "rich",
+    "scipy",
+    "transformers",
+    "yaml",
+}
+_LOST_RANK = (
+    "Connection closed by peer",
+    "Connection reset by peer",
+    "NCCL error",
+    "Timed out waiting",
+    "Broken pipe",
+)
+
+
+def explain_failure(error: Exception) -> str | None:
+    text = str(error)
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or _mentions(text, _NO_SPACE):
+        return f"The disk is full. Free some space under `output` and in TMPDIR. {_RESUME}"
+    if isinstance(error, MemoryError) or _mentions(text, _NO_MEMORY):
+        return (
+            "Out of memory. Lower train.token_budget, which keeps the batch and its gradient as they are, or "
+            "data.max_length; or use deepspeed=zero2-offload. With --overwrite, stages that do not change are kept."
+        )
+    if isinstance(error, RuntimeError) and _mentions(text, _LOST_RANK):
+        return f"Another rank has died or cannot be reached; see its own output. {_RESUME}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, ModuleNotFoundError) and error.name in _TRAIN_EXTRA:
+        return f"This command needs {error.name}. In SimReg's folder, run: pip install '.[train]'"
+    return None
+
+
+def _mentions(text: str, phrases: tuple[str, ...]) -> bool:
+    return any(phrase in text for phrase in phrases)

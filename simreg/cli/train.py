@@ -1,0 +1,31 @@
+"""Run every stage of a recipe and print the table of results."""
+
+import argparse
+from pathlib import Path
+
+from simreg.cli.shared_flags import add_recipe_arguments, recipe_and_overrides
+
+EXAMPLES = """\
+  simreg train demo
+  simreg train fever.yaml method.weight=100 output=runs/fever-100 --reuse runs/fever
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_recipe_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from simreg.recipes.load import load_recipe
+
+    recipe = load_recipe(*recipe_and_overrides(arguments), allow_code=arguments.allow_code)
+
+    from simreg.cli.tables import print_metrics
+    from simreg.pipeline.run import run_recipe
+    from simreg.training import world
+
+    reuse = [Path(run) for run in arguments.reuse]
+    metrics = run_recipe(recipe, reuse=reuse, overwrite=arguments.overwrite, allow_code=arguments.allow_code)
+    if world.rank() == 0:
+        print_metrics(metrics)
+        print(f"The model is in {Path(recipe.output) / 'model'}")

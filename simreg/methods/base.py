@@ -1,0 +1,63 @@
+"""What every method shares. A subclass's fields are its recipe keys."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import ValidationInfo
+
+from simreg.bias.base import Bias
+from simreg.bias.split import Split
+from simreg.plugins import build_named
+from simreg.settings import Settings
+from simreg.training.plan import Plan
+
+if TYPE_CHECKING:
+    from simreg.training.stages import Stages, Trained
+    from simreg.training.task import Task
+
+SHIPPED = {
+    "simreg": "simreg.methods.similarity:SimReg",
+    "poe": "simreg.methods.poe:ProductOfExperts",
+    "confreg": "simreg.methods.confreg:ConfidenceRegularization",
+    "forgettables": "simreg.methods.forgettables:Forgettables",
+    "reweight": "simreg.methods.reweight:Reweight",
+    "focal": "simreg.methods.focal:DebiasedFocal",
+    "phrase-reweight": "simreg.methods.phrase_reweight:PhraseReweight",
+    "none": "simreg.methods.none:NoDebiasing",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a run knows when it plans its main model."""
+
+    stages: Stages
+    bias_model: Trained | None
+    found: Split | None
+
+    @property
+    def split(self) -> Split:
+        """The bias model's verdict on each training row. It needs `needs_bias`."""
+        assert self.found is not None
+        return self.found
+
+    def baseline(self) -> Trained:
+        return self.stages.trained.get("baseline") or self.stages.train("baseline")
+
+
+class Method(Settings):
+    name: str
+
+    needs_bias: ClassVar[bool] = True
+
+    def check(self, task: Task, bias: Bias | None) -> None:
+        """Raise InputError for anything that would fail later. It runs before any training."""
+
+    def plan(self, evidence: Evidence) -> Plan:
+        raise NotImplementedError(f"The method '{self.name}' must define `plan`.")
+
+
+def build_method(value: Any, info: ValidationInfo) -> Method | None:
+    return build_named(value, "name", "simreg", SHIPPED, Method, info)

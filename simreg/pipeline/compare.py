@@ -1,0 +1,48 @@
+"""Runs a grid of recipes, training each distinct stage once."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from simreg.errors import InputError
+from simreg.pipeline.grid import Setting
+from simreg.pipeline.inputs import describe, read_data
+from simreg.pipeline.run import check_recipe, run_recipe
+from simreg.pipeline.scores import Metrics
+from simreg.training import world
+from simreg.training.layout import RUN_FILE
+from simreg.training.progress import say
+from simreg.training.task import Data
+
+
+def run_grid(
+    settings: Sequence[Setting], output: Path, reuse: Sequence[Path], overwrite: bool, allow_code: bool
+) -> list[list[Metrics]]:
+    """The metrics of each setting and seed. Every setting is checked before the first is trained."""
+    world.join()
+    if (output / RUN_FILE).exists():
+        raise InputError(
+            f"{output} holds a single run. Choose a new folder with output=FOLDER and add --reuse {output}."
+        )
+    data: dict[str, Data] = {}
+    for setting in settings:
+        recipe = setting.recipes[0]
+        if (key := recipe.data.model_dump_json(exclude={"max_length"})) not in data:
+            data[key] = read_data(recipe)
+            describe(data[key])
+        check_recipe(recipe, data[key], allow_code)
+
+    results: list[list[Metrics]] = [[] for _ in settings]
+    # Seed by seed, so that a comparison that is cut short has every setting.
+    for recipes in zip(*(setting.recipes for setting in settings), strict=True):
+        for setting, recipe, own in zip(settings, recipes, results, strict=True):
+            say(f"\n{setting.name}, seed {recipe.train.seed}")
+            siblings = world.on_first(
+                lambda: [file.parent for file in sorted(output.glob(f"*/*/{RUN_FILE}"))]
+            )
+            read = data[recipe.data.model_dump_json(exclude={"max_length"})]
+            own.append(
+                run_recipe(
+                    recipe, reuse=[*reuse, *siblings], overwrite=overwrite, allow_code=allow_code, data=read
+                )
+            )
+    return results

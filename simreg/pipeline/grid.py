@@ -1,0 +1,87 @@
+"""The recipes of a comparison: methods x swept values x seeds."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from simreg.errors import InputError
+from simreg.recipes.load import validate_recipe, with_value
+from simreg.recipes.schema import Recipe
+
+MOST_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One row of the comparison."""
+
+    method: str
+    swept: dict[str, Any]
+    # One for each seed.
+    recipes: list[Recipe]
+
+    @property
+    def name(self) -> str:
+        return _describe(self.method, self.swept)
+
+
+def build_grid(
+    entries: dict[str, Any],
+    methods: Sequence[Any],
+    sweeps: Mapping[str, Sequence[Any]],
+    seeds: Sequence[int],
+    allow_code: bool,
+) -> list[Setting]:
+    """A swept `method.KEY` applies to the methods that have that key."""
+    for key in {"output", "train.seed", "method", "method.name", "baseline"} & sweeps.keys():
+        raise InputError(f"{key} cannot be swept. Use --methods for methods and --seeds for seeds.")
+    if not seeds or len(set(map(str, seeds))) < len(seeds):
+        raise InputError("--seeds must list one or more seeds, each once.")
+    if max(len(methods), 1) * len(seeds) * math.prod(map(len, sweeps.values())) > MOST_RUNS:
+        raise InputError(f"That is more than {MOST_RUNS:,} runs. Sweep fewer values at once.")
+    own = _as_section(entries.get("method") or {})
+    settings: dict[str, Setting] = {}
+    unused = dict(sweeps)
+    for asked in [_as_section(method) for method in methods] or [{"name": own["name"]}]:
+        base = entries | {"method": own | asked if asked["name"] == own["name"] else asked, "baseline": True}
+        known = type(validate_recipe(base, allow_code=allow_code).method).model_fields
+        keys = [key for key in sweeps if not key.startswith("method.") or key.split(".")[1] in known]
+        unused = {key: values for key, values in unused.items() if key not in keys}
+        method = _describe(asked["name"], {key: value for key, value in asked.items() if key != "name"})
+        for values in product(*(sweeps[key] for key in keys)):
+            swept, changed = dict(zip(keys, values, strict=True)), base
+            for key, value in swept.items():
+                changed = with_value(changed, key, value)
+            folder = Path(str(entries["output"])) / re.sub(
+                r"[^\w.=+-]+", "_", _describe(method, swept)
+            ).strip("_")
+            seeded = [
+                with_value(changed, "train.seed", seed) | {"output": str(folder / f"seed-{seed}")}
+                for seed in seeds
+            ]
+            setting = Setting(
+                method, swept, [validate_recipe(each, allow_code=allow_code) for each in seeded]
+            )
+            settings[setting.name] = setting
+    for key in unused:
+        raise InputError(f"None of the compared methods has the key {key}.")
+    return list(settings.values())
+
+
+def _as_section(method: Any) -> dict[str, Any]:
+    return {"name": "simreg"} | (method if isinstance(method, dict) else {"name": method})
+
+
+def _describe(name: str, values: Mapping[str, Any]) -> str:
+    def short(value: Any) -> str:
+        return yaml.safe_dump([value], default_flow_style=True, width=math.inf).strip()[1:-1]
+
+    return " ".join(
+        [str(name), *(f"{key.removeprefix('method.')}={short(value)}" for key, value in values.items())]
+    )

@@ -1,0 +1,105 @@
+"""A recipe from start to finish: baseline, bias model, split, guide, main model, scores."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from simreg.bias.base import Bias
+from simreg.bias.split import Split
+from simreg.errors import InputError
+from simreg.methods.base import Evidence
+from simreg.pipeline.inputs import describe, open_task, read_data
+from simreg.pipeline.run_folder import RunFolder, read_run
+from simreg.pipeline.scores import Metrics, score_stages
+from simreg.plots import plot_confidence
+from simreg.recipes.schema import Recipe
+from simreg.training import world
+from simreg.training.ds_config import DeepSpeedConfig
+from simreg.training.files import write_json
+from simreg.training.layout import HISTOGRAM_FILE, SPLIT_FILE
+from simreg.training.progress import say
+from simreg.training.stages import Stages, fingerprint
+from simreg.training.task import Data, Task
+
+
+def run_recipe(
+    recipe: Recipe,
+    *,
+    reuse: Sequence[Path] = (),
+    overwrite: bool = False,
+    allow_code: bool = False,
+    data: Data | None = None,
+) -> Metrics:
+    """`data` spares reading and describing the recipe's files again."""
+    world.join()
+    for run in reuse:
+        read_run(run)
+    if data is None:
+        describe(data := read_data(recipe))
+    task, deepspeed = check_recipe(recipe, data, allow_code)
+    inputs = {"data.train": data.train.fingerprint, "deepspeed": fingerprint(deepspeed.entries)}
+    inputs |= {f"data.eval.{name}": examples.fingerprint for name, examples in data.evals.items()}
+
+    with RunFolder(Path(recipe.output).expanduser()) as folder:
+        if finished := world.on_first(lambda: folder.claim(recipe, inputs, overwrite, allow_code)):
+            say(f"{folder.path} has finished already.")
+            return finished
+        stages = Stages(task, recipe.train, deepspeed, folder.path, reuse)
+        if recipe.baseline:
+            stages.train("baseline")
+        evidence = (
+            _find_bias(recipe.bias, stages, folder.path) if recipe.bias else Evidence(stages, None, None)
+        )
+        plan = recipe.method.plan(evidence)
+        is_plain = not (plan.criterion or plan.regularization or plan.start)
+        sources = {
+            name: each.key for name, each in stages.trained.items() if name != "baseline" or plan.start
+        }
+        stages.train(
+            "main",
+            plan=plan,
+            depends_on=None if is_plain else [recipe.method.model_dump(mode="json"), sources],
+        )
+        metrics = score_stages(stages)
+        world.on_first(lambda: folder.finish(metrics, [each.folder for each in stages.trained.values()]))
+    return metrics
+
+
+def check_recipe(recipe: Recipe, data: Data, allow_code: bool) -> tuple[Task, DeepSpeedConfig]:
+    deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision)
+    deepspeed.resolve(recipe.train, world.size())
+    if deepspeed.stage == 3 and getattr(recipe.method, "target", None) == "gradients":
+        raise InputError(
+            "ZeRO-3 cannot take the second derivative that method.target: gradients needs. Use deepspeed=zero2."
+        )
+    return open_task(recipe, data, allow_code), deepspeed
+
+
+def _find_bias(bias: Bias, stages: Stages, output: Path) -> Evidence:
+    task = stages.task
+    model = bias.fit(stages)
+    probabilities = np.asarray(bias.probabilities(stages, model), dtype=np.float64)
+    shape = (len(task.data.train), len(task.labels))
+    if (
+        probabilities.shape != shape
+        or not (probabilities >= 0).all()
+        or not np.allclose(probabilities.sum(1), 1, atol=1e-3)
+    ):
+        raise InputError(
+            f"The bias kind '{bias.kind}' must give {shape} probabilities, each row summing to 1."
+        )
+    split = Split.at(probabilities, task.gold, bias.threshold)
+    summary = split.summary(task.labels)
+    world.on_first(lambda: write_json(output / SPLIT_FILE, summary))
+    world.on_first(lambda: plot_confidence(summary).savefig(output / HISTOGRAM_FILE))
+    shares = ", ".join(f"{label} {share:.0%}" for label, share in summary["biased_share"].items())
+    say(
+        f"split: {summary['biased']:,} of {summary['count']:,} rows are biased at {split.threshold:.3g} ({shares})"
+    )
+    if task.data.clean_train is None and not split.biased.all():
+        for index in split.starved_classes():
+            say(
+                f"warning: the unbiased part has almost no '{task.labels[index]}' rows. Raise bias.threshold."
+            )
+    return Evidence(stages, model, split)

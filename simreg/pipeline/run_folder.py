@@ -1,0 +1,110 @@
+"""A run's folder: who may write to it, and whether it already holds this recipe's work."""
+
+import fcntl
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from simreg.errors import InputError
+from simreg.recipes.load import validate_recipe
+from simreg.recipes.schema import Recipe
+from simreg.training.files import read_json, remove, write_json
+from simreg.training.layout import (
+    FORMAT,
+    HISTOGRAM_FILE,
+    LOCK_FILE,
+    METRICS_FILE,
+    NOTES,
+    RUN_FILE,
+    SPLIT_FILE,
+    STAGE_FILE,
+    WORK,
+)
+
+_PACKAGES = ("simreg", "torch", "transformers", "deepspeed", "datasets")
+# These change where and how often a run writes, and nothing that it computes.
+_FREE_KEYS = {"output", "train.save_steps"}
+
+
+class RunFolder(ExitStack):
+    """Holds the folder's lock until it is closed. The system lifts the lock when a process dies."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+
+    def claim(self, recipe: Recipe, inputs: Mapping[str, str], overwrite: bool, allow_code: bool) -> Any:
+        """Lock the folder for this recipe. Returns its metrics if it has finished there, else None."""
+        self._lock()
+        if (self.path / RUN_FILE).exists():
+            record = read_run(self.path)
+            stored = validate_recipe(record["recipe"], allow_code=allow_code).model_dump(mode="json")
+            changes = list(_differences(stored, recipe.model_dump(mode="json")))
+            changes = changes or [
+                f"the content of {name}"
+                for name, digest in inputs.items()
+                if record["inputs"].get(name) != digest
+            ]
+            if not changes:
+                return read_json(self.path / METRICS_FILE) if (self.path / METRICS_FILE).exists() else None
+            if not overwrite:
+                raise InputError(
+                    f"{self.path} holds another run. It differs in: {'; '.join(changes)}. "
+                    "Choose a new folder with output=FOLDER, or pass --overwrite to replace it."
+                )
+            for name in (METRICS_FILE, SPLIT_FILE, HISTOGRAM_FILE):
+                (self.path / name).unlink(missing_ok=True)
+        versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+        record = {
+            "format": FORMAT,
+            "recipe": recipe.model_dump(mode="json"),
+            "inputs": inputs,
+            "versions": versions,
+        }
+        write_json(self.path / RUN_FILE, record)
+        return None
+
+    def finish(self, metrics: Any, kept: list[Path]) -> None:
+        """Drop the stages of an overwritten recipe that this one has no use for."""
+        for stage_file in self.path.glob(f"*/{NOTES}/{STAGE_FILE}"):
+            if stage_file.parents[1] not in kept:
+                remove(stage_file.parents[1])
+        remove(self.path / WORK)
+        write_json(self.path / METRICS_FILE, metrics)
+
+    def _lock(self) -> None:
+        if self.path.exists() and not (self.path / RUN_FILE).exists():
+            if not self.path.is_dir() or any(self.path.glob("[!.]*")):
+                raise InputError(
+                    f"{self.path} exists and is not a run's folder. Choose another with output=FOLDER."
+                )
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = self.enter_context((self.path / LOCK_FILE).open("a"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another run is using {self.path}. Wait for it, or choose output=FOLDER."
+            ) from None
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    if not (folder / RUN_FILE).is_file():
+        raise InputError(f"{folder} is not a run's folder: it has no {RUN_FILE}.")
+    record = read_json(folder / RUN_FILE)
+    if record.get("format") != FORMAT:
+        raise InputError(
+            f"{folder} has format {record.get('format')}, and this SimReg reads format {FORMAT}. Upgrade SimReg."
+        )
+    return record
+
+
+def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    elif old != new and key not in _FREE_KEYS:
+        yield f"{key} ({old} there, {new} now)"

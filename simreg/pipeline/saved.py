@@ -1,0 +1,60 @@
+"""Running a saved classifier on a data set."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from simreg.data.examples import Examples
+from simreg.data.labels import match_labels
+from simreg.data.scoring import score
+from simreg.data.source import DataSource
+from simreg.errors import InputError
+from simreg.pipeline.inputs import open_examples
+from simreg.training.inference import predict_logits
+from simreg.training.progress import say
+from simreg.training.transformer import TransformerLearner
+
+
+@dataclass(frozen=True)
+class Application:
+    learner: TransformerLearner
+    examples: Examples
+
+    @classmethod
+    def open(cls, model: str, source: DataSource, *, need_labels: bool, allow_code: bool) -> Self:
+        examples = open_examples(source, need_labels=need_labels)
+        say(examples.describe())
+        learner = TransformerLearner.open(model, examples, allow_code=allow_code)
+        if not any("SequenceClassification" in name for name in learner.config.architectures or []):
+            raise InputError(
+                f"{model} has no trained classification head. Train it first, with `simreg train`."
+            )
+        if learner.fields == ("first",) and len(examples.fields) == 2:
+            say(f"The model was trained on one text, so it reads only '{examples.fields[0]}'.")
+        return cls(learner, examples)
+
+    def logits(self) -> np.ndarray:
+        feed = self.learner.feed(self.examples)
+        return predict_logits(self.learner.build(None), feed, len(self.learner.labels), "model")
+
+    def scores(self) -> dict[str, Any]:
+        match = match_labels(self.examples, self.learner.labels)
+        if scoring := match.describe():
+            say(f"  {scoring}")
+        return score(self.logits(), self.examples, match) | {
+            "truncated": self.learner.feed(self.examples).truncated
+        }
+
+    def predictions(self) -> dict[str, Any]:
+        """Columns: where each row stood in the file, its texts, the predicted label and each label's probability."""
+        probabilities, labels = softmax(self.logits().astype(np.float64), axis=1), self.learner.labels
+        kept = [
+            name for name in ("row", "first", "second", "label") if name in self.examples.table.column_names
+        ]
+        columns: dict[str, Any] = {name: self.examples.column(name).to_pylist() for name in kept}
+        columns["prediction"] = [labels[index] for index in probabilities.argmax(axis=1)]
+        return columns | {
+            f"p({label})": probabilities[:, index].round(6) for index, label in enumerate(labels)
+        }

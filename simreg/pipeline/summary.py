@@ -1,0 +1,121 @@
+"""A comparison's scores across seeds, and the setting that the development set recommends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from simreg.pipeline.grid import Setting
+from simreg.pipeline.scores import Metrics
+
+CONFLICTING = "{} conflicting"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Accuracies in percent, one for each seed, and the baseline's for the same seeds."""
+
+    values: np.ndarray
+    baseline: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean())
+
+    @property
+    def deviation(self) -> float | None:
+        return float(self.values.std(ddof=1)) if len(self.values) > 1 else None
+
+    @property
+    def gain(self) -> float:
+        return float((self.values - self.baseline).mean())
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of the gain's 95% interval: Student's t on the differences, paired by seed."""
+        seeds = len(self.values)
+        return (
+            float(stats.t.ppf(0.975, seeds - 1) * stats.sem(self.values - self.baseline))
+            if seeds > 1
+            else None
+        )
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    cells: dict[str, Cell]
+    # None for the baseline, the bias model and the guide.
+    setting: Setting | None = None
+
+
+def summarize(
+    settings: Sequence[Setting], results: Sequence[Sequence[Metrics]], development: str
+) -> list[Row]:
+    """The baseline, bias model and guide come first: once each, or once per setting where settings change them."""
+    rows: list[Row] = []
+    for stage in ("baseline", "bias", "guide"):
+        distinct: dict[str, tuple[Setting, dict[str, Cell]]] = {}
+        for setting, runs in zip(settings, results, strict=True):
+            if stage in runs[0]:
+                cells = _cells(runs, stage, development)
+                distinct.setdefault(repr([cell.values.tolist() for cell in cells.values()]), (setting, cells))
+        for setting, cells in distinct.values():
+            rows.append(Row(stage if len(distinct) == 1 else f"{stage} of {setting.name}", cells))
+    mains = zip(settings, results, strict=True)
+    return rows + [Row(setting.name, _cells(runs, "main", development), setting) for setting, runs in mains]
+
+
+def recommend(rows: Sequence[Row], development: str, most_loss: float) -> Row | None:
+    """The largest gain on the bias-conflicting rows, among settings that lose at most `most_loss` overall."""
+    column = CONFLICTING.format(development)
+    allowed = [
+        row
+        for row in rows
+        if row.setting
+        and column in row.cells
+        and row.cells[column].gain > 0
+        and row.cells[development].gain >= -most_loss
+    ]
+    return max(allowed, key=lambda row: row.cells[column].gain, default=None)
+
+
+def verdict(rows: Sequence[Row], development: str, most_loss: float) -> str:
+    column = CONFLICTING.format(development)
+    if not any(column in row.cells for row in rows):
+        return f"No recommendation: it takes a bias model that errs on some of {development}."
+    best, limit = (
+        recommend(rows, development, most_loss),
+        f"losing at most {most_loss:g} points on {development}",
+    )
+    if best is None:
+        return f"No setting gains on the bias-conflicting rows while {limit}."
+    return (
+        f"Recommended: {best.name}. Of the settings {limit}, it gains most on the bias-conflicting rows "
+        f"({best.cells[column].gain:+.1f} there, {best.cells[development].gain:+.1f} overall)."
+    )
+
+
+def _cells(runs: Sequence[Metrics], stage: str, development: str) -> dict[str, Cell]:
+    own, baseline = ([_accuracies(run[name], development) for run in runs] for name in (stage, "baseline"))
+    return {
+        column: Cell(*(100 * np.array([seed[column] for seed in seeds]) for seeds in (own, baseline)))
+        for column in own[0]
+        if all(seed[column] is not None for seed in own)
+    }
+
+
+def _accuracies(scores: dict[str, dict], development: str) -> dict[str, float | None]:
+    """A planted development set's two forms are its aligned and conflicting parts, and appear under those names."""
+    columns = {}
+    for name, each in scores.items():
+        if not name.startswith(f"{development}/"):
+            columns[name] = each["accuracy"]
+        if name == development:
+            columns |= {
+                f"{name} {part}": each[part]["accuracy"]
+                for part in ("aligned", "conflicting")
+                if part in each
+            }
+    return columns

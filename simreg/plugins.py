@@ -1,0 +1,46 @@
+"""Finding the class that a recipe names: one of ours, or `module:Class` from the user's own code."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+
+from pydantic import ValidationInfo
+
+from simreg.errors import suggest
+from simreg.settings import Settings
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+def build_named(
+    value: Any,
+    key: str,
+    default: str | None,
+    shipped: Mapping[str, str],
+    base: type[Kind],
+    info: ValidationInfo,
+) -> Kind | None:
+    """Validate a recipe section as the class that its `key` names. A bare name stands for `{key: name}`."""
+    if value is None or isinstance(value, base):
+        return value
+    section = value if isinstance(value, dict) else {key: value}
+    name = section.get(key, default)
+    if name is None:
+        raise ValueError(f"'{key}' is missing. Choose from: {', '.join(shipped)}.")
+    name = str(name)
+    if name not in shipped:
+        if ":" not in name:
+            raise ValueError(f"unknown {key} '{name}'. {suggest(name, shipped)}")
+        if not (info.context or {}).get("allow_code"):
+            raise ValueError(f"'{name}' runs Python code. If you trust it, pass --allow-code")
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+    try:
+        found = resolve_name(shipped.get(name, name))
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"cannot import '{name}': {error}") from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ValueError(f"'{name}' must be a subclass of {base.__module__}.{base.__name__}")
+    return found.model_validate(section | {key: name}, context=info.context)

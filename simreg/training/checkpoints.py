@@ -1,0 +1,73 @@
+"""The last two checkpoints of a stage in progress, each with checksums that show when it is damaged."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from simreg.errors import InputError
+from simreg.training import world
+from simreg.training.engine import Engine
+from simreg.training.files import draft_of, publish, read_json, remove, write_json
+from simreg.training.progress import say
+
+_KEPT = 2
+_MANIFEST = "manifest.json"
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def save(self, engine: Engine, step: int) -> None:
+        target = self._folder / f"step-{step:09d}"
+        draft = world.on_first(lambda: draft_of(target))
+        try:
+            engine.save_checkpoint(draft)
+        except Exception:
+            if world.size() == 1:
+                remove(draft)
+            raise
+        world.on_first(lambda: self._finish(draft, target, step))
+
+    def restore(self, engine: Engine) -> int:
+        """Load the newest whole checkpoint, if there is one, and return the number of steps done."""
+        newest = world.on_first(self._newest_whole)
+        if newest is None:
+            return 0
+        manifest = read_json(newest / _MANIFEST)
+        if manifest["ranks"] != world.size():
+            raise InputError(
+                f"{newest} was saved by {manifest['ranks']} ranks and this run has {world.size()}. Launch "
+                f"{manifest['ranks']} again, or delete {self._folder} to train this stage from its start."
+            )
+        engine.load_checkpoint(newest)
+        return manifest["step"]
+
+    def _finish(self, draft: Path, target: Path, step: int) -> None:
+        write_json(draft / _MANIFEST, {"step": step, "ranks": world.size(), "files": _checksums(draft)})
+        publish(draft, target)
+        for old in [folder for folder in self._saved() if folder <= target][_KEPT:]:
+            remove(old)
+
+    def _saved(self) -> list[Path]:
+        return sorted(self._folder.glob("step-*"), reverse=True)
+
+    def _newest_whole(self) -> Path | None:
+        for folder in self._saved():
+            try:
+                if read_json(folder / _MANIFEST)["files"] == _checksums(folder):
+                    return folder
+            except (InputError, FileNotFoundError):
+                pass
+            say(
+                f"warning: the checkpoint {folder} is damaged. Going on from the one before, or from the start."
+            )
+        return None
+
+
+def _checksums(folder: Path) -> dict[str, Any]:
+    checksums = {}
+    for path in folder.glob("*.pt"):
+        with path.open("rb") as file:
+            checksums[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return checksums

@@ -1,0 +1,21 @@
+"""The names inside a run's folder. Changing one needs a new FORMAT and a migration."""
+
+from pathlib import Path
+
+FORMAT = 1
+RUN_FILE = "run.json"
+METRICS_FILE = "metrics.json"
+SPLIT_FILE = "split.json"
+HISTOGRAM_FILE = "confidence.png"
+LOCK_FILE = ".lock"
+# Checkpoints and logs of stages in progress.
+WORK = "work"
+# Inside each model's folder: its key, its log and its logits.
+NOTES = "simreg"
+STAGE_FILE = "stage.json"
+LOG_FILE = "log.jsonl"
+SCORED_STAGES = ("baseline", "bias", "guide", "main")
+
+
+def stage_folder(run: Path, stage: str) -> Path:
+    return run / ("model" if stage == "main" else stage)

@@ -1,0 +1,45 @@
+"""How one stage departs from plain cross-entropy training on every row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from simreg.training.learner import Feed
+
+
+@dataclass(frozen=True)
+class Regularization:
+    guide: Callable[[], nn.Module]
+    # None when the guide reads the model's own inputs.
+    guide_feed: Feed | None
+    # Which training rows are regularized.
+    rows: np.ndarray
+    # None balances the two gradients.
+    weight: float | None
+    # Further arguments of `Regularizer`.
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Arrays have one entry for each row of the training set."""
+
+    # Which rows to train on.
+    rows: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    # (logits, labels, **a batch of loss_inputs) -> one loss per example.
+    criterion: Callable[..., Tensor] | None = None
+    loss_inputs: dict[str, np.ndarray] = field(default_factory=dict)
+    regularization: Regularization | None = None
+    # A trained model to go on from.
+    start: Path | None = None
+    # Keys of the recipe's `train` to override.
+    train: dict[str, Any] = field(default_factory=dict)

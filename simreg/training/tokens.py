@@ -1,0 +1,58 @@
+"""Texts tokenized once, kept on disk, and padded a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from simreg.data.examples import Examples, Role
+from simreg.data.store import spool
+
+_ROWS_AT_ONCE = 1024
+
+
+class TokenFeed:
+    def __init__(
+        self, examples: Examples, tokenizer: Any, fields: Sequence[Role], max_length: int, pad_left: bool
+    ) -> None:
+        self._pad_left = pad_left
+        self._padding = {"input_ids": tokenizer.pad_token_id}
+        if "token_type_ids" in tokenizer("a", "b"):
+            self._padding["token_type_ids"] = tokenizer.pad_token_type_id
+        self.truncated = 0
+        schema = pa.schema(dict.fromkeys(self._padding, pa.list_(pa.int32())))
+        self._batches = spool(
+            self._encode(examples, tokenizer, fields, max_length, schema), schema
+        ).to_batches()
+        self.lengths = np.concatenate(
+            [pc.list_value_length(b["input_ids"]).to_numpy() for b in self._batches]
+        )
+
+    def __call__(self, rows: np.ndarray) -> dict[str, Tensor]:
+        lengths = self.lengths[rows]
+        live = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        if self._pad_left:
+            live = live[:, ::-1]
+        inputs = {"attention_mask": torch.from_numpy(live.astype(np.int64))}
+        places = [divmod(int(row), _ROWS_AT_ONCE) for row in rows]
+        for name, padding in self._padding.items():
+            padded = np.full(live.shape, padding, dtype=np.int64)
+            padded[live] = np.concatenate([self._batches[i][name][j].values.to_numpy() for i, j in places])
+            inputs[name] = torch.from_numpy(padded)
+        return inputs
+
+    def _encode(
+        self, examples: Examples, tokenizer: Any, fields: Sequence[Role], max_length: int, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        columns = [examples.column(field) for field in fields]
+        for start in range(0, len(examples), _ROWS_AT_ONCE):
+            texts = [column.slice(start, _ROWS_AT_ONCE).to_pylist() for column in columns]
+            encoded = tokenizer(*texts, truncation=True, max_length=max_length, return_attention_mask=False)
+            if full := [row for row, ids in enumerate(encoded["input_ids"]) if len(ids) == max_length]:
+                whole = tokenizer(*([column[row] for row in full] for column in texts), verbose=False)
+                self.truncated += sum(len(ids) > max_length for ids in whole["input_ids"])
+            yield pa.record_batch({name: encoded[name] for name in schema.names}, schema=schema)
