@@ -15,11 +15,13 @@ setup(
             "hjson>=3",
             "matplotlib>=3.9",
             "numpy>=2,<3",
+            "protobuf>=5",
             "pydantic>=2.10,<3",
             "pyyaml>=6,<7",
             "rich>=13",
             "scikit-learn>=1.6,<2",
             "scipy>=1.13,<2",
+            "sentencepiece>=0.2",
             "transformers>=5.17,<6",
         ],
         "dev": [

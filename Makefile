@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench gpu-check
+
+demo: .venv/train.done
+	$(BIN)/simreg train demo
+
+test: .venv/dev.done
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal
+
+lint: .venv/dev.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/bench.done
+	$(BIN)/python -m bench.loss
+
+# Installs nothing, since a GPU machine may have no network. It uses .venv if there is one.
+gpu-check:
+	PYTHONPATH=.:kernels $(or $(wildcard $(BIN)/python),$(PYTHON)) -m bench.gpu_check
+
+# torch goes first: DeepSpeed looks for it while it builds, and a GPU build brings the Triton that it needs.
+.venv/train.done: setup.py constraints.txt
+	@echo "Installing into .venv; this takes a few minutes, once."
+	$(PYTHON) -m venv .venv
+	$(INSTALL) torch
+	$(BIN)/python -m pip show --quiet triton 2>/dev/null || $(INSTALL) "triton==3.9.0; platform_system == 'Linux'"
+	$(INSTALL) --editable '.[train]'
+	touch $@
+
+.venv/dev.done: .venv/train.done
+	$(INSTALL) --editable '.[train,dev]'
+	touch $@
+
+.venv/bench.done: .venv/dev.done bench/requirements.txt
+	$(INSTALL) --requirement bench/requirements.txt
+	touch $@
