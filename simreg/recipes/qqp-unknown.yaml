@@ -1,0 +1,13 @@
+# QQP and PAWS, unknown bias, BERT (the paper's table 4).
+model: google-bert/bert-base-uncased
+data:
+  train: {path: nyu-mll/glue, config: qqp, split: train}
+  eval:
+    dev: {path: nyu-mll/glue, config: qqp, split: validation}
+    # Not on the Hub: build PAWS-QQP with the GitHub repository google-research-datasets/paws.
+    paws: {path: data/paws-qqp.tsv, labels: [not_duplicate, duplicate]}
+  max_length: 128
+bias: {kind: weak-model, model: google/bert_uncased_L-2_H-128_A-2}
+method: {name: simreg, target: representations, direction: toward, weight: 10, tokens: all}
+train: {epochs: 10, batch_size: 64, lr: 2e-5, warmup: 0.1, seed: 0}
+deepspeed: zero2
