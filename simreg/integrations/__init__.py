@@ -1,0 +1,1 @@
+"""Glue for training libraries that need more than a changed loss line."""
