@@ -17,8 +17,8 @@ def check_supported(network: Network, second_derivative: bool) -> None:
             f"The model is wrapped in {type(network.module).__name__}. Pass the module inside it (`.module`)."
         )
     for parameter in network.module.parameters():
-        if any(hasattr(parameter, mark) for mark in ("ds_id", "device_mesh", "_fsdp_flattened")):
-            raise InputError("The model's weights are sharded (ZeRO-3 or FSDP). Use ZeRO stage 2 or DDP.")
+        if any(hasattr(parameter, mark) for mark in ("device_mesh", "_fsdp_flattened")):
+            raise InputError("The model's weights are sharded by FSDP. Use DDP or DeepSpeed.")
     for module in network.module.modules():
         checkpoint = getattr(module, "_gradient_checkpointing_func", None)
         reentrant = getattr(checkpoint, "keywords", {}).get("use_reentrant")
