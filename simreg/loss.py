@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from simreg_kernels.dispatch import check_backend, similarity
+from simreg_kernels.backends import check_backend
+from simreg_kernels.dispatch import similarity
 from simreg_kernels.measures import Measure
 
 __all__ = ["SimilarityLoss", "cka", "coscor"]

@@ -1,24 +1,16 @@
 """Sends layers to a backend, in as few calls as their shapes allow."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from simreg_kernels import ops, reference
+from simreg_kernels.backends import check_backend
 from simreg_kernels.inputs import as_rows
 from simreg_kernels.job import Job, Route, value_dtype
 from simreg_kernels.measures import Measure
-
-BACKENDS = ("auto", "triton", "torch", "reference")
-_HAS_TRITON = find_spec("triton") is not None
-
-
-def check_backend(backend: str) -> None:
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}: got {backend!r}")
 
 
 def similarity(
@@ -69,20 +61,4 @@ def _run(
         return torch.stack(values).to(value_dtype(z, h))
     tracked = torch.is_grad_enabled()
     job = Job(measure, route, tracked and z.requires_grad, tracked and h.requires_grad)
-    return ops.similarity(zs, hs, mask, _fused_backend(backend, z, h), job)
-
-
-def _fused_backend(backend: str, z: Tensor, h: Tensor) -> str:
-    is_float64 = value_dtype(z, h) == torch.float64
-    if backend == "auto":
-        return "triton" if _HAS_TRITON and z.is_cuda and not is_float64 and _has_tensor_cores(z) else "torch"
-    if backend == "triton" and not _HAS_TRITON:
-        raise ImportError("backend='triton' needs the triton package: install it, or use backend='auto'")
-    if backend == "triton" and is_float64:
-        raise TypeError("backend='triton' does not take float64: use float32, or backend='torch'")
-    return backend
-
-
-def _has_tensor_cores(x: Tensor) -> bool:
-    """Triton supports NVIDIA from compute capability 8. ROCm reports its gfx generation, 9 or later."""
-    return torch.cuda.get_device_properties(x.device).major >= 8
+    return ops.similarity(zs, hs, mask, backend, job)

@@ -1,13 +1,12 @@
 """The PyTorch operators `simreg::similarity` and `simreg::similarity_backward`, and their autograd."""
 
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from simreg_kernels.backends import fused_backend
 from simreg_kernels.job import Backend, Job, Route, value_dtype
 from simreg_kernels.measures import Measure
 
@@ -32,14 +31,13 @@ _Layers = Sequence[Tensor]
 def similarity(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, job: Job) -> Tensor:
     """One differentiable value per layer."""
     options = (backend, int(job.measure), job.route, job.z_grad, job.h_grad)
-    if torch.compiler.is_compiling() or not (job.z_grad or job.h_grad):
+    if torch.compiler.is_compiling():
         return _forward_op(zs, hs, mask, *options)[0]
     return _EagerSimilarity.apply(mask, options, *zs, *hs)
 
 
-@cache
-def _backend(name: str) -> Backend:
-    return import_module(f"simreg_kernels.{name}_backend")
+def _backend(name: str, zs: _Layers, hs: _Layers) -> Backend:
+    return fused_backend(name, zs[0].device, value_dtype(zs[0], hs[0]))
 
 
 def _job(measure: int, route: Route, z_grad: bool, h_grad: bool) -> Job:
@@ -47,11 +45,11 @@ def _job(measure: int, route: Route, z_grad: bool, h_grad: bool) -> Job:
 
 
 def _forward(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, *job: Any) -> Any:
-    return _backend(backend).forward(zs, hs, mask, _job(*job))
+    return _backend(backend, zs, hs).forward(zs, hs, mask, _job(*job))
 
 
 def _forward_shapes(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, *job: Any) -> Any:
-    sizes = _backend(backend).state_sizes(zs, hs, mask, _job(*job))
+    sizes = _backend(backend, zs, hs).state_sizes(zs, hs, mask, _job(*job))
     values = zs[0].new_empty(len(zs), dtype=value_dtype(zs[0], hs[0]))
     return values, [zs[0].new_empty(size, dtype=dtype) for size, dtype in sizes]
 
@@ -59,7 +57,7 @@ def _forward_shapes(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str,
 def _backward(
     grad: Tensor, zs: _Layers, hs: _Layers, mask: Tensor | None, state: _Layers, backend: str, *job: Any
 ) -> list[Tensor]:
-    return _backend(backend).backward(grad, zs, hs, mask, state, _job(*job))
+    return _backend(backend, zs, hs).backward(grad, zs, hs, mask, state, _job(*job))
 
 
 def _backward_shapes(
@@ -84,7 +82,10 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Sequence[Tensor | None], Sequenc
 
 
 class _EagerSimilarity(torch.autograd.Function):
-    """The operator's own autograd without its handling of tensor lists, which outweighs a small batch."""
+    """The operator's own autograd without its handling of tensor lists, which outweighs a small batch.
+
+    It also refuses a forward-mode derivative, which the bare operator would take to be zero.
+    """
 
     @staticmethod
     def forward(ctx: Any, mask: Tensor | None, options: Sequence[Any], *layers: Tensor) -> Tensor:

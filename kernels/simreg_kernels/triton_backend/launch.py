@@ -16,7 +16,7 @@ from simreg_kernels.triton_backend.correlate import correlate
 from simreg_kernels.triton_backend.gradient import apply_factor, finish_gradient
 from simreg_kernels.triton_backend.layout import TILE
 from simreg_kernels.triton_backend.moments import (
-    PULL_SPLITS,
+    MAX_PULL_SPLITS,
     add_moments,
     add_pulled_rows,
     moment_factor,
@@ -32,6 +32,9 @@ _ROWS, _COLUMNS = 32, 128  # The block of the kernels that stream rows.
 _SMALL_TILE = 64
 _STRIPS = 4
 _MIN_SPLIT_ROWS = 256
+# Triton 3.9 warns unless the choice of fused multiply-add is stated.
+_FOUR_WARPS = {"num_warps": 4, "enable_fp_fusion": True}
+_EIGHT_WARPS = {**_FOUR_WARPS, "num_warps": 8}
 
 
 class Call:
@@ -105,59 +108,56 @@ class Call:
 
     def _order_rows(self, mask: Tensor) -> Tensor:
         order = self._empty(self.plan.rows + 1, torch.int32)
-        order_rows[(1,)](mask.contiguous(), order, self.plan.rows, 2048, num_warps=8)
+        order_rows[(1,)](mask.contiguous(), order, self.plan.rows, 2048, **_EIGHT_WARPS)
         return order
 
     def _find_means(self, source: tuple[object, ...]) -> None:
         plan, shared = self.plan, self._shared()
         blocks = plan.slots // _ROWS
         sums = self._empty(plan.layers * blocks * (plan.joint + PEAK_COLUMNS.value))
-        survey_rows[blocks, plan.layers, 2](*source, sums, *shared, self.unit_rows, _ROWS, _COLUMNS)
-        find_means[plan.joint // 64, plan.layers](sums, *shared, self.unit_rows, _ROWS, 64, 64)
+        survey_rows[blocks, plan.layers, 2](
+            *source, sums, *shared, self.unit_rows, _ROWS, _COLUMNS, **_FOUR_WARPS
+        )
+        find_means[plan.joint // 64, plan.layers](sums, *shared, self.unit_rows, _ROWS, 64, 64, **_FOUR_WARPS)
 
     def _stage(self, source: tuple[object, ...], staged: Tensor, start: int, note_terms: bool) -> None:
         stage_rows[self._chunk_slots(start) // _ROWS, self.plan.layers, 2](
             *source, staged, start, self.plan.chunk, *self._shared(), note_terms,
-            self.unit_rows, self.drops_diagonal, self.split, _ROWS, _COLUMNS,
+            self.unit_rows, self.drops_diagonal, self.split, _ROWS, _COLUMNS, **_EIGHT_WARPS,
         )  # fmt: skip
 
     def _rsm_tiles(self, staged: Tensor, out: Tensor, side: int, backward: bool) -> None:
         rsm_tiles[_triangle(self.plan.slots // _SMALL_TILE), self.plan.layers](
-            staged,
-            out,
-            side,
-            *self._shared(),
-            backward,
-            self.drops_diagonal,
-            self.split,
-            _SMALL_TILE,
-            self.depth,
-        )
+            staged, out, side, *self._shared(),
+            backward, self.drops_diagonal, self.split, _SMALL_TILE, self.depth, **_FOUR_WARPS,
+        )  # fmt: skip
 
     def _moments(self, source: tuple[object, ...], staged: Tensor, factors: Sequence[Tensor]) -> Tensor:
         plan, sides = self.plan, self.job.grad_sides
         tiles, splits = _triangle(plan.joint // _TILE), self.splits()
         moments = self._empty(plan.layers * splits * tiles * _TILE**2)
         has_bias = sides and (self.unit_rows or self.drops_diagonal)
-        pulled = self._empty(plan.layers * PULL_SPLITS.value * 3 * plan.joint) if has_bias else None
+        pull_splits = max(1, min(MAX_PULL_SPLITS.value, plan.chunk // _MIN_SPLIT_ROWS))
+        pulled = self._empty(plan.layers * pull_splits * 3 * plan.joint) if has_bias else None
         for start in range(0, plan.slots, plan.chunk):
             self._stage(source, staged, start, note_terms=True)
             self.add_moments(staged, moments, splits, start)
             if pulled is not None:
-                add_pulled_rows[sum(plan.padded[side] for side in sides) // 64, PULL_SPLITS.value, plan.layers](
+                add_pulled_rows[sum(plan.padded[side] for side in sides) // 64, pull_splits, plan.layers](
                     staged, pulled, sides[0] * plan.padded[0], start, plan.chunk,
                     self.order, self.stats, plan.rows, plan.slots, plan.joint, self.split, _ROWS, 64,
+                    **_FOUR_WARPS,
                 )  # fmt: skip
 
         shares = self._empty(3 * plan.layers * tiles * _STRIPS)
         square_moments[tiles * _STRIPS, plan.layers](
-            moments, shares, splits, plan.padded[0], plan.joint, _STRIPS
+            moments, shares, splits, plan.padded[0], plan.joint, _STRIPS, **_FOUR_WARPS
         )
         values = self._correlate(shares)
         for side, factor in zip(sides, factors, strict=True):
             moment_factor[plan.joint // _SMALL_TILE, plan.padded[side] // _SMALL_TILE, plan.layers](
-                moments, pulled, factor, splits, side, plan.padded[side],
-                self.stats, plan.slots, plan.padded[0], plan.joint, self.split, _SMALL_TILE,
+                moments, pulled, factor, splits, pull_splits, side, plan.padded[side],
+                self.stats, plan.slots, plan.padded[0], plan.joint, self.split, _SMALL_TILE, **_FOUR_WARPS,
             )  # fmt: skip
         return values
 
@@ -171,7 +171,7 @@ class Call:
         plan = self.plan
         add_moments[_triangle(plan.joint // _TILE), splits, plan.layers](
             staged, moments, start, plan.chunk, self.order, plan.rows, plan.joint, self.split, self.depth,
-            num_warps=8,
+            **_EIGHT_WARPS,
         )  # fmt: skip
 
     def _correlate(self, shares: Tensor) -> Tensor:
@@ -179,7 +179,7 @@ class Call:
         values = self._empty(plan.layers)
         correlate[(plan.layers,)](
             shares, values, len(shares) // (3 * plan.layers), *self._shared(), bool(plan.on_tiles),
-            self.unit_rows, self.drops_diagonal, self.job.measure.min_rows, self.split, 2048, num_warps=8,
+            self.unit_rows, self.drops_diagonal, self.job.measure.min_rows, self.split, 2048, **_EIGHT_WARPS,
         )  # fmt: skip
         return values
 
@@ -187,7 +187,7 @@ class Call:
         plan = self.plan
         apply_factor[self._chunk_slots(start) * plan.padded[side] // _TILE**2, plan.layers](
             staged, factor, raw, side * plan.padded[0], plan.padded[side], start, plan.chunk,
-            self.order, plan.rows, plan.joint, bool(plan.on_tiles), self.split, self.depth, num_warps=8,
+            self.order, plan.rows, plan.joint, bool(plan.on_tiles), self.split, self.depth, **_EIGHT_WARPS,
         )  # fmt: skip
 
     def _finish_gradient(
@@ -197,7 +197,7 @@ class Call:
         finish_gradient[self._chunk_slots(start) // _ROWS, plan.layers](
             grads, grads[0].shape[1], upstream, upstream.stride(0), staged, raw, side, plan.padded[side],
             start, plan.chunk, *self._shared(), bool(plan.on_tiles), self.unit_rows, self.drops_diagonal,
-            self.split, _ROWS, _COLUMNS, num_warps=8,
+            self.split, _ROWS, _COLUMNS, **_EIGHT_WARPS,
         )  # fmt: skip
 
 

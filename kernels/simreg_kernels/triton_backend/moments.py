@@ -1,7 +1,7 @@
 """The moment route: the lower triangle of the joint second moments of z and h, summed over rows.
 
 `moments` is (layers, splits, tiles, TILE, TILE). Splitting the rows fills the GPU when tiles are few, and
-adding the splits in a fixed order, not with atomics, gives the same bits on every run.
+adding the splits in a fixed order gives the same bits on every run.
 """
 
 import triton
@@ -27,7 +27,7 @@ from simreg_kernels.triton_backend.layout import (
 )
 from simreg_kernels.triton_backend.planes import load_planes, product, store_planes
 
-PULL_SPLITS = tl.constexpr(16)
+MAX_PULL_SPLITS = tl.constexpr(32)
 
 
 @triton.jit
@@ -57,9 +57,11 @@ def _tile_at(
 @triton.jit
 def _accumulate(out: tl.tensor, values: tl.tensor, start: tl.tensor) -> None:
     """The first chunk overwrites, so the buffers need no clearing."""
-    if start > 0:
-        values += tl.load(out)
-    tl.store(out, values)
+    if start == 0:
+        tl.store(out, values)
+    else:
+        # One program owns each address, so the order is fixed. Unlike a load, this takes no registers.
+        tl.atomic_add(out, values, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -109,7 +111,7 @@ def add_pulled_rows(
 ) -> None:
     """Per block of columns, split and layer: adds a chunk's rows, weighted by each side's pull and by 1.
 
-    `pulled` is (layers, PULL_SPLITS, 3, joint). It becomes the gradient's bias row.
+    `pulled` is (layers, splits, 3, joint). It becomes the gradient's bias row.
     """
     layer = tl.program_id(2)
     column = first_column + tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
@@ -127,7 +129,7 @@ def add_pulled_rows(
         by_h += centred * tl.load(vector_at(stats, 1, PULL, slots, joint) + start + local)
         plain += centred
 
-    out = pulled + (layer.to(tl.int64) * PULL_SPLITS + tl.program_id(1)) * 3 * joint + column
+    out = pulled + (layer.to(tl.int64) * tl.num_programs(1) + tl.program_id(1)) * 3 * joint + column
     _accumulate(out, tl.sum(by_z, 0), start)
     _accumulate(out + joint, tl.sum(by_h, 0), start)
     _accumulate(out + 2 * joint, tl.sum(plain, 0), start)
@@ -161,12 +163,13 @@ def square_moments(
     tl.store(shares + which, tl.where(which == block, share, 0.0), which < 3)
 
 
-@triton.jit(do_not_specialize=["splits", "side"])
+@triton.jit(do_not_specialize=["splits", "pull_splits", "side"])
 def moment_factor(
     moments: tl.tensor,
     pulled: tl.tensor,
     factor: tl.tensor,
     splits: tl.tensor,
+    pull_splits: tl.tensor,
     side: tl.tensor,
     padded: tl.tensor,
     stats: tl.tensor,
@@ -197,15 +200,13 @@ def moment_factor(
 
     if pulled is not None:  # noqa: SIM102  The first test is settled at compile time, the second is not.
         if top == 0:
-            sums = (
-                pulled + (layer.to(tl.int64) * PULL_SPLITS + tl.arange(0, PULL_SPLITS)[:, None]) * 3 * joint
-            )
-            sums += left + across
+            split = tl.arange(0, MAX_PULL_SPLITS)[:, None]
+            sums = pulled + (layer.to(tl.int64) * pull_splits + split) * 3 * joint + left + across
+            by_z = tl.load(sums, split < pull_splits, other=0.0)
+            by_h = tl.load(sums + joint, split < pull_splits, other=0.0)
+            plain = tl.load(sums + 2 * joint, split < pull_splits, other=0.0)
             # Staged rows sum to zero only up to rounding, which the mean pull would magnify.
-            plain = tl.load(sums + 2 * joint)
-            by_own = tl.load(sums + side * joint) - plain * tl.load(scalar_at(stats, side, MEAN_PULL))
-            by_other = tl.load(sums + (1 - side) * joint) - plain * tl.load(
-                scalar_at(stats, 1 - side, MEAN_PULL)
-            )
-            bias = tl.sum(own * by_own + other * by_other, 0) / ROW_GAIN
-            tl.store(bias_at(stats, joint) + left + tl.arange(0, SIZE), bias)
+            by_z -= plain * tl.load(scalar_at(stats, 0, MEAN_PULL))
+            by_h -= plain * tl.load(scalar_at(stats, 1, MEAN_PULL))
+            bias = tl.where(side == 0, own * by_z + other * by_h, other * by_z + own * by_h)
+            tl.store(bias_at(stats, joint) + left + tl.arange(0, SIZE), tl.sum(bias, 0) / ROW_GAIN)

@@ -1,0 +1,118 @@
+"""Compiles the kernels for a GPU that is not there, and prints what the compiler made of each as JSON.
+
+Run as `python -m tests.kernels.offline TARGET SUITE` without TRITON_INTERPRET. The real host code runs on
+meta tensors and every launch becomes a compilation, so arguments are specialised as in a real launch.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from itertools import product
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from simreg_kernels.job import Job
+from simreg_kernels.measures import Measure
+from simreg_kernels.triton_backend.launch import Call
+
+TARGETS = {
+    "sm_80": GPUTarget("cuda", 80, 32),
+    "sm_86": GPUTarget("cuda", 86, 32),
+    "sm_90": GPUTarget("cuda", 90, 32),
+    "sm_120": GPUTarget("cuda", 120, 32),
+    "gfx942": GPUTarget("hip", "gfx942", 64),
+}
+
+# Each case is a measure, a dtype, whether there is a mask, and the two widths.
+QUICK = [
+    (Measure.PEARSON, torch.bfloat16, True, (768, 768)),
+    (Measure.UNBIASED_CKA, torch.float32, False, (768, 768)),
+]
+SUITES = {
+    "quick": QUICK,
+    "products": QUICK,
+    "full": [
+        *((measure, torch.bfloat16, measure.unit_rows, (768, 768)) for measure in Measure),
+        *((measure, torch.float32, not measure.drops_diagonal, (768, 768)) for measure in Measure),
+        (Measure.PEARSON, torch.float16, False, (768, 768)),
+        (Measure.PEARSON, torch.float32, True, (50, 4099)),
+        (Measure.UNBIASED_CKA, torch.float16, True, (1, 50)),
+    ],
+}
+PRODUCT_KERNELS = {"rsm_tiles", "add_moments", "apply_factor"}
+
+# Row counts on each route, and in one chunk or many, that Triton would specialise differently.
+FIRST_COUNTS = (100, 9000)
+LATER_COUNTS = (1, 2, 16, 127, 128, 1000, 1025, 4096, 8192, 8193, 81920, 131072)
+
+
+class AbsentGpu:
+    def __init__(self, target):
+        self.target = target
+
+    def get_current_target(self):
+        return self.target
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+
+def run_case(count, measure, dtype, masked, widths):
+    zs, hs = ([torch.empty(count, width, dtype=dtype, device="meta")] * 3 for width in widths)
+    mask = torch.empty(count, dtype=torch.bool, device="meta") if masked else None
+    job = Job(measure, "auto", z_grad=True, h_grad=True)
+    values, state = Call(zs, hs, job).forward(mask)
+    Call(zs, hs, job).backward(values, state)
+
+
+def describe(kernel):
+    if "amdgcn" in kernel.asm:
+        code = kernel.asm["amdgcn"]
+        registers = re.search(r"\.vgpr_count:\s+(\d+)", code)[1]
+        spilled = re.search(r"\.private_segment_fixed_size:\s+(\d+)", code)[1]
+    else:
+        code = kernel.asm["ptx"]
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+            cubin.write(kernel.asm["cubin"])
+            cubin.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
+            usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        registers, spilled = re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()
+    return {
+        "name": kernel.name,
+        "registers": int(registers),
+        "spilled": int(spilled),
+        "shared": kernel.metadata.shared,
+        "instructions": [word for word in ("wgmma", "mma.sync", "v_mfma", "cp.async") if word in code],
+    }
+
+
+def main(target, suite):
+    triton.runtime.driver.set_active(AbsentGpu(TARGETS[target]))
+    compiled = {}
+    launch = triton.JITFunction.run
+
+    def compile_only(self, *args, warmup, **kwargs):
+        if suite != "products" or self.__name__ in PRODUCT_KERNELS:
+            kernel = launch(self, *args, warmup=True, **kwargs)
+            compiled[kernel.hash] = kernel
+
+    triton.JITFunction.run = compile_only
+    for count, case in product(FIRST_COUNTS, SUITES[suite]):
+        run_case(count, *case)
+    first = dict(compiled)
+    for count, case in product(LATER_COUNTS, SUITES[suite]):
+        run_case(count, *case)
+    recompiled = [kernel.name for key, kernel in compiled.items() if key not in first]
+    print(json.dumps({"kernels": [describe(kernel) for kernel in first.values()], "recompiled": recompiled}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
