@@ -34,6 +34,7 @@ setup(
             "pytest-benchmark",
             "pytest-xdist",
             "ruff",
+            "tensorboard",
             "types-PyYAML",
         ],
     },

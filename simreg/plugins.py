@@ -10,6 +10,7 @@ from pydantic import ValidationInfo
 
 from simreg.errors import suggest
 from simreg.settings import Settings
+from simreg.training.progress import say
 
 Kind = TypeVar("Kind", bound=Settings)
 
@@ -43,4 +44,10 @@ def build_named(
         raise ValueError(f"cannot import '{name}': {error}") from None
     if not (isinstance(found, type) and issubclass(found, base)):
         raise ValueError(f"'{name}' must be a subclass of {base.__module__}.{base.__name__}")
+    if strangers := section.keys() - found.model_fields.keys():
+        # Changing the name alone must be enough to try another, so its siblings' keys may stay in the recipe.
+        idle = strangers & {field for sibling in shipped.values() for field in resolve_name(sibling).model_fields}
+        if idle:
+            say(f"note: {name} has no use for {', '.join(sorted(idle))}")
+        section = {field: setting for field, setting in section.items() if field not in idle}
     return found.model_validate(section | {key: name}, context=info.context)

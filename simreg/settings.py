@@ -32,6 +32,7 @@ class Train(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     token_budget: int | None = Field(None, ge=1)
     save_steps: int = Field(500, ge=1)
+    on_collapse: Literal["stop", "warn"] = "stop"
 
     def overridden(self, overrides: dict[str, Any]) -> "Train":
         return Train.model_validate(self.model_dump() | overrides)
