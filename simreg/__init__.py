@@ -4,13 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from simreg.accumulator import SimilarityAccumulator
     from simreg.loss import SimilarityLoss, cka, coscor
     from simreg.regularizer import Guide, Regularizer, StepStats
 
-__all__ = ["Guide", "Regularizer", "SimilarityLoss", "StepStats", "cka", "coscor"]
+__all__ = ["Guide", "Regularizer", "SimilarityAccumulator", "SimilarityLoss", "StepStats", "cka", "coscor"]
 
 # Resolved on first use, so that commands which need no torch start at once.
 _MODULE_OF = {
+    "SimilarityAccumulator": "accumulator",
     "SimilarityLoss": "loss",
     "cka": "loss",
     "coscor": "loss",

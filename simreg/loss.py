@@ -3,20 +3,28 @@
 import math
 from collections.abc import Sequence
 
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from simreg_kernels.backends import check_backend
 from simreg_kernels.dispatch import similarity
-from simreg_kernels.measures import Measure
+from simreg_kernels.distributed import global_similarity
+from simreg_kernels.inputs import check_choice
+from simreg_kernels.measures import Measure, measure_named
 
 __all__ = ["SimilarityLoss", "cka", "coscor"]
 
 _Layers = Tensor | Sequence[Tensor]
-_VARIANTS = {"pearson": Measure.PEARSON, "frobenius": Measure.FROBENIUS}
 
 
 def coscor(
-    z: _Layers, h: _Layers, mask: Tensor | None = None, *, variant: str = "pearson", backend: str = "auto"
+    z: _Layers,
+    h: _Layers,
+    mask: Tensor | None = None,
+    *,
+    variant: str = "pearson",
+    backend: str = "auto",
+    process_group: "dist.ProcessGroup | None" = None,
 ) -> Tensor:
     """The absolute correlation between the cosine similarity matrices of the rows of `z` and of `h`.
 
@@ -27,23 +35,31 @@ def coscor(
         variant: "pearson" correlates the off-diagonal entries. "frobenius" keeps the diagonal and divides
             by the norms of the uncentred matrices, as the paper prints the formula.
         backend: "auto", "triton", "torch" or "reference".
+        process_group: if given, the rows of all its ranks count together, and every rank must make the call.
+            Each rank's gradient is multiplied by the group's size, so that a mean over ranks, as
+            `DistributedDataParallel` and DeepSpeed take it, is the exact gradient.
 
     Returns:
         A scalar, or one value per layer for lists: float64 if any input is, else float32.
     """
-    _check_choice("variant", variant, tuple(_VARIANTS))
-    return similarity(z, h, mask, _VARIANTS[variant], backend)
+    return _similarity(z, h, mask, measure_named("coscor", variant), backend, process_group)
 
 
 def cka(
-    z: _Layers, h: _Layers, mask: Tensor | None = None, unbiased: bool = True, *, backend: str = "auto"
+    z: _Layers,
+    h: _Layers,
+    mask: Tensor | None = None,
+    unbiased: bool = True,
+    *,
+    backend: str = "auto",
+    process_group: "dist.ProcessGroup | None" = None,
 ) -> Tensor:
     """Linear centred kernel alignment between the rows of `z` and of `h`.
 
     `unbiased` selects the unbiased HSIC estimator, whose value can be negative. The other arguments and
     the result are those of `coscor`.
     """
-    return similarity(z, h, mask, Measure.UNBIASED_CKA if unbiased else Measure.PLAIN_CKA, backend)
+    return _similarity(z, h, mask, measure_named("cka", unbiased=unbiased), backend, process_group)
 
 
 class SimilarityLoss(nn.Module):
@@ -56,6 +72,7 @@ class SimilarityLoss(nn.Module):
         backend: "auto", "triton", "torch" or "reference".
         variant: passed to `coscor`.
         unbiased: passed to `cka`.
+        process_group: passed to either.
     """
 
     def __init__(
@@ -67,11 +84,11 @@ class SimilarityLoss(nn.Module):
         *,
         variant: str = "pearson",
         unbiased: bool = True,
+        process_group: "dist.ProcessGroup | None" = None,
     ) -> None:
         super().__init__()
-        _check_choice("measure", measure, ("coscor", "cka"))
-        _check_choice("direction", direction, ("toward", "away"))
-        _check_choice("variant", variant, tuple(_VARIANTS))
+        measure_named(measure, variant)
+        check_choice("direction", direction, ("toward", "away"))
         check_backend(backend)
         if not 0 <= weight < math.inf:
             raise ValueError(
@@ -83,18 +100,25 @@ class SimilarityLoss(nn.Module):
         self.backend = backend
         self.variant = variant
         self.unbiased = unbiased
+        self.process_group = process_group
 
     def forward(self, z: _Layers, h: _Layers, mask: Tensor | None = None) -> Tensor:
-        if self.measure == "coscor":
-            values = coscor(z, h, mask, variant=self.variant, backend=self.backend)
-        else:
-            values = cka(z, h, mask, self.unbiased, backend=self.backend)
+        measure = measure_named(self.measure, self.variant, self.unbiased)
+        values = _similarity(z, h, mask, measure, self.backend, self.process_group)
         return values.sum() * (-self.weight if self.direction == "toward" else self.weight)
 
     def extra_repr(self) -> str:
         return f"{self.measure!r}, {self.direction!r}, weight={self.weight}, backend={self.backend!r}"
 
 
-def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}: got {value!r}")
+def _similarity(
+    z: _Layers,
+    h: _Layers,
+    mask: Tensor | None,
+    measure: Measure,
+    backend: str,
+    group: "dist.ProcessGroup | None",
+) -> Tensor:
+    if group is None:
+        return similarity(z, h, mask, measure, backend)
+    return global_similarity(z, h, mask, measure, backend, group)

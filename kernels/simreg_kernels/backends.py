@@ -6,14 +6,14 @@ from importlib.util import find_spec
 
 import torch
 
+from simreg_kernels.inputs import check_choice
 from simreg_kernels.job import Backend
 
 BACKENDS = ("auto", "triton", "torch", "reference")
 
 
 def check_backend(name: str) -> None:
-    if name not in BACKENDS:
-        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}: got {name!r}")
+    check_choice("backend", name, BACKENDS)
 
 
 @cache

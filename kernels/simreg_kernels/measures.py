@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from simreg_kernels.inputs import check_choice
+
 # Variation within this many rounding steps of the working precision counts as none.
 ROUNDING_STEPS = 16
 
@@ -27,3 +29,12 @@ class Measure(IntEnum):
     def min_rows(self) -> int:
         """With fewer rows the centred matrix is zero or undefined."""
         return {Measure.PEARSON: 3, Measure.UNBIASED_CKA: 4}.get(self, 2)
+
+
+def measure_named(name: str, variant: str = "pearson", unbiased: bool = True) -> Measure:
+    """The measure behind the public options."""
+    check_choice("measure", name, ("coscor", "cka"))
+    check_choice("variant", variant, ("pearson", "frobenius"))
+    if name == "cka":
+        return Measure.UNBIASED_CKA if unbiased else Measure.PLAIN_CKA
+    return Measure.PEARSON if variant == "pearson" else Measure.FROBENIUS

@@ -30,10 +30,15 @@ _Layers = Sequence[Tensor]
 
 def similarity(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, job: Job) -> Tensor:
     """One differentiable value per layer."""
-    options = (backend, int(job.measure), job.route, job.z_grad, job.h_grad)
+    options = flat_options(backend, job)
     if torch.compiler.is_compiling():
         return _forward_op(zs, hs, mask, *options)[0]
     return _EagerSimilarity.apply(mask, options, *zs, *hs)
+
+
+def flat_options(backend: str, job: Job) -> tuple[Any, ...]:
+    """The operators' last five arguments."""
+    return backend, int(job.measure), job.route, job.z_grad, job.h_grad
 
 
 def _backend(name: str, zs: _Layers, hs: _Layers) -> Backend:
@@ -66,13 +71,14 @@ def _backward_shapes(
     return [x.new_empty(x.shape) for side in _job(*job).grad_sides for x in (zs, hs)[side]]
 
 
-def _save(ctx: Any, layers: _Layers, mask: Tensor | None, state: _Layers, options: Sequence[Any]) -> None:
+def save(ctx: Any, layers: _Layers, mask: Tensor | None, state: _Layers, options: Sequence[Any]) -> None:
+    """Keeps what `gradients` needs. `layers` holds every z, then every h."""
     ctx.save_for_backward(mask, *layers, *state)
     ctx.layer_count = len(layers) // 2
     ctx.options = options
 
 
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Sequence[Tensor | None], Sequence[Tensor | None]]:
+def gradients(ctx: Any, grad: Tensor) -> tuple[Sequence[Tensor | None], Sequence[Tensor | None]]:
     count, (*_, z_grad, h_grad) = ctx.layer_count, ctx.options
     mask, *saved = ctx.saved_tensors
     grads = _backward_op(
@@ -91,12 +97,12 @@ class _EagerSimilarity(torch.autograd.Function):
     def forward(ctx: Any, mask: Tensor | None, options: Sequence[Any], *layers: Tensor) -> Tensor:
         count = len(layers) // 2
         values, state = _forward_op(layers[:count], layers[count:], mask, *options)
-        _save(ctx, layers, mask, state, options)
+        save(ctx, layers, mask, state, options)
         return values
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        z_grads, h_grads = _gradients(ctx, grad)
+        z_grads, h_grads = gradients(ctx, grad)
         return None, None, *z_grads, *h_grads
 
 
@@ -105,13 +111,13 @@ def _setup_context(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, list[T
     for name, layers, wanted in zip("zh", (zs, hs), options[-2:], strict=True):
         if not wanted and any(x.requires_grad for x in layers):
             raise ValueError(f"simreg::similarity: {name} requires a gradient, but {name}_grad is False")
-    _save(ctx, (*zs, *hs), mask, output[1], options)
+    save(ctx, (*zs, *hs), mask, output[1], options)
     ctx.mark_non_differentiable(*output[1])
     ctx.set_materialize_grads(False)
 
 
 def _autograd(ctx: Any, grad: Tensor | None, _state_grads: Any) -> tuple[Any, ...]:
-    grads = ([None] * ctx.layer_count,) * 2 if grad is None else _gradients(ctx, grad)
+    grads = ([None] * ctx.layer_count,) * 2 if grad is None else gradients(ctx, grad)
     return *grads, None, *(None for _ in ctx.options)
 
 

@@ -15,6 +15,14 @@ BOUNDS = {
     torch.bfloat16: (1e-3, 5e-3),
 }
 
+# How the public classes spell each measure.
+OPTIONS = {
+    Measure.PEARSON: {"measure": "coscor"},
+    Measure.FROBENIUS: {"measure": "coscor", "variant": "frobenius"},
+    Measure.UNBIASED_CKA: {"measure": "cka"},
+    Measure.PLAIN_CKA: {"measure": "cka", "unbiased": False},
+}
+
 
 def cosines(x):
     length = x.detach().norm(dim=1, keepdim=True)

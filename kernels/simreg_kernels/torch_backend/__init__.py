@@ -10,6 +10,7 @@ from torch import Tensor
 
 from simreg_kernels.job import Job, value_dtype
 from simreg_kernels.torch_backend import layer
+from simreg_kernels.torch_backend.rows import live_rows
 
 
 def state_sizes(
@@ -23,7 +24,7 @@ def state_sizes(
 def forward(
     zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
 ) -> tuple[Tensor, list[Tensor]]:
-    live = _live_rows(mask)
+    live = live_rows(mask)
     states = [zs[0].new_empty(size, dtype=dtype) for size, dtype in state_sizes(zs, hs, mask, job)]
     values = [layer.forward((z, h), live, job, state) for z, h, state in zip(zs, hs, states, strict=True)]
     return states[0].new_tensor(values), states
@@ -37,14 +38,7 @@ def backward(
     state: Sequence[Tensor],
     job: Job,
 ) -> list[Tensor]:
-    live = _live_rows(mask)
+    live = live_rows(mask)
     layers = zip(grad.tolist(), zs, hs, state, strict=True)
     by_layer = [layer.backward(weight, (z, h), live, job, saved) for weight, z, h, saved in layers]
     return [grad for side in zip(*by_layer, strict=True) for grad in side]
-
-
-def _live_rows(mask: Tensor | None) -> Tensor | None:
-    if mask is None:
-        return None
-    live = mask.nonzero().squeeze(1)
-    return None if live.shape == mask.shape else live

@@ -1,31 +1,24 @@
 """One layer's value and gradient, by either route.
 
-The state is one vector: an `_Outcome`, the row scales and means of both sides, then a factor for each side
+The state is one vector: an `Outcome`, the row scales and means of both sides, then a factor for each side
 that needs a gradient.
 """
 
 import math
 from collections.abc import Sequence
-from enum import IntEnum
 
 import torch
 from torch import Tensor
 
 from simreg_kernels.job import Job
-from simreg_kernels.measures import ROUNDING_STEPS, Measure
+from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, slope
 from simreg_kernels.torch_backend.moments import Moments
-from simreg_kernels.torch_backend.rows import Side, rows_in, survey
+from simreg_kernels.torch_backend.peers import Peers
+from simreg_kernels.torch_backend.rows import Side, live_count, rows_in, survey
 from simreg_kernels.torch_backend.tiles import Tiles
 
 # Float32 moments that stand less than this far above their rounding noise have lost too many digits.
 _MIN_SIGNAL = 2e4
-
-
-class _Outcome(IntEnum):
-    FACTORS = 0
-    FLAT = 1
-    NAN = 2
-    NEEDS_FLOAT64 = 3
 
 
 def tile_limit(joint_width: int) -> int:
@@ -48,49 +41,44 @@ def state_size(count: int, widths: Sequence[int], masked: bool, job: Job) -> int
 
 def forward(pair: Sequence[Tensor], live: Tensor | None, job: Job, state: Tensor) -> float:
     """The value. Fills `state`, whose dtype is the working precision, unless it is empty."""
-    count = pair[0].shape[0] if live is None else live.shape[0]
-    measure = job.measure
-    if count < measure.min_rows:
-        finite = all((x if live is None else x[live]).isfinite().all() for x in pair)
-        return _without_factors(state, _Outcome.FLAT if finite else _Outcome.NAN)
-
-    sides = [survey(x, live, measure.unit_rows, state.dtype) for x in pair]
-    widths = [side.width for side in sides]
-    route = _route(count, widths, job)
-    products = route(sides, measure)
-    cross, own, noise, spread = products.sums
-    if not math.isfinite(cross):
-        return _without_factors(state, _Outcome.NAN)
-
-    levels = [count * side.mean.dot(side.mean).item() for side in sides]
-    rounding = ROUNDING_STEPS * torch.finfo(state.dtype).eps
-    if any(spread[i] <= rounding**2 * levels[i] for i in (0, 1)):
-        return _without_factors(state, _Outcome.FLAT)
-    signal = min(own[i] / noise[i] if noise[i] else 0.0 for i in (0, 1))
-    if route is Moments and signal < _MIN_SIGNAL and _can_widen(state):
-        # A few rows dominate, so the RSM's diagonal, which the moments must cancel, dwarfs the rest.
-        _without_factors(state, _Outcome.NEEDS_FLOAT64)
+    value = attempt(pair, live, job, state)
+    if value is None:
         no_grad = job._replace(z_grad=False, h_grad=False)
         return forward(pair, live, no_grad, state.new_empty(0, dtype=torch.float64))
-    if signal <= 1:
-        return _without_factors(state, _Outcome.FLAT)
+    return value
 
-    if measure is not Measure.FROBENIUS:
-        levels = [0.0, 0.0]
-    squared_norms = [own[i] + levels[i] ** 2 for i in (0, 1)]
-    slope = 1 / (math.sqrt(squared_norms[0]) * math.sqrt(squared_norms[1]))
-    if measure.unit_rows and cross < 0:
-        slope = -slope
-    value = slope * cross
 
+def attempt(
+    pair: Sequence[Tensor], live: Tensor | None, job: Job, state: Tensor, peers: Peers | None = None
+) -> float | None:
+    """As `forward`, but None if the rows need float64. With `peers`, their rows count too."""
+    count, measure = live_count(pair[0], live), job.measure
+    if peers is None and count < measure.min_rows:
+        finite = all((x if live is None else x[live]).isfinite().all() for x in pair)
+        return _without_factors(state, Outcome.FLAT if finite else Outcome.NAN)
+
+    sides = [survey(x, live, measure.unit_rows, state.dtype, peers) for x in pair]
+    widths = [side.width for side in sides]
+    route = _route(count, widths, job)
+    products = Tiles(sides, measure) if route is Tiles else Moments(sides, measure, peers)
+    cross, variations = products.cross, products.variations
+    if route is Moments and _needs_float64(variations, state):
+        return _without_factors(state, Outcome.NEEDS_FLOAT64)
+    outcome = classify(cross, variations, state.dtype)
+    if outcome is not Outcome.REGULAR:
+        return _without_factors(state, outcome)
+
+    rate = slope(cross, variations, measure)
+    value = rate * cross
     if job.grad_sides:
         sizes = _part_sizes(route, count, widths, job)
-        outcome, scales, means, *factors, unused = state.split_with_sizes([*sizes, len(state) - sum(sizes)])
-        outcome.fill_(_Outcome.FACTORS)
+        header, scales, means, *factors, unused = state.split_with_sizes([*sizes, len(state) - sum(sizes)])
+        header.fill_(outcome)
         torch.cat([side.scale for side in sides], out=scales.unsqueeze(1))
         torch.cat([side.mean for side in sides], out=means)
         for side, factor in zip(job.grad_sides, factors, strict=True):
-            products.write_factor(factor, side, -value / squared_norms[side], slope, levels[side])
+            own = -value / variations[side].squared_norm(measure)
+            products.write_factor(factor, side, own, rate, variations[side].kept_level(measure))
         unused.zero_()
     return value
 
@@ -100,21 +88,21 @@ def backward(
 ) -> list[Tensor]:
     """`weight` times the value's gradient, for each side in `job.grad_sides`."""
     widths = [x.shape[1] for x in pair]
-    count = pair[0].shape[0] if live is None else live.shape[0]
+    count = live_count(pair[0], live)
     outcome = state[0].item()
-    if outcome == _Outcome.NEEDS_FLOAT64:
+    if outcome == Outcome.NEEDS_FLOAT64:
         state = state.new_empty(state.shape, dtype=torch.float64)
         forward(pair, live, job, state)
         return backward(weight, pair, live, job, state)
 
     grads = [pair[side].new_empty(pair[side].shape) for side in job.grad_sides]
-    if live is not None or outcome == _Outcome.FLAT:
+    if live is not None or outcome == Outcome.FLAT:
         for grad in grads:
             grad.zero_()
-    if outcome == _Outcome.NAN:
+    if outcome == Outcome.NAN:
         for grad in grads:
             grad[slice(None) if live is None else live] = math.nan
-    if outcome != _Outcome.FACTORS:
+    if outcome != Outcome.REGULAR:
         return grads
 
     route = _route(count, widths, job)
@@ -145,10 +133,15 @@ def _part_sizes(route: type[Tiles] | type[Moments], count: int, widths: Sequence
     return [1, 2 * count, sum(widths), *factors]
 
 
-def _without_factors(state: Tensor, outcome: _Outcome) -> float:
+def _without_factors(state: Tensor, outcome: Outcome) -> float | None:
     state.fill_(outcome)
-    return math.nan if outcome is _Outcome.NAN else 0.0
+    return {Outcome.NAN: math.nan, Outcome.FLAT: 0.0}.get(outcome)
 
 
-def _can_widen(state: Tensor) -> bool:
-    return state.dtype != torch.float64 and state.device.type != "mps"
+def _needs_float64(sides: Sequence[Variation], state: Tensor) -> bool:
+    """Whether a few rows dominate, so that the RSM's diagonal, which moments must cancel, dwarfs the rest."""
+    if state.dtype == torch.float64 or state.device.type == "mps":
+        return False
+    if any(side.is_constant(state.dtype) for side in sides):
+        return False
+    return any(side.inner < _MIN_SIGNAL * side.noise for side in sides)

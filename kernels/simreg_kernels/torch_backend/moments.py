@@ -5,47 +5,64 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from simreg_kernels.measures import ROUNDING_STEPS, Measure
-from simreg_kernels.torch_backend.products import Sums, joint_scale, lower_gram, mirror, row_pull
+from simreg_kernels.measures import Measure
+from simreg_kernels.torch_backend.algebra import (
+    ROW_TERMS,
+    centred_inner,
+    moment_variation,
+    pull_rate,
+    row_terms,
+)
+from simreg_kernels.torch_backend.peers import Peers, add_up
+from simreg_kernels.torch_backend.products import lower_gram, lower_panels, mirror
 from simreg_kernels.torch_backend.rows import Side, chunks
 
 
 class Moments:
     """The second moments of the centred rows of z and h, set side by side."""
 
-    def __init__(self, sides: Sequence[Side], measure: Measure) -> None:
+    def __init__(self, sides: Sequence[Side], measure: Measure, peers: Peers | None = None) -> None:
         z, h = sides
-        count, joint_width = z.count, z.width + h.width
-        self.columns = (slice(0, z.width), slice(z.width, joint_width))
-        self.moments = z.mean.new_empty(joint_width, joint_width)
-        scale = joint_scale(sides)
-        radius = torch.empty_like(scale)
-        weights = scale.new_ones(3, count)  # The pull of z, the pull of h, and 1.
-        weighted = scale.new_zeros(3, joint_width)
-        for span, joint in _joint_chunks(sides):
-            lower_gram(self.moments, joint.T, accumulate=span.start > 0)
-            for index, columns in enumerate(self.columns):
-                torch.linalg.vector_norm(joint[:, columns], dim=1, out=radius[index, span]).square_()
-            weights[:2, span] = row_pull(radius[:, span], scale[:, span], count, measure)
-            weighted.addmm_(weights[:, span], joint)
+        count = z.count if peers is None else peers.count
+        self.columns = (slice(0, z.width), slice(z.width, z.width + h.width))
+        terms, weighted = self._add_rows(sides)
+        wide_terms = terms.flatten(0, 1).cpu().double()  # Not every device has float64.
+        term_sums = wide_terms @ wide_terms.T
+        if peers is not None:
+            add_up([*lower_panels(self.moments), weighted], peers.group, terms.device)
+            add_up([term_sums], peers.group, terms.device)
         mirror(self.moments)
 
-        mean_pull = weights[:2].mean(dim=1, keepdim=True)
-        pull = weights[:2] - mean_pull
-        spread = radius.sum(dim=1, keepdim=True)
-        # Centred rows sum to zero only up to rounding, which the mean pull would magnify.
-        self.pulled = weighted[:2] - mean_pull * weighted[2]
-        self.diagonal = count * pull + spread * (measure.drops_diagonal / (count - 1))
-
         by_row = torch.stack([torch.linalg.vector_norm(self.moments[:, c], dim=1) for c in self.columns])
-        squares = torch.stack([by_row[:, c].square().sum(dim=1) for c in self.columns])
-        inner = squares + 2 * count * _pair_sums(pull)
-        if measure.drops_diagonal:
-            inner -= _pair_sums(radius + 2 * pull) + spread * spread.T / (count * (count - 1))
-        (zz, zh), (_, hh) = inner.tolist()
-        rounding = ROUNDING_STEPS * torch.finfo(scale.dtype).eps
-        noise = [rounding * square for square in squares.diagonal().tolist()]
-        self.sums = Sums(cross=zh, own=(zz, hh), noise=noise, spread=spread.flatten().tolist())
+        squares = torch.stack([by_row[:, c].square().sum(dim=1) for c in self.columns]).tolist()
+        sums = term_sums.view(2, ROW_TERMS, 2, ROW_TERMS).transpose(1, 2).tolist()
+        self.cross = centred_inner(squares[0][1], sums[0][1], measure)
+        self.variations = [
+            moment_variation(squares[i][i], sums[i][i], side.level(count), measure, terms.dtype)
+            for i, side in enumerate(sides)
+        ]
+
+        spread, mean_term = terms.new_tensor([[[sums[i][i][term][2]] for i in (0, 1)] for term in (0, 1)])
+        mean_term /= count
+        rate = pull_rate(count, measure)
+        # Centred rows sum to zero only up to rounding, which the mean pull would magnify.
+        self.pulled = rate * (weighted[:, 1] - mean_term * weighted[:, 2])
+        self.diagonal = count * rate * (terms[:, 1] - mean_term)
+        self.diagonal += spread * (measure.drops_diagonal / (count - 1))
+
+    def _add_rows(self, sides: Sequence[Side]) -> tuple[Tensor, Tensor]:
+        """Forms the moments. Returns each side's `row_terms`, and the rows summed with those as weights."""
+        joint_width, like = self.columns[1].stop, sides[0].mean
+        self.moments = like.new_empty(joint_width, joint_width)
+        scale = torch.stack([side.scale for side in sides]).squeeze_(2)
+        terms = like.new_empty(2, ROW_TERMS, sides[0].count)
+        weighted = like.new_zeros(2, ROW_TERMS, joint_width)
+        for span, joint in _joint_chunks(sides):
+            lower_gram(self.moments, joint.T, accumulate=span.start > 0)
+            lengths = torch.stack([torch.linalg.vector_norm(joint[:, c], dim=1) for c in self.columns])
+            terms[..., span] = row_terms(lengths.square_(), scale[:, span])
+            weighted.flatten(0, 1).addmm_(terms.flatten(0, 1)[:, span], joint)
+        return terms, weighted
 
     @staticmethod
     def factor_size(count: int, width: int, joint_width: int) -> int:
@@ -90,8 +107,3 @@ def _joint_chunks(sides: Sequence[Side]) -> Iterator[tuple[slice, Tensor]]:
 def _unpack(factor: Tensor, width: int, joint_width: int) -> tuple[Tensor, Tensor, Tensor]:
     matrix, bias, diagonal = factor.tensor_split([joint_width * width, (joint_width + 1) * width])
     return matrix.view(joint_width, width), bias, diagonal
-
-
-def _pair_sums(terms: Tensor) -> Tensor:
-    """`terms @ terms.T`, added pairwise so that the error does not grow with the rows."""
-    return (terms[:, None] * terms).sum(dim=2)

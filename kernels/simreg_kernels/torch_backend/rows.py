@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from simreg_kernels.torch_backend.peers import Peers, gather
+
 # Enough rows for a matrix product to run at full speed, and few enough to stay in the cache.
 _CHUNK_ELEMENTS = 2**21
 _MIN_CHUNK_ROWS = 1024
@@ -13,6 +15,8 @@ _MIN_CHUNK_ROWS = 1024
 
 def chunks(count: int, width: int) -> list[slice]:
     """Even spans that cover `count` rows of `width` numbers, the longest first."""
+    if count == 0:
+        return [slice(0, 0)]
     pieces = math.ceil(count / max(_MIN_CHUNK_ROWS, _CHUNK_ELEMENTS // width))
     step = math.ceil(count / pieces)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
@@ -40,30 +44,49 @@ class Side:
     def width(self) -> int:
         return self.x.shape[1]
 
+    def level(self, count: int) -> float:
+        return count * self.mean.dot(self.mean).item()
+
     def centred(self, span: slice, out: Tensor | None = None) -> Tensor:
         rows = _read(self.x, self.live, span, self.mean.dtype)
         return torch.mul(rows, rows_in(self.scale, span), out=out).sub_(self.mean)
 
 
-def survey(x: Tensor, live: Tensor | None, unit_rows: bool, dtype: torch.dtype) -> Side:
+def survey(
+    x: Tensor, live: Tensor | None, unit_rows: bool, dtype: torch.dtype, peers: Peers | None = None
+) -> Side:
     """Finds the scale and mean: rows get unit length, or share a power of two that brings them below 1."""
-    count = x.shape[0] if live is None else live.shape[0]
-    scales, total, peak = [], None, torch.finfo(dtype).tiny
-    for span in chunks(count, x.shape[1]):
+    count = live_count(x, live)
+    scale, total, peak = x.new_empty(count, 1, dtype=dtype), x.new_zeros(x.shape[1], dtype=dtype), 0.0
+    for span in chunks(count, x.shape[1]) if count else []:
         rows = _read(x, live, span, dtype)
         if unit_rows:
-            scales.append(_inverse_norms(rows))
-            rows = rows * scales[-1]
+            rows = rows * _inverse_norms(rows, out=rows_in(scale, span))
         else:
             low, high = torch.aminmax(rows)
             peak = max(peak, -low.item(), high.item())
         # `sum` adds pairwise; a matrix-vector product would drift on nearly parallel rows.
-        total = rows.sum(dim=0) if total is None else total.add_(rows.sum(dim=0))
-    assert total is not None
-    if unit_rows:
-        return Side(x, live, scales[0] if len(scales) == 1 else torch.cat(scales), total.div_(count))
-    scale = math.ldexp(1.0, -math.frexp(peak)[1])
-    return Side(x, live, total.new_full((count, 1), scale), total.mul_(scale).div_(count))
+        total += rows.sum(dim=0)
+    if peers is not None:
+        by_rank = gather(torch.cat([total, total.new_tensor([peak])]), peers.group)
+        total, peak, count = by_rank[:, :-1].sum(dim=0), by_rank[:, -1].max().item(), peers.count
+    if not unit_rows:
+        shared = math.ldexp(1.0, -math.frexp(max(peak, torch.finfo(dtype).tiny))[1])
+        scale.fill_(shared)
+        total *= shared
+    return Side(x, live, scale, total.div_(count))
+
+
+def live_rows(mask: Tensor | None) -> Tensor | None:
+    """The indices of the live rows, or None if all are."""
+    if mask is None:
+        return None
+    live = mask.nonzero().squeeze(1)
+    return None if live.shape == mask.shape else live
+
+
+def live_count(x: Tensor, live: Tensor | None) -> int:
+    return x.shape[0] if live is None else live.shape[0]
 
 
 def _read(x: Tensor, live: Tensor | None, span: slice, dtype: torch.dtype) -> Tensor:
@@ -71,14 +94,14 @@ def _read(x: Tensor, live: Tensor | None, span: slice, dtype: torch.dtype) -> Te
     return rows if rows.dtype == dtype else rows.to(dtype)
 
 
-def _inverse_norms(rows: Tensor) -> Tensor:
+def _inverse_norms(rows: Tensor, out: Tensor) -> Tensor:
     """One over each row's length, or 0 for a zero row."""
     limits = torch.finfo(rows.dtype)
     norms = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
     low, high = torch.aminmax(norms)
     if low.item() > limits.tiny**0.35 and high.item() < limits.max**0.45:
-        return norms.reciprocal_()
+        return torch.reciprocal(norms, out=out)
     # Some squares left the dtype's range: measure each row in units of its largest entry.
     peak = rows.abs().amax(dim=1, keepdim=True).clamp_(min=limits.tiny)
     norms = torch.linalg.vector_norm(rows / peak, dim=1, keepdim=True).mul_(peak)
-    return norms.reciprocal().masked_fill_(norms < limits.tiny, 0)
+    return torch.reciprocal(norms, out=out).masked_fill_(norms < limits.tiny, 0)

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from simreg_kernels.measures import ROUNDING_STEPS, Measure
-from simreg_kernels.torch_backend.products import Sums, joint_scale, lower_gram, mirror, row_pull
+from simreg_kernels.measures import Measure
+from simreg_kernels.torch_backend.algebra import Variation, pull_rate, rounding
+from simreg_kernels.torch_backend.products import lower_gram, mirror
 from simreg_kernels.torch_backend.rows import Side
 
 
@@ -26,7 +27,8 @@ class Tiles:
         spread = radius.sum(dim=1, keepdim=True)
         lengths = torch.linalg.vector_norm(radius, dim=1).tolist()
         if measure is not Measure.PLAIN_CKA:
-            offset = row_pull(radius, joint_scale(sides), count, measure)
+            is_zero = torch.cat([side.scale for side in sides]).view(2, count) == 0
+            offset = (radius + is_zero).mul_(pull_rate(count, measure))
             offset -= offset.mean(dim=1, keepdim=True)
             if measure.drops_diagonal:
                 offset.add_(spread, alpha=0.5 / (count * (count - 1)))
@@ -34,13 +36,12 @@ class Tiles:
         if measure.drops_diagonal:
             radius.zero_()
 
-        rounding = ROUNDING_STEPS * torch.finfo(both.dtype).eps
-        self.sums = Sums(
-            cross=torch.mul(*self.rsms).sum().item(),
-            own=torch.linalg.vector_norm(both, dim=2).square_().sum(dim=1).tolist(),
-            noise=[count * (rounding * length) ** 2 for length in lengths],
-            spread=[total for (total,) in spread.tolist()],
-        )
+        self.cross = torch.mul(*self.rsms).sum().item()
+        inners = torch.linalg.vector_norm(both, dim=2).square_().sum(dim=1).tolist()
+        self.variations = [
+            Variation(inner, count * (rounding(both.dtype) * length) ** 2, total, side.level(count))
+            for side, inner, length, (total,) in zip(sides, inners, lengths, spread.tolist(), strict=True)
+        ]
 
     @staticmethod
     def factor_size(count: int, width: int, joint_width: int) -> int:

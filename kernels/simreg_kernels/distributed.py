@@ -1,0 +1,146 @@
+"""The similarity of rows that are spread over ranks. Ranks exchange rows or moments, whichever is smaller.
+
+Every collective is in the forward pass, so a rank that skips the backward leaves no other waiting.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from simreg_kernels import ops, torch_backend
+from simreg_kernels.backends import check_backend
+from simreg_kernels.dispatch import similarity
+from simreg_kernels.inputs import FLOATS, as_rows
+from simreg_kernels.job import Job, value_dtype
+from simreg_kernels.measures import Measure
+from simreg_kernels.torch_backend import layer
+from simreg_kernels.torch_backend.peers import Peers, gather
+from simreg_kernels.torch_backend.rows import live_count, live_rows
+
+_Pair = tuple[Tensor, Tensor]
+
+
+def global_similarity(
+    z: Tensor | Sequence[Tensor],
+    h: Tensor | Sequence[Tensor],
+    mask: Tensor | None,
+    measure: Measure,
+    backend: str,
+    group: "dist.ProcessGroup",
+) -> Tensor:
+    """As `similarity`, over all ranks' rows. The gradient is multiplied by the group's size."""
+    if torch.compiler.is_compiling():
+        # Message sizes depend on the data. A decorator would import the compiler for everyone.
+        return torch.compiler.disable(global_similarity)(z, h, mask, measure, backend, group)
+    if not isinstance(group, dist.ProcessGroup):
+        raise TypeError(f"process_group must be a process group that includes this rank: got {group!r}")
+    if group.size() == 1:
+        return similarity(z, h, mask, measure, backend)
+
+    check_backend(backend)
+    zs, hs, mask = as_rows(z, h, mask)
+    pairs, live = list(zip(zs, hs, strict=True)), live_rows(mask)
+    counts = _exchange_counts(pairs, live, group)
+    by_rows = [
+        backend in ("triton", "reference") or _rows_are_smaller(pair, layer_counts, measure)
+        for pair, layer_counts in zip(pairs, counts, strict=True)
+    ]
+    values: dict[int, Tensor] = {}
+    if chosen := [index for index, rows in enumerate(by_rows) if rows]:
+        own = [x if live is None else x[live] for side in (zs, hs) for x in (side[i] for i in chosen)]
+        whole = _exchange_rows(own, [counts[i] for i in chosen] * 2, group)
+        results = similarity(whole[: len(chosen)], whole[len(chosen) :], None, measure, backend)
+        values.update(zip(chosen, results.unbind(), strict=True))
+    for index in (index for index, rows in enumerate(by_rows) if not rows):
+        wanted = (torch.is_grad_enabled() and x.requires_grad for x in pairs[index])
+        job, peers = Job(measure, "moments", *wanted), Peers(group, sum(counts[index]))
+        values[index] = _ExchangeMoments.apply(*pairs[index], mask, live, job, peers)[0]
+
+    result = values[0] if isinstance(z, Tensor) else torch.stack([values[i] for i in range(len(pairs))])
+    return _ScaleGradient.apply(result, group.size())
+
+
+def _exchange_counts(
+    pairs: Sequence[_Pair], live: Tensor | None, group: "dist.ProcessGroup"
+) -> list[list[int]]:
+    """Each layer's live rows on each rank. Messages of unequal size would hang, so this checks the rest."""
+    own = [
+        [live_count(z, live), z.shape[1], h.shape[1], FLOATS.index(z.dtype), FLOATS.index(h.dtype)]
+        for z, h in pairs
+    ]
+    layers = gather(torch.tensor(own, device=pairs[0][0].device), group).transpose(0, 1).tolist()
+    for index, ranks in enumerate(layers):
+        for rank, header in enumerate(ranks):
+            if header[1:] != ranks[0][1:]:
+                raise ValueError(
+                    f"every rank must pass the same widths and dtypes: layer {index} has "
+                    f"{_describe(*ranks[0][1:])} on rank 0, and {_describe(*header[1:])} on rank {rank}"
+                )
+    return [[header[0] for header in ranks] for ranks in layers]
+
+
+def _describe(z_width: int, h_width: int, z_dtype: int, h_dtype: int) -> str:
+    return f"z ({z_width}, {FLOATS[z_dtype]}), h ({h_width}, {FLOATS[h_dtype]})"
+
+
+def _rows_are_smaller(pair: _Pair, counts: Sequence[int], measure: Measure) -> bool:
+    """A ring moves all ranks' padded rows through each rank once, or one triangle of moments twice."""
+    z, h = pair
+    joint = z.shape[1] + h.shape[1]
+    rows = len(counts) * max(counts) * joint * torch.promote_types(z.dtype, h.dtype).itemsize
+    return rows <= joint**2 * value_dtype(z, h).itemsize or sum(counts) < measure.min_rows
+
+
+def _exchange_rows(
+    own: Sequence[Tensor], counts: Sequence[Sequence[int]], group: "dist.ProcessGroup"
+) -> list[Tensor]:
+    """Each matrix with the other ranks' rows around it, in one message. Only `own` carries a gradient."""
+    sizes = [max(by_rank) * x.shape[1] for x, by_rank in zip(own, counts, strict=True)]
+    message = own[0].new_zeros(sum(sizes), dtype=reduce(torch.promote_types, (x.dtype for x in own)))
+    for x, part in zip(own, message.split(sizes), strict=True):
+        part[: x.numel()].view_as(x).copy_(x.detach())
+
+    whole = []
+    for x, by_rank, parts in zip(own, counts, gather(message, group).split(sizes, dim=1), strict=True):
+        padded = parts.unflatten(1, (max(by_rank), x.shape[1]))
+        rows = [part[:count].to(x.dtype) for part, count in zip(padded, by_rank, strict=True)]
+        rows[group.rank()] = x
+        whole.append(torch.cat(rows))
+    return whole
+
+
+class _ExchangeMoments(torch.autograd.Function):
+    """The torch backend's moment route with its sums taken over ranks. Its backward is then local."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, z: Tensor, h: Tensor, mask: Tensor | None, live: Tensor | None, job: Job, peers: Peers
+    ) -> Tensor:
+        ((size, dtype),) = torch_backend.state_sizes([z], [h], mask, job)
+        for precision in (dtype, torch.float64):
+            state = z.new_empty(size, dtype=precision)
+            value = layer.attempt((z, h), live, job, state, peers)
+            if value is not None:
+                break
+        ops.save(ctx, (z, h), mask, [state], ops.flat_options("torch", job))
+        return z.new_tensor([value], dtype=dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (z_grad,), (h_grad,) = ops.gradients(ctx, grad)
+        return z_grad, h_grad, None, None, None, None
+
+
+class _ScaleGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, factor: int) -> Tensor:
+        ctx.factor = factor
+        return values.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad * ctx.factor, None

@@ -1,0 +1,179 @@
+"""The moments of every layer of one list with every layer of another, added up batch by batch.
+
+A layer's features are its centred row and then its `row_terms`. A block holds two layers' features
+multiplied and summed over rows, in float64. New features under another centre or scale are linear in the
+old ones, so a block can follow the running mean without seeing the rows again.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from simreg_kernels.measures import Measure
+from simreg_kernels.torch_backend.algebra import (
+    ROW_TERMS,
+    Outcome,
+    Variation,
+    centred_inner,
+    classify,
+    moment_variation,
+    row_terms,
+    slope,
+)
+from simreg_kernels.torch_backend.products import lower_gram, mirror
+from simreg_kernels.torch_backend.rows import Side, chunks, live_count, survey
+
+
+class _Move(NamedTuple):
+    """Centred rows become `ratio` times themselves, less `offset`."""
+
+    ratio: float
+    offset: Tensor
+
+    def apply(self, block: Tensor) -> None:
+        """Rewrites the features that run down `block`."""
+        centred, lengths, ones = block[:-ROW_TERMS], block[-ROW_TERMS:-1], block[-1]
+        if self.ratio != 1:
+            centred *= self.ratio
+            lengths *= self.ratio**2
+        lengths += self.offset.dot(self.offset) * ones - 2 * self.offset @ centred
+        centred.addr_(self.offset, ones, alpha=-1)
+
+
+class _Layer:
+    """One layer's centre and scale, and its block with itself."""
+
+    def __init__(self, x: Tensor, precision: torch.dtype) -> None:
+        width = x.shape[1]
+        self.centre = x.new_zeros(width, dtype=precision)
+        self.scale = math.inf  # The power of two that all rows share.
+        self.block = x.new_zeros(width + ROW_TERMS, width + ROW_TERMS, dtype=torch.float64)
+
+    def mean(self, count: int) -> Tensor:
+        return self.centre + self.block[:-ROW_TERMS, -1] / count
+
+    def recentre(self, batch: Side, batch_scale: float, count: int) -> _Move:
+        """Centres on the mean of the `count` rows so far and `batch`. Returns what that does to old rows."""
+        scale = min(self.scale, batch_scale)
+        ratio = scale / self.scale
+        total = batch.mean.double() * (batch.count * scale / batch_scale)
+        if count:
+            total += self.mean(count) * (count * ratio)
+        centre = (total / (count + batch.count)).to(self.centre.dtype)
+        move = _Move(ratio, centre.double() - ratio * self.centre.double())
+        self.centre, self.scale = centre, scale
+        return move
+
+    def features(self, batch: Side, span: slice) -> Tensor:
+        features = self.centre.new_empty(span.stop - span.start, len(self.block))
+        centred = batch.centred(span, out=features[:, :-ROW_TERMS])
+        radius = torch.linalg.vector_norm(centred, dim=1).square_()
+        features[:, -ROW_TERMS:] = row_terms(radius, batch.scale[span, 0]).T
+        return features
+
+
+class StreamedMoments:
+    """`layers` lists both models' (rows, width) matrices; the first `split` are one model's."""
+
+    def __init__(self, layers: Sequence[Tensor], split: int, measure: Measure) -> None:
+        self.measure, self.split, self.count = measure, split, 0
+        self.precision = torch.float64 if any(x.dtype == torch.float64 for x in layers) else torch.float32
+        self.layers = [_Layer(x, self.precision) for x in layers]
+        self.crosses = {
+            (i, j): first.block.new_zeros(len(first.block), len(second.block))
+            for i, first in enumerate(self.layers[:split])
+            for j, second in enumerate(self.layers[split:], start=split)
+        }
+        self._centred_on = 0  # The row count at the last move.
+
+    def add(self, layers: Sequence[Tensor], live: Tensor | None) -> None:
+        count = live_count(layers[0], live)
+        if count == 0:
+            return
+        batches = [survey(x, live, self.measure.unit_rows, self.precision) for x in layers]
+        self._follow(batches)
+        for layer, batch in zip(self.layers, batches, strict=True):
+            batch.mean = layer.centre
+            if not self.measure.unit_rows:
+                batch.scale.fill_(layer.scale)
+
+        for span in chunks(count, sum(batch.width for batch in batches)):
+            features = [
+                layer.features(batch, span) for layer, batch in zip(self.layers, batches, strict=True)
+            ]
+            terms = [each[:, -ROW_TERMS:].double() for each in features]
+            for i, j, block in self._blocks():
+                products = _products(features[i], features[j])
+                products[-ROW_TERMS:, -ROW_TERMS:] = 0  # `centred_inner` needs these in float64.
+                block += products
+                block[-ROW_TERMS:, -ROW_TERMS:] += terms[i].T @ terms[j]
+        self.count += count
+
+    def values(self) -> list[list[float]]:
+        """The measure between each of the first layers and each of the others."""
+        firsts, seconds = range(self.split), range(self.split, len(self.layers))
+        if self.count < self.measure.min_rows:
+            zeros = [0 * layer.block.sum().item() for layer in self.layers]  # They carry a NaN.
+            return [[abs(zeros[i] + zeros[j]) for j in seconds] for i in firsts]
+
+        means = [layer.mean(self.count) for layer in self.layers]
+        moves = [_Move(1.0, mean - layer.centre) for layer, mean in zip(self.layers, means, strict=True)]
+        sums = {(i, j): _sums(_moved(block.clone(), moves[i], moves[j])) for i, j, block in self._blocks()}
+        variations = [
+            moment_variation(*sums[i, i], self.count * mean.dot(mean).item(), self.measure, self.precision)
+            for i, mean in enumerate(means)
+        ]
+        return [
+            [
+                self._value(centred_inner(*sums[i, j], self.measure), variations[i], variations[j])
+                for j in seconds
+            ]
+            for i in firsts
+        ]
+
+    def _follow(self, batches: Sequence[Side]) -> None:
+        """Keeps the centres on the mean of half the rows or more, which is near enough to lose no digits."""
+        count = self.count + batches[0].count
+        scales = [1.0 if self.measure.unit_rows else batch.scale[0].item() for batch in batches]
+        outgrown = any(scale < layer.scale for scale, layer in zip(scales, self.layers, strict=True))
+        if count < 2 * self._centred_on and not outgrown:
+            return
+        arguments = zip(self.layers, batches, scales, strict=True)
+        moves = [layer.recentre(batch, scale, self.count) for layer, batch, scale in arguments]
+        for i, j, block in self._blocks() if self.count else ():
+            _moved(block, moves[i], moves[j])
+        self._centred_on = count
+
+    def _blocks(self) -> Iterator[tuple[int, int, Tensor]]:
+        yield from ((i, i, layer.block) for i, layer in enumerate(self.layers))
+        yield from ((i, j, block) for (i, j), block in self.crosses.items())
+
+    def _value(self, cross: float, *sides: Variation) -> float:
+        outcome = classify(cross, sides, self.precision)
+        if outcome is Outcome.REGULAR:
+            return cross * slope(cross, sides, self.measure)
+        return math.nan if outcome is Outcome.NAN else 0.0
+
+
+def _products(first: Tensor, second: Tensor) -> Tensor:
+    out = first.new_empty(first.shape[1], second.shape[1])
+    if first is not second:
+        return torch.mm(first.T, second, out=out)  # With `out`, autocast leaves it alone.
+    lower_gram(out, first.T)
+    mirror(out)
+    return out
+
+
+def _moved(block: Tensor, down: _Move, across: _Move) -> Tensor:
+    down.apply(block)
+    across.apply(block.T)
+    return block
+
+
+def _sums(block: Tensor) -> tuple[float, list[list[float]]]:
+    """The first two arguments of `centred_inner`."""
+    norm = torch.linalg.vector_norm(block[:-ROW_TERMS, :-ROW_TERMS]).item()
+    return norm**2, block[-ROW_TERMS:, -ROW_TERMS:].tolist()
