@@ -20,7 +20,7 @@ def bias_section(findings: Findings, model: str) -> dict[str, Any]:
 
 
 def recipe_text(
-    bias: dict[str, Any], train: DataSource, evals: Sequence[DataSource], model: str, run_name: str
+    bias: dict[str, Any], train: DataSource, evals: Sequence[DataSource], model: str, lr: float, run_name: str
 ) -> str:
     """A recipe needs an evaluation set, so without one it scores the training rows."""
     scored = dict(zip(short_names(evals), evals, strict=True)) or {"train": train}
@@ -33,7 +33,7 @@ def recipe_text(
         "data": data,
         "bias": bias,
         "method": {"name": "simreg", "target": "representations", "direction": "toward", "weight": 10},
-        "train": {"epochs": 3, "batch_size": 64, "lr": 2e-4, "seed": 0},
+        "train": {"epochs": 3, "batch_size": 64, "lr": lr, "seed": 0},
         "output": f"runs/{run_name}",
     }
     return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
@@ -43,7 +43,9 @@ def short_names(sources: Sequence[DataSource]) -> list[str]:
     """Each set's split or the stem of its file, numbered where two would be equal."""
     names: list[str] = []
     for source in sources:
-        name = stem = source.split or Path(source.path.removesuffix(".gz")).stem or "eval"
+        name = stem = (
+            source.split or Path(source.path.removeprefix("demo:").removesuffix(".gz")).stem or "eval"
+        )
         number = 1
         while name in names:
             number += 1

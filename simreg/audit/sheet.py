@@ -1,5 +1,6 @@
 """The sheet in which a person writes each pair's opposite, and the symmetric set that it gives."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,7 +88,15 @@ def crossed_pairs(sheet: DataSource) -> tuple[dict[str, list[Any]], list[str]]:
     names = ("sheet_row", "pair", "evidence", "claim", "label")
     columns = dict(zip(names, map(list, zip(*pairs, strict=True)), strict=True))
     spellings = labels.spellings()
-    return columns | {"label": [spellings[label] for label in columns["label"]]}, notes
+    columns["label"] = [spellings[label] for label in columns["label"]]
+    by_frequency = [label for label, _ in Counter(columns["label"]).most_common()]
+    if strays := by_frequency[2:]:
+        number = columns["sheet_row"][columns["label"].index(strays[0])]
+        raise InputError(
+            f"{sheet.path}, {raw.unit} {number}: the label '{excerpt(strays[0])}' is neither of the sheet's "
+            f"two opposites ({listing(by_frequency[:2])})."
+        )
+    return columns, notes
 
 
 def _cross(cells: dict[str, str]) -> list[tuple[str, str, str, str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import add_phrase_flags, at_least
+from simreg.cli.phrase_flags import above_zero, add_phrase_flags, at_least
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from simreg.audit.results import EvalSet, ProbeResult
     from simreg.data.examples import Examples, Role
     from simreg.data.source import DataSource
+
+_SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
 
 EXAMPLES = """\
   simreg audit fever/train.jsonl
@@ -53,8 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--model",
-        default="google/bert_uncased_L-2_H-128_A-2",
+        default=_SMALL_MODEL,
         help="the model for --transformer and --recipe (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--lr", type=above_zero, help="its learning rate (default: 2e-4 for the default model, else 2e-5)"
     )
     parser.add_argument(
         "--recipe", metavar="FILE", help="write a training recipe for the shortcut that is found"
@@ -136,8 +141,20 @@ def _train_transformers(
     names = {"pretrained": [PRETRAINED], "random": [RANDOM], "both": [PRETRAINED, RANDOM]}[
         arguments.transformer
     ]
-    train = partial(partial_input_accuracy, examples, field=role, model=arguments.model, seed=arguments.seed)
+    train = partial(
+        partial_input_accuracy,
+        examples,
+        field=role,
+        model=arguments.model,
+        lr=_learning_rate(arguments),
+        seed=arguments.seed,
+    )
     return transformer_models(examples, role, names, train, arguments.sample, arguments.seed)
+
+
+def _learning_rate(arguments: argparse.Namespace) -> float:
+    """The rate that suits the two-layer model is ten times the usual one for fine-tuning."""
+    return arguments.lr or (2e-4 if arguments.model == _SMALL_MODEL else 2e-5)
 
 
 def _advise(
@@ -159,7 +176,9 @@ def _advise(
     target, bias = Path(arguments.recipe).expanduser(), bias_section(findings, found[0])
     train = source.model_copy(update={"split": findings.examples.split})
     with replacing(target) as file:
-        file.write(recipe_text(bias, train, eval_sources, arguments.model, target.stem))
+        file.write(
+            recipe_text(bias, train, eval_sources, arguments.model, _learning_rate(arguments), target.stem)
+        )
     caution = (
         ""
         if eval_sources

@@ -1,6 +1,7 @@
 """The flags that `audit` and `reweight` share."""
 
 import argparse
+import math
 from collections.abc import Callable
 
 
@@ -31,6 +32,12 @@ def at_least(lowest: int) -> Callable[[str], int]:
         return int(text)
 
     return whole_number
+
+
+def above_zero(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number above zero")
+    return float(text)
 
 
 def _lengths(text: str) -> list[int]:

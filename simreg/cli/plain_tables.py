@@ -1,5 +1,6 @@
 """Tables and lines in which users' text is shown as it is."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -19,24 +20,28 @@ def say(text: str, style: str = "") -> None:
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Names in the first column, figures in the others. However narrow the terminal, no cell is cut."""
     console = Console()
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     cells = [[_plain(cell, console) for cell in row] for row in rows]
     for index, heading in enumerate(headings):
-        # Headings give way first, so that a row stays on one line.
-        widest = max((row[index].cell_len for row in cells), default=0)
+        words = _plain(heading, console).split(" ")
+        widest = max((text.cell_len for text in (*words, *(row[index] for row in cells))), default=0)
         room = max(widest, min(len(heading), _HEADING_WIDTH))
         justify: JustifyMethod = "right" if index else "left"
-        table.add_column(_plain(heading, console), justify=justify, overflow="fold", max_width=room)
+        table.add_column(_plain(heading, console), justify=justify, width=room)
     for row in cells:
         table.add_row(*row)
-    say(title, "bold")
-    console.print(table if table.row_count else "  none")
+    console.width = console.measure(table, options=console.options.update_width(sys.maxsize)).maximum
+    if title:
+        say(title, "bold")
+    if cells:
+        console.print(table)
+    else:
+        say("  none")
     console.print()
 
 
 def _plain(text: str, console: Console, style: str = "") -> Text:
     """A Text is never read as markup. What the terminal cannot encode is spelt out."""
     return Text(printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)
-
-

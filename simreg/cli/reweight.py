@@ -82,7 +82,10 @@ def _print_report(report: dict[str, Any], output: str | None) -> None:
             ),
         )
     before, after = report["excess"]["before"], report["excess"]["after"]
-    say(f"Mean excess of the likeliest label over its share: {before:.3f} before, {after:.3f} after.")
+    say(
+        "For these phrases, the likeliest label's p exceeds its share on average by "
+        f"{before:.3f} before and {after:.3f} after."
+    )
     say(
         f"The largest weight is {report['max_weight']:.1f}, and the {report['count']:,} rows "
         f"are worth {report['effective_count']:,.0f} of equal weight."
@@ -91,13 +94,9 @@ def _print_report(report: dict[str, Any], output: str | None) -> None:
 
 
 def _columns(examples: "Examples") -> dict[str, Any]:
-    """The texts keep the user's own column names, unless another column needs one of those."""
+    from simreg.data.columns import self_explaining
     from simreg.data.examples import ROLES
 
-    others = ("label", *examples.groups)
-    clashes = {"row", "weight", *others} & set(examples.fields)
-    texts = dict(
-        zip(("text1", "text2") if clashes else examples.fields, ROLES[: len(examples.fields)], strict=False)
-    )
-    sources = {"row": "row", **texts, **{name: name for name in others}}
+    texts = dict(zip(self_explaining(examples.fields), ROLES, strict=False))
+    sources = {"row": "row", **texts, **{name: name for name in ("label", *examples.groups)}}
     return {name: examples.column(source).to_pylist() for name, source in sources.items()}

@@ -67,8 +67,8 @@ def _export(arguments: argparse.Namespace) -> None:
     write_rows(arguments.output, sheet, overwrite=arguments.overwrite)
     print(
         f"Wrote {count_of(len(sheet['row']), 'row')} to {arguments.output}. In each row, write:\n"
-        "  opposite_claim     a claim that gets opposite_label from the old evidence\n"
-        "  opposite_evidence  evidence that gives the new claim label, and the old claim opposite_label\n"
+        "  opposite_claim     a claim on which the old evidence gives the opposite verdict\n"
+        "  opposite_evidence  evidence that turns the verdict round on both the old claim and the new\n"
         f"Then run: simreg symmetric build {shlex.quote(arguments.output)} --output symmetric.jsonl"
     )
 

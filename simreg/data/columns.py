@@ -43,6 +43,14 @@ def expected_names(columns: Columns) -> set[str]:
     return {column_key(name) for name in (*given, *usual) if name}
 
 
+def self_explaining(texts: Sequence[str]) -> tuple[str, ...]:
+    """Names under which text columns read back in the same roles with no setting: their own, if those do."""
+    usual = [*_PAIRS, *((name,) for name in _SINGLE_TEXTS)]
+    if [*map(column_key, texts)] in ([*map(column_key, names)] for names in usual):
+        return tuple(texts)
+    return ("text1", "text2") if len(texts) == 2 else ("text",)
+
+
 class Header:
     """Finds columns by name, whatever their letter case and spacing."""
 

@@ -1,3 +1,4 @@
+import re
 import shlex
 import subprocess
 import sys
@@ -68,6 +69,22 @@ def test_evaluation_files_of_one_name_stay_apart_in_the_recipe(tmp_path, run):
     run("audit", paths[0], "--eval", *paths, "--recipe", tmp_path / "r.yaml")
     evals = load_recipe(tmp_path / "r.yaml").data.eval
     assert {name: source.path for name, source in evals.items()} == {"dev": paths[0], "dev-2": paths[1]}
+
+
+@pytest.mark.parametrize(
+    ("flags", "lr"), [([], 2e-4), (["--model", "a/large-one"], 2e-5), (["--lr", "1e-3"], 1e-3)]
+)
+def test_the_recipe_s_learning_rate_suits_its_model(tmp_path, run, flags, lr):
+    run("audit", as_file(tmp_path / "d.csv", planted("claim")), "--recipe", tmp_path / "r.yaml", *flags)
+    assert load_recipe(tmp_path / "r.yaml").train.lr == lr
+
+
+def test_a_narrow_terminal_cuts_no_name_or_figure(tmp_path, run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    path = as_file(tmp_path / "a_set_with_a_long_name.csv", planted("claim"))
+    out, _ = run("audit", path, "--eval", path, "--phrases-only")
+    assert "a_set_with_a_long_name" in out
+    assert re.search(r"did not +[\d.]+ +(\d+) +(0\.\d\d) +\2 \(\1\)", out)
 
 
 def test_folds_keep_equal_texts_together_even_in_a_sample():
@@ -167,5 +184,6 @@ def test_the_verdict_tells_world_knowledge_from_wording(pretrained, random, phra
 def test_the_audit_never_loads_torch(tmp_path):
     script = "import sys; from simreg.cli.main import main; sys.exit(main() or 'torch' in sys.modules)"
     path = as_file(tmp_path / "d.jsonl", planted("claim"))
-    done = subprocess.run([sys.executable, "-c", script, "audit", path], capture_output=True, text=True)
+    command = [sys.executable, "-c", script, "audit", path, "--eval", "demo:dev"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "Verdict" in done.stdout, done.stderr

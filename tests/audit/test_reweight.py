@@ -114,3 +114,16 @@ def test_the_output_is_a_data_set_whose_weights_build_on_the_input_s(tmp_path, r
         run("reweight", path, "--output", tmp_path / "out.csv")
     with pytest.raises(InputError, match="penalty must be above zero"):
         run("reweight", path, "--penalty", "0")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("hypothesis", "premise"), ("document", "query"), ("body", "")]
+)
+def test_the_output_keeps_the_roles_that_flags_gave_the_texts(tmp_path, run, first, second):
+    columns = planted("claim", rows=50)
+    named = {first: columns["evidence"], second or "unused": columns["claim"], "label": columns["label"]}
+    flags = ["--first-column", first, "--second-column", second]
+    run("reweight", as_file(tmp_path / "d.csv", named), *flags, "--output", tmp_path / "out.csv")
+    written = read(tmp_path / "out.csv")
+    assert written.column("first").to_pylist() == columns["evidence"]
+    assert len(written.fields) == 1 + bool(second)

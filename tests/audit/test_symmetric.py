@@ -104,3 +104,12 @@ def test_the_published_sets():
     assert check_symmetry(read(SHARED / "fever/symmetric_v0.2_dev.jsonl"))["symmetric"]
     # Version 0.1 leaves out the original pair of each four.
     assert not check_symmetry(read(SHARED / "fever/symmetric_v0.1_generated.jsonl"))["symmetric"]
+
+
+def test_a_mistyped_label_in_the_sheet_is_not_a_third_class(tmp_path, run, fill):
+    sheet = fill(("Ann is old.", "Ann is 95."), ("Cy was loud.", "Cy hid."), ("Di stayed.", "Di sat."))
+    sheet.write_text(
+        sheet.read_text("utf-8").replace("Di sat.;contradiction", "Di sat.;contradictoin"), "utf-8"
+    )
+    with pytest.raises(InputError, match="line 4: the label 'contradictoin' is neither"):
+        run("symmetric", "build", sheet, "--output", tmp_path / "set.jsonl")

@@ -222,3 +222,11 @@ def test_nli_fever_has_its_claim_in_the_premise_column(tmp_path, hub):
 def test_a_hub_failure_is_an_input_error(hub):
     with pytest.raises(InputError, match="someone/nothing is no file here, and did not load from the Hub"):
         read("someone/nothing")
+
+
+def test_the_demo_sets_read_as_any_other():
+    train, dev = read("demo:train"), read("demo:dev", labels={"SUPPORTS": "yes", "REFUTES": "no"})
+    assert (train.fields, dev.label_names) == (("evidence", "claim"), ("no", "yes"))
+    assert not set(rows_of(train, ("first", "second"))) & set(rows_of(dev, ("first", "second")))
+    with pytest.raises(InputError, match="Did you mean 'demo:train'"):
+        read("demo:trian")

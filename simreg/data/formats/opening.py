@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from simreg.data.formats.arrow import open_arrow_file, open_dataset
 from simreg.data.formats.delimited import open_delimited
+from simreg.data.formats.demo import open_demo
 from simreg.data.formats.files import format_suffix, local_path
 from simreg.data.formats.json_records import open_json
 from simreg.data.formats.raw_table import RawTable
@@ -24,6 +25,8 @@ def open_table(
     source: DataSource, expected: Collection[str], remarks: Remarks, default_split: str | None = None
 ) -> RawTable:
     path, suffix = local_path(source), format_suffix(source)
+    if source.path.startswith("demo:") and not path.exists():
+        return open_demo(source.path)
     if path.is_dir() or _is_hub_id(source):
         return open_dataset(source, default_split, remarks)
     if not path.exists():
