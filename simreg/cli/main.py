@@ -9,7 +9,19 @@ from importlib import import_module
 from simreg.cli.failures import explain_failure
 from simreg.errors import InputError, Stopped
 
-COMMANDS = ("train", "compare", "recipes", "evaluate", "predict", "audit", "reweight", "symmetric")
+COMMANDS = (
+    "train",
+    "compare",
+    "recipes",
+    "evaluate",
+    "predict",
+    "audit",
+    "reweight",
+    "symmetric",
+    "probe",
+    "recover",
+    "heatmap",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

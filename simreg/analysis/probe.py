@@ -1,0 +1,57 @@
+"""How easily a linear probe reads a property from each layer of a frozen model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simreg.analysis.online_code import compression
+from simreg.analysis.properties import ProbeSet
+from simreg.analysis.states import Encoder
+from simreg.training.progress import progress_bar
+
+# Not the seed that deals out planted tokens, so that one shuffle cannot undo the other.
+_SHUFFLE_SEED = 1
+
+
+@dataclass(frozen=True)
+class Compression:
+    """One layer's compression for each seed, which draws the order of the rows."""
+
+    layer: int
+    seeds: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(self.seeds.mean())
+
+    @property
+    def deviation(self) -> float | None:
+        return float(self.seeds.std(ddof=1)) if len(self.seeds) > 1 else None
+
+    def __str__(self) -> str:
+        return f"{self.mean:.2f}" + ("" if self.deviation is None else f" ± {self.deviation:.2f}")
+
+    def as_json(self) -> dict[str, Any]:
+        figures = {"compression": self.mean, "deviation": self.deviation, "seeds": self.seeds.tolist()}
+        return {"layer": self.layer, **figures}
+
+
+def probe(
+    encoder: Encoder,
+    rows: ProbeSet,
+    layers: Sequence[int],
+    tokens: str,
+    seeds: Sequence[int],
+    shuffle: bool = False,
+) -> list[Compression]:
+    """`shuffle` is the control: the same features, with the values dealt out at random."""
+    features = encoder.features(rows.examples, tokens, layers)
+    values = np.random.default_rng(_SHUFFLE_SEED).permutation(rows.values) if shuffle else rows.values
+    results = []
+    with progress_bar("probing", len(layers), keep=False) as advance:
+        for layer, own in zip(layers, features, strict=True):
+            results.append(Compression(layer, compression(own, values, seeds)))
+            advance("")
+    return results

@@ -1,0 +1,141 @@
+"""Bias recovery: what a model scores once its last layer is fitted afresh to the biased training data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from simreg.analysis.linear import fit, fit_scaler, new_classifier
+from simreg.analysis.runs import Run
+from simreg.analysis.samples import sample
+from simreg.analysis.states import each_batch, on_device
+from simreg.data.examples import Examples
+from simreg.data.labels import labels_to_tell_apart, match_labels
+from simreg.errors import InputError
+from simreg.training import world
+from simreg.training.task import Data
+from simreg.training.transformer import TransformerLearner
+
+# A weak penalty: the new layer is meant to use whatever the features offer.
+_SPREAD = 16.0
+# Of a gain under one point, the share that is left is noise.
+_LEAST_GAIN = 0.01
+
+# For one evaluation set: whether each row was right before, and after.
+Outcome = tuple[np.ndarray, np.ndarray]
+# By name, an evaluation set and which of its rows.
+Parts = Mapping[str, tuple[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """Accuracies from 0 to 1. `baseline` is that of the baseline as it was trained."""
+
+    count: int
+    before: float
+    after: float
+    baseline: float | None
+
+    @property
+    def left(self) -> float | None:
+        """The share of the gain over the baseline that survives."""
+        if self.baseline is None or self.before - self.baseline < _LEAST_GAIN:
+            return None
+        return (self.after - self.baseline) / (self.before - self.baseline)
+
+
+class Retrainer:
+    """Gives every model the same training rows, and reads each model once."""
+
+    def __init__(self, data: Data, most_rows: int, seed: int = 0, allow_code: bool = False) -> None:
+        self.data, self.train = data, sample(data.train, most_rows, seed)
+        self._allow_code = allow_code
+        self._gold = labels_to_tell_apart(self.train)
+        self._matches = {
+            name: match_labels(examples, self.train.label_names, owner=self.train.name)
+            for name, examples in data.evals.items()
+        }
+        self._outcomes: dict[str, dict[str, Outcome]] = {}
+
+    def open(self, model: str) -> TransformerLearner:
+        """Refuses a model that could not be scored, before any is read."""
+        learner = TransformerLearner.open(model, self.train, allow_code=self._allow_code)
+        if not any("SequenceClassification" in name for name in learner.config.architectures or []):
+            raise InputError(f"{model} has no trained classification head, so it has no score to lose.")
+        for examples in self.data.evals.values():
+            match_labels(examples, learner.labels)
+        return learner
+
+    def outcomes(self, model: str, key: str | None = None) -> dict[str, Outcome]:
+        """Models with the same `key` are copies of one."""
+        if (key := key or model) not in self._outcomes:
+            self._outcomes[key] = self._retrain(self.open(model))
+        return self._outcomes[key]
+
+    def of_run(self, run: Run) -> dict[str, dict[str, Recovery]]:
+        """By stage: the baseline, as a control, and the main model."""
+        stages = [stage for stage in ("baseline", "main") if stage in run.metrics]
+        found = {stage: self.outcomes(str(run.model(stage)), run.model_key(stage)) for stage in stages}
+        parts = run.parts(self.data)
+        return {stage: recoveries(each, found.get("baseline"), parts) for stage, each in found.items()}
+
+    def _retrain(self, learner: TransformerLearner) -> dict[str, Outcome]:
+        model = learner.build(None).to(world.device()).eval()
+        features, _ = last_layer_inputs(model, learner, self.train)
+        scaler = fit_scaler(features)
+        classifier = fit(new_classifier(features.shape[1], _SPREAD), scaler.transform(features), self._gold)
+        outcomes = {}
+        for name, examples in self.data.evals.items():
+            features, logits = last_layer_inputs(model, learner, examples)
+            own, new = match_labels(examples, learner.labels), self._matches[name]
+            after = new.class_of_output[classifier.predict(scaler.transform(features))]
+            outcomes[name] = (own.predicted_ids(logits) == own.gold_ids, after == new.gold_ids)
+        return outcomes
+
+
+def recoveries(
+    own: Mapping[str, Outcome], baseline: Mapping[str, Outcome] | None, parts: Parts
+) -> dict[str, Recovery]:
+    return {
+        part: Recovery(
+            int(rows.sum()),
+            float(own[name][0][rows].mean()),
+            float(own[name][1][rows].mean()),
+            float(baseline[name][0][rows].mean()) if baseline else None,
+        )
+        for part, (name, rows) in parts.items()
+    }
+
+
+@torch.no_grad()
+def last_layer_inputs(
+    model: nn.Module, learner: TransformerLearner, examples: Examples
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, what the linear layer that gives the logits receives, and those logits."""
+    classes = len(learner.labels)
+    layers = [
+        each for each in model.modules() if isinstance(each, nn.Linear) and each.out_features == classes
+    ]
+    refusal = f"The logits of {learner.source} do not come from one linear layer, so none can be retrained."
+    if not layers:
+        raise InputError(refusal)
+    last, feed = layers[-1], learner.feed(examples)
+    features, logits = torch.empty(len(examples), last.in_features), torch.empty(len(examples), classes)
+    received: list[Tensor] = []
+    with last.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
+        for rows in each_batch(feed.lengths, "encoding"):
+            given = model(**on_device(feed(rows))).logits
+            if not given.isfinite().all():
+                raise InputError(f"The logits of {learner.source} are not finite. Did it diverge?")
+            seen = received[-1]
+            if seen.ndim == 3:
+                # A decoder scores every position and then keeps one.
+                distance = (last(seen) - given[:, None]).abs().amax(dim=2)
+                seen = seen[torch.arange(len(rows)), distance.argmin(dim=1)]
+            if not torch.allclose(last(seen), given, rtol=1e-2, atol=1e-2):
+                raise InputError(refusal)
+            features[rows], logits[rows] = seen.cpu(), given.cpu()
+            received.clear()
+    return features.numpy(), logits.numpy()

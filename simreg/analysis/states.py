@@ -1,0 +1,60 @@
+"""A frozen model's hidden states, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from simreg.data.examples import Examples
+from simreg.errors import InputError
+from simreg.regularizer.network import Network, resolve_number
+from simreg.regularizer.rows import select_rows
+from simreg.training import world
+from simreg.training.inference import batches_by_length
+from simreg.training.progress import progress_bar
+from simreg.training.transformer import TransformerLearner
+
+_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
+
+
+def each_batch(lengths: np.ndarray, title: str) -> Iterator[np.ndarray]:
+    batches = batches_by_length(lengths, _TOKENS_AT_ONCE[world.device().type])
+    with progress_bar(title, len(batches), keep=False) as advance:
+        for rows in batches:
+            yield rows
+            advance("")
+
+
+def on_device(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: value.to(world.device()) for name, value in inputs.items()}
+
+
+def chosen_layers(learner: TransformerLearner, layers: Sequence[int] | None) -> list[int]:
+    """None is the embeddings and every layer."""
+    numbers = range(learner.depth + 1) if layers is None else layers
+    return sorted({resolve_number(layer, learner.depth, "model") for layer in numbers})
+
+
+class Encoder:
+    def __init__(self, learner: TransformerLearner) -> None:
+        self.learner = learner
+        self._network = Network(learner.build(None).to(world.device()).eval(), "model")
+
+    @torch.no_grad()
+    def rows(self, inputs: dict[str, Tensor], tokens: str, layers: Sequence[int]) -> list[Tensor]:
+        """For each layer, the rows that a regularizer with the same `tokens` would compare."""
+        states = self._network.backbone(**on_device(inputs), output_hidden_states=True).hidden_states
+        live, is_causal = inputs["attention_mask"].bool(), self._network.is_causal
+        rows = [select_rows(states[layer], live, len(live), tokens, is_causal).values for layer in layers]
+        if not all(each.isfinite().all() for each in rows):
+            raise InputError(f"The hidden states of {self.learner.source} are not finite. Did it diverge?")
+        return rows
+
+    def features(self, examples: Examples, tokens: str, layers: Sequence[int]) -> np.ndarray:
+        """(layers, examples, width), where `tokens` is "cls" or "mean"."""
+        feed, order, parts = self.learner.feed(examples), [], []
+        for rows in each_batch(feed.lengths, "encoding"):
+            order.append(rows)
+            parts.append(torch.stack(self.rows(feed(rows), tokens, layers)).cpu())
+        return torch.cat(parts, dim=1).numpy()[:, np.argsort(np.concatenate(order))]

@@ -1,0 +1,143 @@
+"""Measure how easily a shortcut can be read from each layer of a model."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING
+
+from simreg.cli.analysis_flags import add_models, add_output_flags, checked_plot, integers, short_names
+from simreg.cli.data_flags import add_data_flags, source_from
+from simreg.cli.phrase_flags import at_least
+from simreg.errors import InputError
+
+if TYPE_CHECKING:
+    from simreg.analysis.probe import Compression
+    from simreg.analysis.properties import ProbeSet
+
+EXAMPLES = """\
+  simreg probe runs/demo demo:dev --property synthetic
+  simreg probe runs/fever/model runs/poe/model fever/train.jsonl --property negation --plot probe.pdf
+  simreg probe runs/mnli/model hans.jsonl --column heuristic --layers=-1 --json
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_models(parser)
+    parser.add_argument(
+        "data", metavar="DATA", help="a file, a saved data set or a Hub id; it needs no labels"
+    )
+    parser.add_argument(
+        "--property",
+        choices=("overlap", "subsequence", "negation", "synthetic"),
+        action="append",
+        default=[],
+        help="what to look for; may be repeated (default: those of the first three that the data has)",
+    )
+    parser.add_argument(
+        "--column", metavar="NAME", action="append", default=[], help="look for this column; may be repeated"
+    )
+    parser.add_argument(
+        "--layers", type=integers, metavar="1,2", help="0 is the embeddings and -1 the top (default: all)"
+    )
+    parser.add_argument(
+        "--tokens", choices=("cls", "mean"), default="cls", help="the row for an example (default: cls)"
+    )
+    parser.add_argument(
+        "--rows", type=at_least(100), default=2000, metavar="N", help="the most in a set (default: 2,000)"
+    )
+    parser.add_argument(
+        "--seeds",
+        type=integers,
+        default="0,1,2,3,4",
+        metavar="0,1",
+        help="orders of rows (default: %(default)s)",
+    )
+    parser.add_argument("--shuffle", action="store_true", help="a control: shuffle the property among rows")
+    add_output_flags(parser)
+    add_data_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    plot = checked_plot(arguments)
+    if min(arguments.seeds) < 0:
+        raise InputError("--seeds cannot be negative.")
+
+    from simreg.analysis.figures import plot_compression
+    from simreg.analysis.probe import probe
+    from simreg.analysis.runs import models_in
+    from simreg.analysis.states import Encoder, chosen_layers
+    from simreg.plots import colours_of, save_figure
+    from simreg.training.transformer import TransformerLearner
+
+    models, sets = models_in(arguments.models), _probe_sets(arguments)
+    learners = {
+        model: TransformerLearner.open(model, sets[0].examples, allow_code=arguments.allow_code)
+        for model in models
+    }
+    layers = {model: chosen_layers(learner, arguments.layers) for model, learner in learners.items()}
+    results: list[dict[str, list[Compression]]] = [{} for _ in sets]
+    for model, learner in learners.items():
+        encoder = Encoder(learner)
+        for rows, own in zip(sets, results, strict=True):
+            own[model] = probe(
+                encoder, rows, layers[model], arguments.tokens, arguments.seeds, arguments.shuffle
+            )
+
+    names = short_names(models)
+    named = {
+        rows.name + ", shuffled" * arguments.shuffle: {names[model]: each for model, each in own.items()}
+        for rows, own in zip(sets, results, strict=True)
+    }
+    if arguments.json:
+        properties = {
+            rows.name: {
+                "count": len(rows.values),
+                "values": rows.value_names,
+                "models": {model: [each.as_json() for each in found] for model, found in own.items()},
+            }
+            for rows, own in zip(sets, results, strict=True)
+        }
+        print(
+            json.dumps({"tokens": arguments.tokens, "shuffled": arguments.shuffle, "properties": properties})
+        )
+    else:
+        for rows, (title, own) in zip(sets, named.items(), strict=True):
+            _print_compression(f"{title}, {len(rows.values):,} rows", own)
+    if plot:
+        save_figure(plot_compression(named, colours_of(names.values())), plot)
+
+
+def _probe_sets(arguments: argparse.Namespace) -> "list[ProbeSet]":
+    from simreg.analysis.properties import column_set, natural_sets, property_set
+    from simreg.pipeline.inputs import open_examples
+    from simreg.training.progress import say
+
+    properties, columns = dict.fromkeys(arguments.property), dict.fromkeys(arguments.column)
+    for name in properties.keys() & columns.keys():
+        raise InputError(f"'{name}' is both a --property and a --column. Probe them one at a time.")
+    # The reader keeps a column when it is a group, and the label anyway.
+    arguments.group_column = [name for name in columns if name != "label"] or None
+    examples = open_examples(source_from(arguments.data, arguments), need_labels=False, default_split="train")
+    say(examples.describe())
+    for name in columns.keys() - examples.table.column_names:
+        raise InputError(f"{examples.name} has no column '{name}'.")
+    sets = [property_set(examples, name, arguments.rows) for name in properties]
+    sets += [column_set(examples, name, arguments.rows) for name in columns]
+    if not sets:
+        for found in natural_sets(examples, arguments.rows):
+            if isinstance(found, InputError):
+                say(f"skipped: {found}")
+            else:
+                sets.append(found)
+    if not sets:
+        raise InputError("Nothing to probe. Use more data, --column NAME or --property synthetic.")
+    return sets
+
+
+def _print_compression(title: str, models: "dict[str, list[Compression]]") -> None:
+    from simreg.cli.tables import print_table
+    from simreg.data.wording import printable
+
+    cells = [{each.layer: str(each) for each in layers} for layers in models.values()]
+    rows = [[str(layer), *(own.get(layer, "-") for own in cells)] for layer in sorted(set().union(*cells))]
+    print(f"{printable(title)}: compression (1 = chance), mean ± standard deviation over seeds")
+    print_table("", ["layer", *models], rows)
