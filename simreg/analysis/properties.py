@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from simreg.analysis.samples import sample, take
 from simreg.audit.overlap import overlap_features
 from simreg.audit.words import words
-from simreg.bias.synthetic import _with_tokens
+from simreg.bias.synthetic import with_tokens
 from simreg.data.examples import Examples
 from simreg.data.names import in_order
 from simreg.data.wording import count_of, excerpt, listing
@@ -86,7 +86,7 @@ def _planted_set(examples: Examples, most: int, seed: int) -> ProbeSet:
     each = min(_quota("synthetic", names, most), len(examples) // len(names))
     _check_enough(examples, "synthetic", names[0], each)
     tokens = np.random.default_rng(seed).permutation(each * len(names)) % len(names)
-    planted = _with_tokens(sample(examples, len(tokens), seed), tokens, examples.name)
+    planted = with_tokens(sample(examples, len(tokens), seed), tokens, examples.name)
     return ProbeSet("synthetic", planted, tokens, names)
 
 

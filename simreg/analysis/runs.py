@@ -17,7 +17,7 @@ from simreg.pipeline.scores import Metrics
 from simreg.pipeline.summary import CONFLICTING
 from simreg.recipes.load import validate_recipe
 from simreg.training.files import read_json
-from simreg.training.layout import METRICS_FILE, NOTES, RUN_FILE, STAGE_FILE, stage_folder
+from simreg.training.layout import METRICS_FILE, NOTES, RUN_FILE, STAGE_FILE, logits_file, stage_folder
 from simreg.training.stages import fingerprint
 from simreg.training.task import Data
 
@@ -87,7 +87,9 @@ class Run:
 
     def logits(self, stage: str, data: Data, name: str) -> np.ndarray:
         """What the stage gave on an evaluation set when the run was scored."""
-        return np.load(self.model(stage) / NOTES / f"logits-{data.evals[name].fingerprint}.npy")
+        if not (file := logits_file(self.model(stage), data.evals[name].fingerprint)).is_file():
+            raise InputError(f"The predictions of {self.model(stage)} on {name} are gone from {file.parent}.")
+        return np.load(file)
 
     def right(self, stage: str, data: Data, name: str) -> np.ndarray:
         match = match_labels(data.evals[name], self.labels)

@@ -21,6 +21,7 @@ COMMANDS = (
     "probe",
     "recover",
     "heatmap",
+    "report",
 )
 
 

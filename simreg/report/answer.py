@@ -1,0 +1,53 @@
+"""What was gained and at what cost, in the sentence that opens a report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from simreg.report.scores import Change, Focus, Part, change
+from simreg.report.study import Model, Study
+
+
+@dataclass(frozen=True)
+class Answer:
+    focus: Focus
+    # The setting that the headline speaks of: of several, the one that does best on the challenge.
+    leader: Model
+    changes: Mapping[Model, Mapping[Part, Change]]
+    headline: str
+
+
+def find_answer(study: Study, focus: Focus) -> Answer:
+    parts = [*focus.pair, *focus.others]
+    changes = {main: {part: change(study, main, part) for part in parts} for main in study.mains}
+    first = {main: own[parts[0]] for main, own in changes.items()}
+    leader = max(
+        first, key=lambda main: (first[main].gain is not None, first[main].gain or 0, first[main].accuracy)
+    )
+    return Answer(focus, leader, changes, headline(leader.name, {p: changes[leader][p] for p in focus.pair}))
+
+
+def headline(name: str, changes: Mapping[Part, Change]) -> str:
+    if any(each.gain is None for each in changes.values()):
+        scores = (f"{each.accuracy:.1f}% on {_in_words(part)}" for part, each in changes.items())
+        return f"{name} scores {' and '.join(scores)}."
+    clauses = []
+    for part, each in changes.items():
+        size = f"{abs(each.gain or 0):.1f}{'' if clauses and 'points' in clauses[0] else ' points'}"
+        verb = {"gain": f"gained {size}", "loss": f"lost {size}", "unclear": "made no clear difference"}
+        clauses.append(f"{verb[each.outcome]} on {_in_words(part)}")
+    outcomes = {each.outcome for each in changes.values()}
+    return f"{name} {(', but ' if outcomes == {'gain', 'loss'} else ' and ').join(clauses)}."
+
+
+def meaning(study: Study, part: Part) -> str:
+    """A few words on what a score on this part shows."""
+    if part.rows:
+        return "Rows where the bias model is wrong"
+    if study.run.is_planted:
+        forms = {"biased": "The planted token is right", "anti-biased": "The planted token is wrong"}
+        return forms.get(part.set.partition("/")[2], "No token is planted")
+    return "Development set" if part.set == study.run.development else "Evaluation set"
+
+
+def _in_words(part: Part) -> str:
+    return f"the bias-{part.rows} rows of {part.set}" if part.rows else part.set

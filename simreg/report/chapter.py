@@ -1,0 +1,98 @@
+"""Everything that the page shows of one study. A section that cannot be made says why."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from simreg.errors import InputError
+from simreg.plots import GREY, colours_of, plot_confidence
+from simreg.report.answer import find_answer
+from simreg.report.figures import WIDTH, Picture, training_curves
+from simreg.report.scores import Focus, score_table
+from simreg.report.study import Study
+from simreg.report.texts import changed_examples, find_phrases
+from simreg.training.files import read_json
+from simreg.training.layout import SPLIT_FILE
+from simreg.training.progress import say
+
+Section = TypeVar("Section")
+_QUICK_PHRASE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Missing:
+    reason: str
+
+
+class Chapter:
+    """A quick one runs no model: it has only what training has computed already."""
+
+    def __init__(self, study: Study, focus: Focus, quick: bool, properties: Sequence[str] = ()) -> None:
+        self.study, self.quick = study, quick
+        self._told: set[str] = set()
+        self.answer = answer = find_answer(study, focus)
+        others = [model for model in study.models if model.stage != "main"]
+        colours = {
+            **colours_of(model.name for model in (*study.mains, *others)),
+            **{model.name: GREY for model in others if model.name == "baseline"},
+        }
+        self.scores = score_table(study)
+        self.phrases = self._attempt(find_phrases, study, _QUICK_PHRASE_ROWS if quick else None)
+        self.splits = _splits(study)
+        self.curves = training_curves(study, colours)
+        self.examples = {
+            (main, part): self._attempt(changed_examples, study, main, part)
+            for main in sorted(study.mains, key=lambda main: main is not answer.leader)
+            for part in focus.pair
+        }
+        self.heatmaps: Any = None
+        self.probes: Any = None
+        self.recoveries: Any = None
+        if not quick:
+            # Here, so that the end of training does not wait for scikit-learn to load.
+            from simreg.report import inside
+
+            self.heatmaps = self._attempt(inside.draw_heatmaps, study, answer)
+            self.probes = self._attempt(inside.run_probes, study, answer, properties, colours)
+            self.recoveries = self._attempt(inside.run_recoveries, study, answer)
+
+    @property
+    def verdicts(self) -> list[str]:
+        return [line for each in (self.probes, self.recoveries) for line in getattr(each, "verdicts", ())]
+
+    @property
+    def pictures(self) -> list[Picture]:
+        measured = (self.heatmaps, self.probes, self.recoveries)
+        return [
+            *(picture for _, picture in self.splits),
+            *self.curves,
+            *(picture for each in measured for picture in getattr(each, "pictures", ())),
+        ]
+
+    def _attempt(self, make: Callable[..., Section], *arguments: Any) -> Section | Missing:
+        try:
+            return make(*arguments)
+        except InputError as error:
+            if str(error) not in self._told and not self.quick:
+                say(f"left out of the report: {error}")
+                self._told.add(str(error))
+            return Missing(str(error))
+
+
+def _splits(study: Study) -> list[tuple[dict[str, Any], Picture]]:
+    """Once for each way in which the settings split the training set."""
+    distinct: dict[str, tuple[str, dict[str, Any]]] = {}
+    for main in study.mains:
+        if (file := main.run.folder / SPLIT_FILE).is_file():
+            split = read_json(file)
+            distinct.setdefault(repr(split), (main.name, split))
+    title = "Confidence of the bias model on the training set"
+    return [
+        (
+            split,
+            Picture(
+                "confidence", title + f", for {name}" * (len(distinct) > 1), plot_confidence(split, WIDTH)
+            ),
+        )
+        for name, split in distinct.values()
+    ]

@@ -1,0 +1,77 @@
+"""Chapters as one HTML file that loads nothing and runs nothing."""
+
+import base64
+import io
+import re
+import shlex
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import yaml
+from matplotlib.figure import Figure
+
+from simreg.data.wording import count_of, printable
+from simreg.data.writer import replacing
+from simreg.plots import save_figure
+from simreg.report.answer import meaning
+from simreg.report.chapter import Chapter, Missing
+
+# Control characters, the marks that reverse what follows them, and halves of a surrogate pair.
+_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def write_page(chapters: Sequence[Chapter], path: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("simreg.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_spell_out_unseen,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "address": _data_address,
+        "count_of": count_of,
+        "shell": lambda folder: shlex.quote(str(folder)),
+        "signed": lambda number: f"{round(number, 1) + 0.0:+.1f}".replace("-", "−"),
+        "yaml": lambda recipe: yaml.safe_dump(_without_blanks(recipe), sort_keys=False, allow_unicode=True),
+    }
+    environment.tests["missing"] = lambda section: isinstance(section, Missing)
+    html = environment.get_template("page.html.jinja").render(chapters=chapters, meaning=meaning)
+    with replacing(path) as file:
+        file.write(html)
+
+
+def save_plots(chapters: Sequence[Chapter], folder: Path, suffix: str) -> int:
+    """Files of one kind are numbered in the order of the page. Returns how many there are."""
+    seen: Counter[str] = Counter()
+    for picture in (picture for chapter in chapters for picture in chapter.pictures):
+        seen[picture.kind] += 1
+        save_figure(picture.figure, folder / f"{picture.kind}-{seen[picture.kind]}.{suffix}")
+    return seen.total()
+
+
+def _data_address(figure: Figure) -> str:
+    """The browser draws the text, so it may be in a script that Matplotlib's own font lacks."""
+    picture = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "simreg"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure.savefig(picture, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
+
+
+def _spell_out_unseen(value: Any) -> Any:
+    # What a macro returns has been through here already, and must stay markup.
+    return value if hasattr(value, "__html__") else _UNSEEN.sub(lambda found: printable(found[0]), str(value))
+
+
+def _without_blanks(section: Any) -> Any:
+    if not isinstance(section, dict):
+        return section
+    entries = {key: _without_blanks(value) for key, value in section.items()}
+    return {key: value for key, value in entries.items() if value not in (None, {})}

@@ -1,0 +1,25 @@
+"""The report that training ends with."""
+
+from pathlib import Path
+
+from simreg.analysis.runs import Run
+from simreg.report.chapter import Chapter
+from simreg.report.page import write_page
+from simreg.report.scores import choose_focus
+from simreg.report.study import Study
+from simreg.training.layout import REPORT_FILE
+from simreg.training.progress import say
+
+
+def write_quick_report(folder: Path, allow_code: bool = False) -> Path | None:
+    """Call it on one rank. A report that is there already, perhaps a full one, is kept."""
+    path = folder / REPORT_FILE
+    try:
+        if not path.exists():
+            study = Study([Run.open(folder)], allow_code)
+            write_page([Chapter(study, choose_focus(study, None), quick=True)], path)
+    except Exception as error:
+        # Whatever went wrong here, the run has finished and its model is good.
+        say(f"warning: the run has finished, but its report was not written: {error}")
+        return None
+    return path

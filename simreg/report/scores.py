@@ -1,0 +1,165 @@
+"""Accuracy for each model on each set and group, and each setting's gain over its baseline."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from simreg.analysis.runs import Run
+from simreg.errors import InputError, suggest
+from simreg.pipeline.summary import Cell
+from simreg.report.study import Model, Study
+
+# A set is taken for a challenge when a model that was not debiased does this much worse on it.
+_CHALLENGE_DROP = 0.05
+_MOST_GROUP_VALUES = 40
+
+
+class Part(NamedTuple):
+    """An evaluation set, or some of its rows."""
+
+    set: str
+    rows: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.set} {self.rows}".strip()
+
+
+@dataclass(frozen=True)
+class Focus:
+    """Where a gain is looked for, where its cost would show, and the other sets."""
+
+    challenge: Part | None
+    cost: Part
+    others: list[Part]
+
+    @property
+    def pair(self) -> list[Part]:
+        return [self.challenge, self.cost] if self.challenge else [self.cost]
+
+
+@dataclass(frozen=True)
+class Change:
+    """In percent and points. `margin` is half the width of the gain's 95% interval."""
+
+    count: int
+    accuracy: float
+    gain: float | None = None
+    margin: float | None = None
+
+    @property
+    def outcome(self) -> str:
+        if self.gain is None or abs(self.gain) <= max(self.margin or 0, 0.05):
+            return "unclear"
+        return "gain" if self.gain > 0 else "loss"
+
+
+@dataclass(frozen=True)
+class ScoreRow:
+    part: Part
+    count: int
+    # For each model, the mean and the standard deviation over seeds.
+    cells: list[tuple[float, float | None] | None]
+
+
+def scores_of(run: Run, stage: str) -> dict[Part, Mapping[str, Any]]:
+    parts = {}
+    for name, scores in run.metrics[stage].items():
+        parts[Part(name)] = scores
+        # With planted tokens these are sets of their own.
+        if not run.is_planted:
+            parts |= {Part(name, rows): scores[rows] for rows in ("aligned", "conflicting") if rows in scores}
+        for column, values in scores["groups"].items():
+            if len(values) <= _MOST_GROUP_VALUES:
+                parts |= {
+                    Part(name, f"{column}: {value or '(empty)'}"): each for value, each in values.items()
+                }
+    return {part: scores for part, scores in parts.items() if scores["count"]}
+
+
+def percents(model: Model, part: Part, stage: str | None = None) -> np.ndarray | None:
+    """One for each seed, or None unless every seed has this part."""
+    found = [scores_of(run, stage or model.stage).get(part) for run in model.runs]
+    return np.array([100 * each["accuracy"] for each in found if each]) if all(found) else None
+
+
+def score_table(study: Study) -> list[ScoreRow]:
+    counts: dict[Part, int] = {}
+    for main in study.mains:
+        counts = {part: each["count"] for part, each in scores_of(main.run, "main").items()} | counts
+    sets = list(study.run.metrics["main"])
+    return [
+        ScoreRow(part, counts[part], [_mean_and_deviation(percents(model, part)) for model in study.models])
+        for part in sorted(counts, key=lambda part: sets.index(part.set))
+    ]
+
+
+def choose_focus(study: Study, challenge: str | None) -> Focus:
+    """No debiased model has a say in the choice, so it cannot flatter one."""
+    run = study.run
+    everywhere = [
+        part
+        for part in scores_of(run, "main")
+        if all(percents(main, part) is not None for main in study.mains)
+    ]
+    cost = Part(f"{run.development}/biased" if run.is_planted else run.development)
+    sets = [part for part in everywhere if not part.rows and part != cost]
+    conflicting = [part for part in everywhere if part == Part(run.development, "conflicting")]
+    if challenge is not None:
+        named = {str(part): part for part in (*sets, *conflicting)}
+        if challenge not in named:
+            advice = suggest(challenge, named) if named else "It has only its development set."
+            raise InputError(f"--challenge: {run.folder} has no challenge set '{challenge}'. {advice}")
+        candidates = [named[challenge]]
+    elif run.is_planted:
+        candidates = [Part(f"{run.development}/anti-biased")]
+    else:
+        candidates = [*_hardest(study, sets, cost), *conflicting]
+    chosen = candidates[0] if candidates else None
+    return Focus(chosen, cost, [part for part in (*conflicting, *sets) if part != chosen])
+
+
+def change(study: Study, main: Model, part: Part) -> Change:
+    own, count = percents(main, part), scores_of(main.run, "main")[part]["count"]
+    assert own is not None
+    if "baseline" not in main.run.metrics or (baseline := percents(main, part, "baseline")) is None:
+        return Change(count, float(own.mean()))
+    cell = Cell(own, baseline)
+    margin = cell.margin if len(main.runs) > 1 else _margin_over_rows(study, main.run, part)
+    return Change(count, cell.mean, cell.gain, margin)
+
+
+def paired_outcomes(study: Study, run: Run, part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The part's rows in its set, and whether the baseline and the main model are right on each."""
+    if (found := run.parts(study.data).get(str(part))) is None:
+        raise InputError(f"{run.folder} does not record which rows make up {part}.")
+    rows = np.flatnonzero(found[1])
+    before, after = (run.right(stage, study.data, part.set)[rows] for stage in ("baseline", "main"))
+    return rows, before, after
+
+
+def _hardest(study: Study, sets: list[Part], development: Part) -> list[Part]:
+    judge = study.models[0]
+    if judge.stage not in ("baseline", "bias"):
+        return []
+    accuracy = {part: each["accuracy"] for part, each in scores_of(judge.run, judge.stage).items()}
+    hard = [part for part in sets if accuracy[part] <= accuracy[development] - _CHALLENGE_DROP]
+    return sorted(hard, key=accuracy.__getitem__)
+
+
+def _margin_over_rows(study: Study, run: Run, part: Part) -> float | None:
+    try:
+        rows, before, after = paired_outcomes(study, run, part)
+    except InputError:
+        return None
+    if len(rows) < 2:
+        return None
+    return float(100 * stats.t.ppf(0.975, len(rows) - 1) * stats.sem(after.astype(float) - before))
+
+
+def _mean_and_deviation(values: np.ndarray | None) -> tuple[float, float | None] | None:
+    if values is None:
+        return None
+    return float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else None
