@@ -46,7 +46,9 @@ def build_named(
         raise ValueError(f"'{name}' must be a subclass of {base.__module__}.{base.__name__}")
     if strangers := section.keys() - found.model_fields.keys():
         # Changing the name alone must be enough to try another, so its siblings' keys may stay in the recipe.
-        idle = strangers & {field for sibling in shipped.values() for field in resolve_name(sibling).model_fields}
+        idle = strangers & {
+            field for sibling in shipped.values() for field in resolve_name(sibling).model_fields
+        }
         if idle:
             say(f"note: {name} has no use for {', '.join(sorted(idle))}")
         section = {field: setting for field, setting in section.items() if field not in idle}

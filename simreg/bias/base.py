@@ -39,6 +39,10 @@ class Bias(Settings):
     def check(self, task: Task) -> None:
         """Raise InputError for anything that would fail later. It runs before any training."""
 
+    def outside_inputs(self, task: Task) -> Any:
+        """JSON or arrays for what it reads beyond the recipe's data. A finished run is stale once they change."""
+        return None
+
     def learner(self, task: Task) -> Learner | None:
         """The network behind the probabilities, if there is one."""
         return None
@@ -52,6 +56,10 @@ class Bias(Settings):
         if model is None:
             raise InputError(f"The bias kind '{self.kind}' must define `probabilities` or `fit`.")
         return softmax(model.logits(stages.task.data.train).astype(np.float64), axis=1)
+
+    def eval_logits(self, stages: Stages, model: Trained | None, name: str) -> np.ndarray | None:
+        """Its scores on an evaluation set, which cut that set into a bias-aligned and a conflicting part."""
+        return None if model is None else model.logits(stages.task.data.evals[name])
 
 
 class TrainedBias(Bias):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simreg.bias.base import Bias
 from simreg.data.names import label_key
@@ -21,6 +21,9 @@ class SavedModel(Bias):
 
     def check(self, task: Task) -> None:
         self.learner(task).feed(task.data.train)
+
+    def outside_inputs(self, task: Task) -> Any:
+        return self.learner(task).identity()
 
     def learner(self, task: Task) -> TransformerLearner:
         found = task.model.open(self.model, task.data.train, task.max_length, task.model.allow_code)

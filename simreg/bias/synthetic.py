@@ -42,10 +42,10 @@ class Synthetic(TrainedBias):
             counterparts[name] = (f"{name}/biased", f"{name}/anti-biased")
             for form, truthful in zip(counterparts[name], (True, False), strict=True):
                 planted = _draw_tokens(examples, labels, np.full(len(examples), truthful))
-                evals[form] = _with_tokens(examples, planted, f"{examples.name} ({form.rpartition('/')[2]})")
+                evals[form] = with_tokens(examples, planted, f"{examples.name} ({form.rpartition('/')[2]})")
         return replace(
             data,
-            train=_with_tokens(data.train, tokens, f"{data.train.name} (planted)"),
+            train=with_tokens(data.train, tokens, f"{data.train.name} (planted)"),
             evals=evals,
             clean_train=data.train if self.oracle else None,
             counterparts=counterparts,
@@ -68,7 +68,7 @@ def _draw_tokens(examples: Examples, labels: tuple[str, ...], truthful: np.ndarr
     return np.argmax(np.random.default_rng(1).random(allowed.shape) + allowed, axis=1)
 
 
-def _with_tokens(examples: Examples, tokens: np.ndarray, name: str) -> Examples:
+def with_tokens(examples: Examples, tokens: np.ndarray, name: str) -> Examples:
     table = examples.table.with_format("arrow")[:]
     prefixes = pa.array([*(f"<{token}> " for token in range(tokens.max() + 1)), ""])
 

@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
     from simreg.cli.comparison_files import tables, write_comparison
-    from simreg.cli.tables import print_table
+    from simreg.cli.plain_tables import print_table
     from simreg.pipeline.compare import run_grid
     from simreg.pipeline.summary import summarize, verdict
     from simreg.training import world

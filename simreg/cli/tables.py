@@ -1,31 +1,11 @@
 """Scores as tables in the terminal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
-from simreg.data.wording import printable
+from simreg.cli.plain_tables import print_table
 
 _MOST_GROUP_VALUES = 12
-
-
-def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """The first column is names, the others are figures."""
-    columns = [
-        Column(printable(name), justify="right" if index else "left") for index, name in enumerate(header)
-    ]
-    table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*map(printable, row))
-    console = Console(markup=False, highlight=False, emoji=False)
-    # Wide enough that no figure is cut short, even in a narrow terminal or a log file.
-    console.width = max(
-        console.width, console.measure(table, options=console.options.update_width(10_000)).maximum
-    )
-    console.print(table)
 
 
 def print_metrics(metrics: Mapping[str, Mapping[str, Any]]) -> None:
@@ -45,8 +25,7 @@ def print_scores(name: str, scores: Mapping[str, Any]) -> None:
     rows += [[part, f"{each['count']:,}", percent(each["accuracy"])] for part, each in _groups(scores, None)]
     rows += [["majority class", "", percent(scores["majority"])]]
     rows += [[f"F1 {label}", "", percent(value)] for label, value in scores["f1"].items()]
-    print(printable(name))
-    print_table("", ["", "rows", "%"], rows)
+    print_table(name, ["", "rows", "%"], rows)
 
 
 def percent(share: float | None) -> str:

@@ -1,30 +1,18 @@
 """Everything that a run reads, checked before any training."""
 
-from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
 from simreg.data.reader import read_examples
-from simreg.data.source import DataSource
 from simreg.errors import InputError
-from simreg.pipeline.demo_data import SPLITS, demo_examples
 from simreg.recipes.schema import Recipe
 from simreg.training.progress import say
 from simreg.training.task import Data, Task
 
 
-def open_examples(
-    source: DataSource, *, need_labels: bool = True, default_split: str | None = None
-) -> Examples:
-    scheme, _, split = source.path.partition(":")
-    if scheme == "demo" and split in SPLITS:
-        return demo_examples(split)
-    return read_examples(source, need_labels=need_labels, default_split=default_split)
-
-
 def read_data(recipe: Recipe) -> Data:
-    train = open_examples(recipe.data.train, default_split="train")
+    train = read_examples(recipe.data.train, default_split="train")
     if sum(count > 0 for count in train.label_counts().values()) < 2:
         raise InputError(f"{train.name} has only one label; a classifier needs two or more.")
-    evals = {name: open_examples(source) for name, source in recipe.data.eval.items()}
+    evals = {name: read_examples(source) for name, source in recipe.data.eval.items()}
     for examples in evals.values():
         match_labels(examples, train.label_names, owner="the training set")
         if len(examples.fields) != len(train.fields):
@@ -49,3 +37,6 @@ def open_task(recipe: Recipe, data: Data, allow_code: bool) -> Task:
         recipe.bias.check(task)
     recipe.method.check(task, recipe.bias)
     return task
+
+
+open_examples = read_examples

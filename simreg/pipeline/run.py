@@ -40,6 +40,8 @@ def run_recipe(
     task, deepspeed = check_recipe(recipe, data, allow_code)
     inputs = {"data.train": data.train.fingerprint, "deepspeed": fingerprint(deepspeed.entries)}
     inputs |= {f"data.eval.{name}": examples.fingerprint for name, examples in data.evals.items()}
+    if recipe.bias and (outside := recipe.bias.outside_inputs(task)) is not None:
+        inputs["bias"] = fingerprint(outside)
 
     with RunFolder(Path(recipe.output).expanduser()) as folder:
         if finished := world.on_first(lambda: folder.claim(recipe, inputs, overwrite, allow_code)):
@@ -61,7 +63,7 @@ def run_recipe(
             plan=plan,
             depends_on=None if is_plain else [recipe.method.model_dump(mode="json"), sources],
         )
-        metrics = score_stages(stages)
+        metrics = score_stages(stages, recipe.bias)
         world.on_first(lambda: folder.finish(metrics, [each.folder for each in stages.trained.values()]))
     return metrics
 

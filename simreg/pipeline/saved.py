@@ -8,10 +8,10 @@ from scipy.special import softmax
 
 from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
+from simreg.data.reader import read_examples
 from simreg.data.scoring import score
 from simreg.data.source import DataSource
 from simreg.errors import InputError
-from simreg.pipeline.inputs import open_examples
 from simreg.training.inference import predict_logits
 from simreg.training.progress import say
 from simreg.training.transformer import TransformerLearner
@@ -24,7 +24,7 @@ class Application:
 
     @classmethod
     def open(cls, model: str, source: DataSource, *, need_labels: bool, allow_code: bool) -> Self:
-        examples = open_examples(source, need_labels=need_labels)
+        examples = read_examples(source, need_labels=need_labels)
         say(examples.describe())
         learner = TransformerLearner.open(model, examples, allow_code=allow_code)
         if not any("SequenceClassification" in name for name in learner.config.architectures or []):

@@ -1,0 +1,77 @@
+import csv
+import statistics
+
+import pytest
+from scipy import stats
+
+from simreg.cli.main import main
+from simreg.pipeline.grid import Setting
+from simreg.pipeline.summary import recommend, summarize
+from simreg.training import stages
+from tests.trainer.small import read_json, refusal
+
+
+def test_a_sweep_trains_each_shared_stage_once_and_writes_its_files(small, monkeypatch, capsys):
+    trained, fit = [], stages.fit
+    monkeypatch.setattr(
+        stages, "fit", lambda model, job, keep: trained.append(job.name) or fit(model, job, keep)
+    )
+    command = ["compare", "small.yaml", "bias.threshold=0", "--methods", "simreg,poe", "--seeds", "0,1"]
+    assert main([*command, "--sweep", "method.weight=auto,10"]) == 0
+    assert sorted(trained) == ["baseline"] * 2 + ["bias"] * 2 + ["guide"] * 2 + ["main"] * 6
+    assert "±" in capsys.readouterr().out
+
+    with open("run/comparison.csv", encoding="utf-8-sig") as file:
+        row = next(row for row in csv.DictReader(file) if (row["setting"], row["set"]) == ("poe", "dev"))
+    seeds = [100 * read_json(f"run/poe/seed-{n}/metrics.json")["main"]["dev"]["accuracy"] for n in (0, 1)]
+    assert float(row["mean"]) == pytest.approx(statistics.mean(seeds), abs=1e-3)
+    assert float(row["deviation"]) == pytest.approx(statistics.stdev(seeds), abs=1e-3)
+    assert "| simreg weight=auto |" in (small / "run/comparison.md").read_text()
+    assert (small / "run/trade-off.png").read_bytes().startswith(b"\x89PNG")
+
+
+def rows_for(**settings):
+    """Each setting has (overall, conflicting, challenge) for each seed."""
+
+    def scores(overall, conflicting, challenge):
+        return {
+            "dev": {"accuracy": overall, "conflicting": {"accuracy": conflicting}},
+            "x": {"accuracy": challenge},
+        }
+
+    baselines = [(0.80, 0.50, 0.5), (0.82, 0.55, 0.5), (0.81, 0.45, 0.5)]
+    results = [
+        [
+            {"baseline": scores(*baseline), "main": scores(*own)}
+            for baseline, own in zip(baselines, seeds, strict=True)
+        ]
+        for seeds in settings.values()
+    ]
+    return summarize([Setting(name, {}, []) for name in settings], results, "dev")
+
+
+def test_the_interval_is_paired_by_seed():
+    cell = rows_for(a=[(0.8, 0.53, 0), (0.8, 0.59, 0), (0.8, 0.47, 0)])[-1].cells["dev conflicting"]
+    low, high = stats.ttest_rel([53, 59, 47], [50, 55, 45]).confidence_interval()
+    assert (cell.gain - cell.margin, cell.gain + cell.margin) == pytest.approx((low, high))
+
+
+def test_the_recommendation_ignores_the_challenge_set_and_keeps_to_the_limit():
+    rows = rows_for(costly=[(0.7, 0.9, 0.9)] * 3, sound=[(0.8, 0.6, 0.1)] * 3, lucky=[(0.81, 0.55, 1.0)] * 3)
+    assert [recommend(rows, "dev", limit).name for limit in (0.5, 1.5, 20)] == ["lucky", "sound", "costly"]
+    assert recommend(rows_for(costly=[(0.7, 0.9, 0.9)] * 3), "dev", 1.5) is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--sweep", "method.weight=1,-1"], "method.weight"),
+        (["--sweep", "method.layers=[1],[9]"], "method.layers"),
+        (["--sweep", "method.gamma=1,2"], "None of the compared methods"),
+        (["--seeds", "0,0"], "each once"),
+        (["--dev", "dve"], "Did you mean 'dev'"),
+    ],
+)
+def test_every_setting_is_checked_before_the_first_is_trained(small, capsys, arguments, expected):
+    assert expected in refusal(capsys, "compare", "small.yaml", *arguments)
+    assert not (small / "run").exists()
