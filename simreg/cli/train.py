@@ -22,6 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from simreg.cli.tables import print_metrics
     from simreg.pipeline.run import run_recipe
+    from simreg.report.quick import write_quick_report
     from simreg.training import world
 
     reuse = [Path(run) for run in arguments.reuse]
@@ -29,3 +30,5 @@ def run(arguments: argparse.Namespace) -> None:
     if world.rank() == 0:
         print_metrics(metrics)
         print(f"The model is in {Path(recipe.output) / 'model'}")
+        if report := write_quick_report(Path(recipe.output).expanduser(), arguments.allow_code):
+            print(f"The report is {report}")
