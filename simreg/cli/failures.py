@@ -39,8 +39,9 @@ def explain_failure(error: Exception) -> str | None:
         return f"The disk is full. Free some space under `output` and in TMPDIR. {_RESUME}"
     if isinstance(error, MemoryError) or _mentions(text, _NO_MEMORY):
         return (
-            "Out of memory. Lower train.token_budget, which keeps the batch and its gradient as they are, or "
-            "data.max_length; or use deepspeed=zero2-offload. With --overwrite, stages that do not change are kept."
+            "Out of memory. Add train.token_budget=512, or half of what it is now: the batch and its "
+            "gradient stay as they are, and the run goes on from its last checkpoint. Failing that, lower "
+            "data.max_length or use deepspeed=zero2-offload."
         )
     if isinstance(error, RuntimeError) and _mentions(text, _LOST_RANK):
         return f"Another rank has died or cannot be reached; see its own output. {_RESUME}"

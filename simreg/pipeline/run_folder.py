@@ -6,18 +6,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from simreg.errors import InputError
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import Recipe
 from simreg.training.files import read_json, remove, write_json
+from simreg.training.interrupts import stopping_at_once
 from simreg.training.layout import (
     FORMAT,
     HISTOGRAM_FILE,
     LOCK_FILE,
     METRICS_FILE,
     NOTES,
+    REPORT_FILE,
     RUN_FILE,
     SPLIT_FILE,
     STAGE_FILE,
@@ -25,8 +27,8 @@ from simreg.training.layout import (
 )
 
 _PACKAGES = ("simreg", "torch", "transformers", "deepspeed", "datasets")
-# These change where and how often a run writes, and nothing that it computes.
-_FREE_KEYS = {"output", "train.save_steps"}
+# These leave each step's gradient as it is, so a run may go on under other values.
+_FREE_KEYS = ("output", "train.save_steps", "train.token_budget", "train.on_collapse")
 
 
 class RunFolder(ExitStack):
@@ -35,6 +37,10 @@ class RunFolder(ExitStack):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
+
+    def __enter__(self) -> Self:
+        self.enter_context(stopping_at_once())
+        return self
 
     def claim(self, recipe: Recipe, inputs: Mapping[str, str], overwrite: bool, allow_code: bool) -> Any:
         """Lock the folder for this recipe. Returns its metrics if it has finished there, else None."""
@@ -48,14 +54,14 @@ class RunFolder(ExitStack):
                 for name, digest in inputs.items()
                 if record["inputs"].get(name) != digest
             ]
-            if not changes:
-                return read_json(self.path / METRICS_FILE) if (self.path / METRICS_FILE).exists() else None
-            if not overwrite:
+            if not changes and (self.path / METRICS_FILE).exists():
+                return read_json(self.path / METRICS_FILE)
+            if changes and not overwrite:
                 raise InputError(
                     f"{self.path} holds another run. It differs in: {'; '.join(changes)}. "
                     "Choose a new folder with output=FOLDER, or pass --overwrite to replace it."
                 )
-            for name in (METRICS_FILE, SPLIT_FILE, HISTOGRAM_FILE):
+            for name in (METRICS_FILE, SPLIT_FILE, HISTOGRAM_FILE, REPORT_FILE):
                 (self.path / name).unlink(missing_ok=True)
         versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
         record = {
@@ -76,11 +82,11 @@ class RunFolder(ExitStack):
         write_json(self.path / METRICS_FILE, metrics)
 
     def _lock(self) -> None:
-        if self.path.exists() and not (self.path / RUN_FILE).exists():
-            if not self.path.is_dir() or any(self.path.glob("[!.]*")):
-                raise InputError(
-                    f"{self.path} exists and is not a run's folder. Choose another with output=FOLDER."
-                )
+        is_taken = self.path.is_file() or any(self.path.glob("[!.]*"))
+        if is_taken and not (self.path / RUN_FILE).exists():
+            raise InputError(
+                f"{self.path} exists and is not a run's folder. Choose another with output=FOLDER."
+            )
         self.path.mkdir(parents=True, exist_ok=True)
         lock = self.enter_context((self.path / LOCK_FILE).open("a"))
         try:
@@ -97,7 +103,8 @@ def read_run(folder: Path) -> dict[str, Any]:
     record = read_json(folder / RUN_FILE)
     if record.get("format") != FORMAT:
         raise InputError(
-            f"{folder} has format {record.get('format')}, and this SimReg reads format {FORMAT}. Upgrade SimReg."
+            f"{folder} has format {record.get('format')}, and this SimReg reads format {FORMAT}. "
+            "Upgrade SimReg."
         )
     return record
 
@@ -106,5 +113,5 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
-    elif old != new and key not in _FREE_KEYS:
+    elif old != new and not any(f".{key}".endswith(f".{free}") for free in _FREE_KEYS):
         yield f"{key} ({old} there, {new} now)"

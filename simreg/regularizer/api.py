@@ -13,6 +13,7 @@ from simreg.errors import InputError
 from simreg.regularizer.batch import Batch, Budget
 from simreg.regularizer.deferred import DeferredStep
 from simreg.regularizer.guide import Guide, Layers
+from simreg.regularizer.idle import has_no_rows
 from simreg.regularizer.limits import check_supported, mixes_examples
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
@@ -93,11 +94,12 @@ class Regularizer:
     ) -> StepStats:
         """Add `scale` times the gradient of the loss to the model's `.grad`.
 
-        `through` is called with each chunk's loss in place of `Tensor.backward`. It serves an engine that owns
-        the backward pass, and that engine then averages the gradients over ranks.
+        `through` is called with each chunk's loss in place of `Tensor.backward`. It serves an engine that
+        owns the backward pass, and that engine then averages the gradients over ranks. With several ranks,
+        some may have a batch of no rows.
         """
         ranks = Ranks(self._process_group)
-        step = self._step(batch, ranks)
+        step = self._step(batch, ranks, by_engine=through is not None)
         if ranks.size > 1 and through is None:
             with torch.enable_grad():
                 (self._deferred(step, ranks) * scale).backward()
@@ -114,13 +116,14 @@ class Regularizer:
     def loss(self, batch: Mapping[str, Any]) -> Tensor:
         """The loss as a tensor, for a trainer or loss scaler to backpropagate. Chunks are replayed then."""
         ranks = Ranks(self._process_group)
-        return self._deferred(self._step(batch, ranks), ranks)
+        return self._deferred(self._step(batch, ranks, by_engine=False), ranks)
 
     def prefetch(self, batch: Mapping[str, Any]) -> bool:
         """Run only the guides on a batch, as a step would, to fill their cache. False once it is full."""
-        order = Batch.parse(batch, self._network.device).longest_first()
-        for term in self._terms:
-            term.guide.rows(batch, order, self._budget())
+        if not has_no_rows(batch):
+            order = Batch.parse(batch, self._network.device).longest_first()
+            for term in self._terms:
+                term.guide.rows(batch, order, self._budget())
         return any(term.guide.has_room for term in self._terms)
 
     def _deferred(self, step: Step, ranks: Ranks) -> Tensor:
@@ -129,8 +132,14 @@ class Regularizer:
         parameters = [parameter for parameter in self._network.module.parameters() if parameter.requires_grad]
         return DeferredStep.apply(self.last_stats.loss, step, ranks, *parameters)
 
-    def _step(self, batch: Mapping[str, Any], ranks: Ranks) -> Step:
-        check_supported(self._network, second_derivative=self._target == "gradients" and bool(self._terms))
+    def _step(self, batch: Mapping[str, Any], ranks: Ranks, by_engine: bool) -> Step:
+        second_derivative = self._target == "gradients" and bool(self._terms)
+        check_supported(self._network, second_derivative=second_derivative)
+        if (second_derivative or not by_engine) and self._network.is_sharded:
+            raise InputError(
+                "The model's weights are sharded by ZeRO-3, which allows only target='representations', "
+                "with the engine's own backward pass. Use ZeRO stage 2 or DDP."
+            )
         return Step(self._network, self._terms, self._target, self._criterion, batch, self._budget(), ranks)
 
     def _budget(self) -> Budget:

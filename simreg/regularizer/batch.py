@@ -32,7 +32,7 @@ class Batch:
 
     @classmethod
     def parse(cls, entries: Mapping[str, Any], device: torch.device) -> Self:
-        """Split a Transformers dict. Nested dicts are for guides and the criterion; the model never sees them."""
+        """Split a Transformers dict. Nested dicts are for guides and the criterion, not for the model."""
         inputs = {
             name: value.to(device) if isinstance(value, Tensor) else value
             for name, value in entries.items()

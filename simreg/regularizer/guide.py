@@ -51,11 +51,13 @@ class GuideReader:
     def has_room(self) -> bool:
         return not self._cache.is_full
 
-    def rows(self, entries: Mapping[str, Any], order: list[int], budget: Budget) -> list[Rows]:
+    def rows(
+        self, entries: Mapping[str, Any], order: list[int], budget: Budget, cached: bool = True
+    ) -> list[Rows]:
         """One `Rows` per probe, for the batch's examples in `order`."""
         batch = Batch.parse(self._own_entries(entries), self._network.device).take(order)
         autocast = Autocast.current(self._network.device)
-        if self._cache.budget_bytes == 0:
+        if not cached or self._cache.budget_bytes == 0:
             return self._compute(batch, budget, autocast)
 
         self._cache.drop_if_changed(self._network.module, autocast)

@@ -37,6 +37,11 @@ class Network:
         return next(self.module.parameters(), torch.empty(0)).device
 
     @property
+    def is_sharded(self) -> bool:
+        """Under ZeRO-3 each layer fetches its weights from all ranks, so they must make the same passes."""
+        return any(hasattr(parameter, "ds_id") for parameter in self.module.parameters())
+
+    @property
     def depth(self) -> int:
         if self.backbone is None:
             raise InputError(

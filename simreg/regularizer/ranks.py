@@ -1,36 +1,39 @@
 """The few exchanges that make a step exact for the batch of all ranks together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from torch import Tensor
 
 
 class Ranks:
     def __init__(self, group: "dist.ProcessGroup | None") -> None:
-        self._group = group
         self.size = dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
+        # None when this rank is alone.
+        self.group = (group or dist.group.WORLD) if self.size > 1 else None
 
     def sum(self, value: Tensor) -> Tensor:
         if self.size > 1:
             value = value.clone()
-            dist.all_reduce(value, group=self._group)
+            dist.all_reduce(value, group=self.group)
         return value
 
-    def gather_rows(self, rows: Tensor) -> Tensor:
-        """Every rank's rows, in rank order. Gradients flow to this rank's only."""
+    def gather(self, numbers: list[int], device: torch.device) -> list[list[int]]:
+        """Each rank's numbers, in rank order."""
         if self.size == 1:
-            return rows
-        rank = dist.get_rank(self._group)
-        own_count = torch.zeros(self.size, dtype=torch.long, device=rows.device)
-        own_count[rank] = len(rows)
-        counts = self.sum(own_count).tolist()
-        padded = F.pad(rows.detach(), (0, 0, 0, max(counts) - len(rows))).contiguous()
-        parts = [torch.empty_like(padded) for _ in counts]
-        dist.all_gather(parts, padded, group=self._group)
-        return torch.cat([rows if r == rank else parts[r][:count] for r, count in enumerate(counts)])
+            return [numbers]
+        own = torch.tensor(numbers, device=device)
+        parts = [torch.empty_like(own) for _ in range(self.size)]
+        dist.all_gather(parts, own, group=self.group)
+        return torch.stack(parts).tolist()
+
+    def from_rank(self, source: int, make: Callable[[], Any]) -> Any:
+        """What `make` returns on the rank `source`."""
+        box = [make() if dist.get_rank(self.group) == source else None]
+        dist.broadcast_object_list(box, group=self.group, group_src=source)
+        return box[0]
 
     def average(self, gradients: list[Tensor | None], parameters: Sequence[Tensor]) -> list[Tensor | None]:
         if self.size == 1:

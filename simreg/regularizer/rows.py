@@ -21,7 +21,13 @@ class Rows(NamedTuple):
     def detach(self) -> "Rows":
         return Rows(self.values.detach(), self.counts)
 
+    def emptied(self) -> "Rows":
+        """No rows, of the same width and in the same graph."""
+        return Rows(self.values[:0], [])
+
     def example_means(self) -> "Rows":
+        if not self.counts:
+            return self
         lengths = torch.tensor(self.counts, device=self.values.device)
         sums = torch.segment_reduce(self.values, "sum", lengths=lengths, unsafe=True)
         return Rows(sums / lengths.clamp(min=1)[:, None], [1] * len(self.counts))
@@ -38,8 +44,8 @@ def select_rows(state: Tensor, live: Tensor | None, examples: int, tokens: str, 
         state = state.float()
     if len(state) != examples or (state.ndim == 3 and live is not None and state.shape[1] != live.shape[1]):
         raise InputError(
-            f"A layer's output has shape {tuple(state.shape)}, which does not start with the batch's examples "
-            "and tokens. Choose other layers, or set batch_first=True on the module."
+            f"A layer's output has shape {tuple(state.shape)}, which does not start with the batch's "
+            "examples and tokens. Choose other layers, or set batch_first=True on the module."
         )
     if state.ndim != 3:
         return Rows(state.reshape(examples, -1), [1] * examples)

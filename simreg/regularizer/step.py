@@ -7,7 +7,7 @@ random state and yields its share of the loss. Only one chunk's graph exists at 
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from simreg.errors import InputError
 from simreg.regularizer.batch import UNLABELLED, Batch, Budget
+from simreg.regularizer.idle import has_no_rows, own_or_borrowed
 from simreg.regularizer.network import Network
 from simreg.regularizer.observe import Autocast, observe
 from simreg.regularizer.random_state import RandomState
@@ -62,11 +63,22 @@ class Step:
         self._criterion = criterion
         self._autocast = Autocast.current(network.device)
 
+        idle = has_no_rows(entries)
+        entries = own_or_borrowed(entries, ranks, network.device)
         batch = Batch.parse(entries, network.device)
         order = self._order = batch.longest_first()
         self._chunks = batch.take(order).chunks(budget)
-        self._label_count = ranks.sum((network.targets(batch.labels) != UNLABELLED).sum()).clamp(min=1)
-        self._guide_rows = [term.guide.rows(entries, order, budget) for term in terms]
+        # Chunks beyond these are fillers, which only keep this rank in step with the others.
+        self._own_chunks = 0 if idle else len(self._chunks)
+        if network.is_sharded:
+            (most,) = max(ranks.gather([len(self._chunks)], network.device))
+            self._chunks += [batch.take(order[-1:])] * (most - len(self._chunks))
+        labelled = (network.targets(batch.labels) != UNLABELLED).sum()
+        self._label_count = ranks.sum(labelled * (not idle)).clamp(min=1)
+        self._guide_rows = [term.guide.rows(entries, order, budget, cached=not idle) for term in terms]
+        if idle:
+            self._order = []
+            self._guide_rows = [[rows.emptied() for rows in layers] for layers in self._guide_rows]
 
         self._totals: dict[int, Tensor] = {}
         self._logits: dict[int, Tensor] = {}
@@ -103,7 +115,7 @@ class Step:
             logits = torch.cat([self._logits[i] for i in sorted(self._logits)])[
                 torch.tensor(self._order).argsort()
             ]
-        return StepStats(task_loss + self._term, cross_entropy, self._similarity, logits, len(self._chunks))
+        return StepStats(task_loss + self._term, cross_entropy, self._similarity, logits, self._own_chunks)
 
     @contextmanager
     def _running(self) -> Iterator[Tap]:
@@ -124,7 +136,10 @@ class Step:
         rows, logits, label_losses = observe(
             tap, chunk, self._probes, self._target, self._autocast, create_graph
         )
-        if self._criterion is None:
+        if index >= self._own_chunks:
+            rows, losses, label_losses = [each.emptied() for each in rows], label_losses[:0], label_losses[:0]
+            chunk, logits = replace(chunk, weights=None), logits[:0]
+        elif self._criterion is None:
             losses = label_losses.sum(1)
         elif chunk.labels.ndim != 1:
             raise InputError("A criterion needs one label per example, not token-level labels.")
@@ -164,14 +179,16 @@ class Step:
             drift = (again.values.detach() - first.values).abs().sum()
             if drift > observation.resolution**0.5 * first.values.abs().sum():
                 raise InputError(
-                    "The model gave another result when a chunk was replayed: it changed in between, or it draws "
-                    "random numbers outside torch's default generators. Set token_budget=math.inf for one pass."
+                    "The model gave another result when a chunk was replayed: it changed in between, or "
+                    "it draws random numbers outside torch's default generators. "
+                    "Set token_budget=math.inf for one pass."
                 )
         return observation
 
     def _loss(self, index: int, observation: _Pass) -> Tensor:
-        loss = observation.task_loss
+        # The ranks' gradients are averaged. The similarity's own backward has allowed for that already.
+        loss = observation.task_loss * self._ranks.size
         for rows, directions in zip(observation.rows, self._directions, strict=True):
             product = (rows.values * directions[index]).sum()
             loss = loss + (product - product.detach())
-        return loss * self._ranks.size
+        return loss

@@ -19,6 +19,7 @@ from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.rows import Rows
 
 _SIGNS = {"toward": -1.0, "away": 1.0}
+_UNPAIRED = -1
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,22 @@ class Term:
 
     def similarities(self, model_rows: Sequence[Rows], guide_rows: Sequence[Rows], ranks: Ranks) -> Tensor:
         """One value per pair of layers. Pairs with equally many rows share one fused call."""
-        groups: dict[int, list[tuple[int, Tensor, Tensor]]] = defaultdict(list)
-        for position, pair in enumerate(zip(model_rows, guide_rows, strict=True)):
-            z, h = _lined_up(*pair)
-            z, h = ranks.gather_rows(z), ranks.gather_rows(h.to(z.device))
-            groups[len(z)].append((position, z, h))
+        pairs = list(zip(model_rows, guide_rows, strict=True))
+        # Every rank must line up and group the pairs alike, so each decides from the counts of all.
+        own_counts = [len(z.values) if z.counts == h.counts else _UNPAIRED for z, h in pairs]
+        by_pair = zip(*ranks.gather(own_counts, model_rows[0].values.device), strict=True)
+        groups: dict[tuple[int, ...], list[tuple[int, Tensor, Tensor]]] = defaultdict(list)
+        for position, ((z, h), counts) in enumerate(zip(pairs, by_pair, strict=True)):
+            if _UNPAIRED in counts:
+                _warn_of_means("A pair of layers has different numbers of rows per example")
+                z, h, counts = z.example_means(), h.example_means(), ()
+            groups[counts].append((position, z.values, h.values.to(z.values.device)))
         measure = coscor if self.measure == "coscor" else cka
         values: dict[int, Tensor] = {}
         for group in groups.values():
             positions, zs, hs = zip(*group, strict=True)
-            values.update(zip(positions, measure(list(zs), list(hs), backend=self.backend), strict=True))
+            found = measure(list(zs), list(hs), backend=self.backend, process_group=ranks.group)
+            values.update(zip(positions, found, strict=True))
         return torch.stack([values[position] for position in sorted(values)])
 
 
@@ -92,20 +99,15 @@ def _check_same_tokens(model: Network, network: Network, guide: Guide) -> None:
     sizes = model.vocabulary_size, network.vocabulary_size
     if None not in sizes and sizes[0] != sizes[1] and not guide.same_tokenizer:
         raise InputError(
-            f"The model's vocabulary has {sizes[0]} tokens and the guide's {sizes[1]}, so the guide would misread "
-            "the batch. Give it its own inputs with Guide(guide, inputs=KEY), or Guide(guide, same_tokenizer=True)."
+            f"The model's vocabulary has {sizes[0]} tokens and the guide's {sizes[1]}, so the guide would "
+            "misread the batch. Give it its own inputs with Guide(guide, inputs=KEY), "
+            "or Guide(guide, same_tokenizer=True)."
         )
-
-
-def _lined_up(z: Rows, h: Rows) -> tuple[Tensor, Tensor]:
-    if z.counts == h.counts:
-        return z.values, h.values
-    _warn_of_means("A pair of layers has different numbers of rows per example")
-    return z.example_means().values, h.example_means().values
 
 
 def _warn_of_means(reason: str) -> None:
     warnings.warn(
-        f"{reason}, so tokens cannot be paired: comparing one mean row per example. Set tokens='mean' to confirm.",
+        f"{reason}, so tokens cannot be paired: comparing one mean row per example. "
+        "Set tokens='mean' to confirm.",
         stacklevel=2,
     )

@@ -25,15 +25,23 @@ class Batches:
         by_length = draw.rows[np.argsort(-self.feed.lengths[draw.rows], kind="stable")]
         rows = by_length[world.rank() :: world.size()]
         plan = self.plan
-        batch: dict[str, Any] = {**_cast(self.feed(rows), dtype), "labels": torch.from_numpy(self.gold[rows])}
+        batch: dict[str, Any] = {
+            **cast(_read(self.feed, rows), dtype),
+            "labels": torch.from_numpy(self.gold[rows]),
+        }
         if plan.weights is not None:
             batch["weights"] = torch.from_numpy(plan.weights[rows]).float()
         tables = {name: torch.from_numpy(table[rows]) for name, table in plan.loss_inputs.items()}
-        batch["loss_inputs"] = _cast(tables, torch.float32)
+        batch["loss_inputs"] = cast(tables, torch.float32)
         if draw.regularized and plan.regularization and plan.regularization.guide_feed:
-            batch[GUIDE_INPUTS] = _cast(plan.regularization.guide_feed(rows), dtype)
+            batch[GUIDE_INPUTS] = cast(_read(plan.regularization.guide_feed, rows), dtype)
         return batch
 
 
-def _cast(tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
+def _read(feed: Feed, rows: np.ndarray) -> dict[str, torch.Tensor]:
+    """A batch smaller than the number of ranks leaves some with no rows, and those need no inputs."""
+    return feed(rows) if len(rows) else {}
+
+
+def cast(tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
     return {name: value.to(dtype) if value.is_floating_point() else value for name, value in tensors.items()}

@@ -1,6 +1,7 @@
 """The last two checkpoints of a stage in progress, each with checksums that show when it is damaged."""
 
 import hashlib
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,11 @@ class Checkpoints:
         draft = world.on_first(lambda: draft_of(target))
         try:
             engine.save_checkpoint(draft)
+            world.on_first(lambda: self._finish(draft, target, step))
         except Exception:
-            if world.size() == 1:
-                remove(draft)
+            # On a full disk, the half that was written only takes room.
+            shutil.rmtree(draft, ignore_errors=True)
             raise
-        world.on_first(lambda: self._finish(draft, target, step))
 
     def restore(self, engine: Engine) -> int:
         """Load the newest whole checkpoint, if there is one, and return the number of steps done."""
@@ -35,7 +36,7 @@ class Checkpoints:
         if newest is None:
             return 0
         manifest = read_json(newest / _MANIFEST)
-        if manifest["ranks"] != world.size():
+        if manifest["ranks"] != world.size() and engine.has_sharded_state:
             raise InputError(
                 f"{newest} was saved by {manifest['ranks']} ranks and this run has {world.size()}. Launch "
                 f"{manifest['ranks']} again, or delete {self._folder} to train this stage from its start."
@@ -48,6 +49,8 @@ class Checkpoints:
         publish(draft, target)
         for old in [folder for folder in self._saved() if folder <= target][_KEPT:]:
             remove(old)
+        for left_by_a_kill in self._folder.glob(".step-*"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
 
     def _saved(self) -> list[Path]:
         return sorted(self._folder.glob("step-*"), reverse=True)
@@ -60,7 +63,8 @@ class Checkpoints:
             except (InputError, FileNotFoundError):
                 pass
             say(
-                f"warning: the checkpoint {folder} is damaged. Going on from the one before, or from the start."
+                f"warning: the checkpoint {folder} is damaged. "
+                "Going on from the one before, or from the start."
             )
         return None
 

@@ -1,39 +1,73 @@
-"""Notices a model that has stopped telling examples apart, while there is still time to restart."""
+"""Notices a model that has stopped telling examples apart, while there is still time to change a setting."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
+from simreg.errors import InputError
 from simreg.training import world
+from simreg.training.batches import Batches, cast
+from simreg.training.inference import batches_by_length
 
-_WINDOW_STEPS = 50
+_EVERY_STEPS = 50
+_SAMPLE_ROWS = 64
+_TOKENS_AT_ONCE = 2048
 _LEAST_SPREAD = 1e-4
 # With one class this common, predicting only it is a normal phase of training.
 _MOST_COMMON_CLASS = 0.8
+# A model may sit on a plateau for a while, so a collapse must last this many steps and this share of all.
+_LASTING_STEPS, _LASTING_SHARE = 200, 0.1
+
+
+class Collapsed(InputError):
+    """A regularized model has stayed at chance for so long that the rest of its stage would be wasted."""
+
+
+@dataclass(frozen=True)
+class Collapse:
+    symptom: str
+    steps: int
+    is_lasting: bool
 
 
 class CollapseWatch:
-    def __init__(self, warmup_steps: int) -> None:
-        self._warmup_steps = warmup_steps
-        self._logits: list[Tensor] = []
-        self._labels: list[Tensor] = []
+    """Looks at a fixed sample with dropout off, whose noise would make a constant model seem to vary."""
 
-    def symptom(self, step: int, logits: Tensor, labels: Tensor) -> str | None:
-        """What is wrong with the last window of steps, if this step ends one and anything is."""
-        if step <= self._warmup_steps:
+    def __init__(self, batches: Batches, dtype: torch.dtype, warmup_steps: int, steps: int) -> None:
+        used = (
+            np.arange(len(batches.gold)) if batches.plan.rows is None else np.flatnonzero(batches.plan.rows)
+        )
+        self._rows = np.random.default_rng(0).choice(used, min(len(used), _SAMPLE_ROWS), replace=False)
+        self._is_lopsided = np.bincount(batches.gold[used]).max() >= _MOST_COMMON_CLASS * len(used)
+        self._feed, self._dtype, self._warmup_steps = batches.feed, dtype, warmup_steps
+        self._patience = max(_LASTING_STEPS, _LASTING_SHARE * steps)
+        self._since: int | None = None
+
+    def check(self, step: int, model: nn.Module) -> Collapse | None:
+        if step <= self._warmup_steps or (step - self._warmup_steps) % _EVERY_STEPS or len(self._rows) < 2:
             return None
-        self._logits.append(logits.double().cpu())
-        self._labels.append(labels.cpu())
-        if len(self._logits) < _WINDOW_STEPS:
+        logits = self._logits(model)
+        margins = logits - logits.mean(1, keepdim=True)
+        if world.anywhere(bool((margins - margins.mean(0)).abs().max() < _LEAST_SPREAD)):
+            symptom = "gives every example the same output"
+        elif world.anywhere(len(logits.argmax(1).unique()) == 1 and not self._is_lopsided):
+            symptom = "predicts one class for every example"
+        else:
+            self._since = None
             return None
-        classes = logits.shape[1]
-        predicted = world.total(torch.cat(self._logits).argmax(1).bincount(minlength=classes))
-        gold = world.total(torch.cat(self._labels).bincount(minlength=classes))
-        # Within a step, since the weights move between steps.
-        spreads = [(each - each.mean(0)).abs().max() for each in self._logits if len(each) > 1]
-        varies = world.anywhere(not spreads or bool(torch.stack(spreads).max() > _LEAST_SPREAD))
-        self._logits, self._labels = [], []
-        if not varies:
-            return f"has given every example the same output for {_WINDOW_STEPS} steps"
-        if predicted.count_nonzero() == 1 and gold.max() < _MOST_COMMON_CLASS * gold.sum():
-            return f"has predicted one class for {_WINDOW_STEPS} steps"
-        return None
+        self._since = self._since or step
+        return Collapse(symptom, step - self._since, step - self._since >= self._patience)
+
+    def _logits(self, model: nn.Module) -> torch.Tensor:
+        """Every rank runs the whole sample, since under ZeRO-3 they must make the same passes."""
+        model.eval()
+        parts = []
+        with torch.no_grad():
+            for places in batches_by_length(self._feed.lengths[self._rows], _TOKENS_AT_ONCE):
+                inputs = cast(self._feed(self._rows[places]), self._dtype)
+                output = model(**{name: value.to(world.device()) for name, value in inputs.items()})
+                parts.append(getattr(output, "logits", output).float())
+        model.train()
+        return torch.cat(parts)

@@ -1,18 +1,25 @@
 """A DeepSpeed config, shipped or the user's, with its "auto" values filled from the recipe."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 import hjson
+from pydantic import ValidationError
 
 from simreg.errors import InputError, suggest
 from simreg.settings import Precision, Train
+from simreg.training import monitors
+from simreg.training.deepspeed_import import import_deepspeed
 
 _SHIPPED = files("simreg.ds_configs")
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+_SECTIONS = ("bf16", "bfloat16", "fp16", "optimizer", "scheduler", "torch_autocast", "zero_optimization")
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 
@@ -27,6 +34,8 @@ class DeepSpeedConfig:
     name: str
     entries: dict[str, Any]
     precision: Precision
+    # Apart from the entries, since they change nothing that a run computes.
+    monitors: dict[str, dict[str, Any]]
 
     @classmethod
     def open(cls, name: str, precision: Precision | None) -> Self:
@@ -42,6 +51,9 @@ class DeepSpeedConfig:
             raise InputError(f"{name} is not a DeepSpeed config in JSON: {error}.") from None
         if not isinstance(entries, dict):
             raise InputError(f"{name} is not a DeepSpeed config: it must hold one JSON object.")
+        for key in (*_SECTIONS, *monitors.PACKAGES):
+            if not isinstance(entries.get(key, {}), dict):
+                raise InputError(f"{name}: {key} must be a JSON object, not {entries[key]!r}.")
         if "bfloat16" in entries:
             entries["bf16"] = entries.pop("bfloat16")
         if entries.get("torch_autocast", {}).get("enabled"):
@@ -50,11 +62,19 @@ class DeepSpeedConfig:
             )
         halves: tuple[Precision, ...] = ("bf16", "fp16")
         stated = next((half for half in halves if entries.get(half, {}).get("enabled") is True), None)
-        return cls(name, entries, precision or stated or "fp32")
+        enabled_monitors = _take_monitors(name, entries)
+        return cls(name, entries, precision or stated or "fp32", enabled_monitors)
 
     @property
     def stage(self) -> int:
-        return self.entries.get("zero_optimization", {}).get("stage", 0)
+        stage = self._zero.get("stage", 0)
+        if stage not in range(4):
+            raise InputError(f"{self.name}: zero_optimization.stage must be 0, 1, 2 or 3, not {stage!r}.")
+        return stage
+
+    @property
+    def _zero(self) -> dict[str, Any]:
+        return _without_auto(self.entries.get("zero_optimization", {}))
 
     def resolve(self, settings: Train, ranks: int) -> "EngineConfig":
         entries = copy.deepcopy(self.entries)
@@ -62,23 +82,41 @@ class DeepSpeedConfig:
             self._agree(
                 entries.setdefault(half, {}), "enabled", self.precision == half, f"{half}.", "precision"
             )
+        # The batches arrive in the right precision, and this would round the loss too.
+        entries["fp16"].pop("auto_cast", None)
         micro_batch = self._micro_batch(entries, settings.batch_size, ranks)
         betas, epsilon = self._take_optimizer(entries.pop("optimizer", None), settings)
         self._take_scheduler(entries.pop("scheduler", None), settings)
+        # These reduce during each backward pass unless told to coalesce, which only the managed mode can.
+        coalesces = self.stage == 2 or (self.stage == 1 and bool(self._zero.get("overlap_comm")))
         # The step accumulates over its own chunks, so DeepSpeed sees one micro-batch per update.
         entries |= {
             "train_micro_batch_size_per_gpu": -(-settings.batch_size // ranks),
             "gradient_accumulation_steps": 1,
-            "managed_gradient_accumulation": self.stage > 0,
+            "managed_gradient_accumulation": coalesces,
             "zero_force_ds_cpu_optimizer": False,
         }
-        return EngineConfig(_without_auto(entries), micro_batch, betas, epsilon)
+        config = EngineConfig(self.name, _without_auto(entries), self.stage, micro_batch, betas, epsilon)
+        if self.name not in shipped_configs() or self.precision != "fp32":
+            self._ask_deepspeed(config)
+        return config
+
+    def _ask_deepspeed(self, config: "EngineConfig") -> None:
+        """Its engine would refuse the same, but only after the run has claimed its folder."""
+        deepspeed = import_deepspeed()
+        device = deepspeed.get_accelerator()
+        usable = {"fp32": True, "bf16": device.is_bf16_supported(), "fp16": device.is_fp16_supported()}
+        if not usable[self.precision]:
+            choices = " or ".join(name for name, works in usable.items() if works)
+            raise InputError(f"DeepSpeed has no {self.precision} on this device. Set precision to {choices}.")
+        with refusals_explained(self.name):
+            deepspeed.DeepSpeedConfig(copy.deepcopy(config.entries | self.monitors))
 
     def _agree(self, section: dict[str, Any], key: str, value: Any, prefix: str, recipe_key: str) -> None:
         if section.get(key, "auto") not in ("auto", value):
             raise InputError(
-                f"{self.name} sets {prefix}{key} to {section[key]}, but the recipe's {recipe_key} makes it {value}. "
-                'Change one of them, or write "auto" there.'
+                f"{self.name} sets {prefix}{key} to {section[key]}, but the recipe's {recipe_key} "
+                f'makes it {value}. Change one of them, or write "auto" there.'
             )
         section[key] = value
 
@@ -87,10 +125,13 @@ class DeepSpeedConfig:
         _, micro, accumulation = (
             _without_auto({key: entries.pop(key, "auto")}).get(key) for key in _BATCH_KEYS
         )
+        if any(size is not None and (type(size) is not int or size < 1) for size in (micro, accumulation)):
+            raise InputError(f'{self.name}: {" and ".join(_BATCH_KEYS[1:])} must be 1 or more, or "auto".')
         if micro and accumulation and micro * accumulation * ranks != batch_size:
             raise InputError(
-                f"{self.name} gives a batch of {micro} x {accumulation} accumulation steps x {ranks} ranks, but the "
-                f'recipe\'s train.batch_size is {batch_size}. Change one of them, or write "auto" there.'
+                f"{self.name} gives a batch of {micro} x {accumulation} accumulation steps x {ranks} ranks, "
+                f"but the recipe's train.batch_size is {batch_size}. "
+                'Change one of them, or write "auto" there.'
             )
         return micro or (accumulation and -(-batch_size // (ranks * accumulation)))
 
@@ -113,8 +154,8 @@ class DeepSpeedConfig:
             return
         if section.get("type") != "WarmupDecayLR":
             raise InputError(
-                f"{self.name} asks for the scheduler {section.get('type')}, but recipes warm up and decay linearly. "
-                "Remove that section, or use WarmupDecayLR."
+                f"{self.name} asks for the scheduler {section.get('type')}, but recipes warm up and decay "
+                "linearly. Remove that section, or use WarmupDecayLR."
             )
         params, prefix = section.get("params", {}), "scheduler.params."
         self._agree(params, "warmup_min_lr", 0, prefix, "schedule")
@@ -126,11 +167,39 @@ class DeepSpeedConfig:
 
 @dataclass(frozen=True)
 class EngineConfig:
+    name: str
     entries: dict[str, Any]
+    stage: int
     # The most examples in one forward pass, where the user's file says.
     micro_batch: int | None
     betas: tuple[float, float]
     epsilon: float
+
+
+@contextmanager
+def refusals_explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"])) or error.title
+        raise InputError(f"DeepSpeed refuses {name}: {key}: {problem['msg']}.") from None
+    except (
+        ValueError,
+        AssertionError,
+        NotImplementedError,
+        import_deepspeed().DeepSpeedConfigError,
+    ) as error:
+        raise InputError(f"DeepSpeed refuses {name}: {' '.join(str(error).split())}") from None
+
+
+def _take_monitors(name: str, entries: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    sections = {key: _without_auto(entries.pop(key, {})) for key in monitors.PACKAGES}
+    enabled = {key: section for key, section in sections.items() if section.get("enabled")}
+    for key in enabled:
+        if find_spec(package := monitors.PACKAGES[key]) is None:
+            raise InputError(f"{name} enables {key}, which needs a package. Run: pip install {package}")
+    return enabled
 
 
 def _without_auto(section: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """The DeepSpeed engine, as the training loop uses it: many backward passes, then one update."""
 
-import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -9,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 
-from simreg.errors import InputError
 from simreg.settings import Train
 from simreg.training import world
-from simreg.training.ds_config import EngineConfig
+from simreg.training.deepspeed_import import import_deepspeed
+from simreg.training.ds_config import EngineConfig, refusals_explained
+from simreg.training.safe_pickle import load_without_code
 from simreg.training.schedule import learning_rate_factor
 
 
@@ -26,7 +24,7 @@ class NonFiniteGradient(ArithmeticError):
 class _Holder(nn.Module):
     """DeepSpeed hooks its module's outputs, and `autograd.grad` on those raises.
 
-    So the step runs the model itself, and only each finished loss passes through the engine.
+    So up to ZeRO-2 the step runs the model itself, and only each finished loss passes through the engine.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -37,94 +35,122 @@ class _Holder(nn.Module):
         return loss.clone()
 
 
+class _Sharded(nn.Module):
+    """Under ZeRO-3 the forward pass has to start in the engine, which fetches the weights."""
+
+    def __init__(self, model: nn.Module, engine: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self._run = engine.__call__
+
+    def forward(self, **inputs: Any) -> Any:
+        return self._run(**inputs)
+
+
 class Engine:
     def __init__(self, model: nn.Module, config: EngineConfig, settings: Train, steps: int) -> None:
         self._model = model.to(world.device())
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        optimizer = torch.optim.AdamW(
-            [group for group in groups if group["params"]],
-            settings.lr,
-            config.betas,
-            config.epsilon,
-            fused=True,
-        )
-        optimizer.register_step_pre_hook(_refuse_non_finite)
+        self._is_sharded = config.stage == 3
+        optimizer = _optimizer(model, config, settings)
         factor = partial(learning_rate_factor, steps=steps, warmup=settings.warmup)
-        try:
-            self._engine = _deepspeed().initialize(
-                model=_Holder(model),
+        with refusals_explained(config.name):
+            self._engine = import_deepspeed().initialize(
+                model=model if self._is_sharded else _Holder(model),
                 optimizer=optimizer,
                 lr_scheduler=torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step)),
                 config=config.entries,
             )[0]
-        except (ValidationError, ValueError, AssertionError) as error:
-            raise InputError(f"DeepSpeed refuses its config: {' '.join(str(error).split())}") from None
-        if world.size() == 1 and not self._engine.zero_optimization():
+        if config.stage == 0:
+            # In half precision DeepSpeed has just taken a step on zero gradients, which Adam would count.
+            optimizer.state.clear()
+        self._engine.checkpoint_engine.load = load_without_code
+        if world.size() == 1 and config.stage == 0:
             # Alone, the reduction would only copy every gradient out and back.
             self._engine.enable_backward_allreduce = False
+        # What to run in place of the model.
+        self.module = _Sharded(model, self._engine) if self._is_sharded else model
 
     @property
     def learning_rate(self) -> float:
         return float(self._engine.get_lr()[0])
 
+    @property
+    def loss_scale(self) -> float | None:
+        return float(self._engine._get_optimizer_loss_scale()) if self._engine.fp16_enabled() else None
+
+    @property
+    def has_sharded_state(self) -> bool:
+        return bool(self._engine.zero_optimization())
+
     @contextmanager
     def update(self) -> Iterator[Callable[[Tensor], object]]:
-        """Yields the backward function. Ranks reduce once at the end, however many passes each made."""
+        """Yields the backward function. Up to ZeRO-2, ranks reduce once, however many passes each made."""
         engine = self._engine
         with engine.coalesce_grad_reduction() if engine.managed_gradient_accumulation() else nullcontext():
-            yield lambda loss: engine.backward(engine(loss))
-        engine.step()
-
-    def monitor(self, step: int, values: dict[str, float]) -> None:
-        if self._engine.monitor.enabled:
-            self._engine.monitor.write_events([(name, value, step) for name, value in values.items()])
+            try:
+                yield engine.backward if self._is_sharded else lambda loss: engine.backward(engine(loss))
+            except BaseException:
+                # Leaving the block reduces any gradients, which the other ranks may not be waiting for.
+                self._model.zero_grad()
+                raise
+        try:
+            engine.step()
+        except Exception as error:
+            # The loss scaler gives up with a bare Exception.
+            if "loss scale already at minimum" in str(error):
+                raise NonFiniteGradient from None
+            raise
+        # ZeRO skips such a step in any precision. Only in fp16 is that routine, and cured by a lower scale.
+        if not engine.was_step_applied() and not (engine.fp16_enabled() and engine.dynamic_loss_scale()):
+            raise NonFiniteGradient
 
     def save_checkpoint(self, folder: Path) -> None:
-        self._engine.save_checkpoint(folder.parent, folder.name, save_latest=False)
+        self._engine.save_checkpoint(str(folder.parent), folder.name, save_latest=False)
 
     def load_checkpoint(self, folder: Path) -> None:
-        self._engine.load_checkpoint(folder.parent, folder.name)
+        self._engine.load_checkpoint(str(folder.parent), folder.name)
 
     def weights(self) -> dict[str, Tensor]:
-        """Whole float32 copies. Under ZeRO the module's own are slices of one buffer, or shards."""
-        from deepspeed.utils import safe_get_full_fp32_param
-
+        """Whole float32 copies on the first rank, and nothing on the others. Every rank must ask."""
         copies: dict[int, Tensor] = {}
-        weights = {}
-        for name, tensor in self._model.state_dict(keep_vars=True).items():
-            if id(tensor) not in copies:
-                full = safe_get_full_fp32_param(tensor) if tensor.requires_grad else None
-                whole = (tensor if full is None else full).detach().to("cpu", copy=True)
-                copies[id(tensor)] = whole.float() if whole.is_floating_point() else whole
-            weights[name] = copies[id(tensor)]
-        return weights
+        tensors = self._model.state_dict(keep_vars=True)
+        for identity, tensor in {id(tensor): tensor for tensor in tensors.values()}.items():
+            with _whole(tensor) as whole:
+                if world.rank() == 0:
+                    dtype = torch.float32 if whole.is_floating_point() else whole.dtype
+                    copies[identity] = whole.detach().to("cpu", dtype, copy=True)
+        return {name: copies[id(tensor)] for name, tensor in tensors.items() if copies}
 
     def close(self) -> None:
         self._engine.destroy()
 
 
+@contextmanager
+def _whole(tensor: Tensor) -> Iterator[Tensor]:
+    """Under ZeRO the optimizer holds the float32 weights, in shards. Frozen ones it does not hold."""
+    deepspeed = import_deepspeed()
+    if tensor.requires_grad and (full := deepspeed.utils.safe_get_full_fp32_param(tensor)) is not None:
+        yield full
+    else:
+        with deepspeed.zero.GatheredParameters([tensor]):
+            yield tensor
+
+
+def _optimizer(model: nn.Module, config: EngineConfig, settings: Train) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
+        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(
+        [group for group in groups if group["params"]], settings.lr, config.betas, config.epsilon, fused=True
+    )
+    optimizer.register_step_pre_hook(_refuse_non_finite)
+    return optimizer
+
+
 def _refuse_non_finite(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """Runs after reduction and unscaling, whatever the stage. Loss scaling skips its overflows before this."""
+    """Runs after reduction and unscaling, whatever the stage. Loss scaling skips its overflows earlier."""
     gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
     if world.anywhere(not torch.nn.utils.get_total_norm(gradients).isfinite()):
         raise NonFiniteGradient
-
-
-def _deepspeed() -> Any:
-    # Its log lines, written to standard output, would bury ours.
-    logging.getLogger("DeepSpeed").addFilter(_is_an_error)
-    if world.device().type == "cpu":
-        os.environ.setdefault("DS_ACCELERATOR", "cpu")
-    import deepspeed
-
-    # This optional CPU collective takes minutes to compile at first start; gloo does the same job.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    return deepspeed
-
-
-def _is_an_error(record: logging.LogRecord) -> bool:
-    return record.levelno >= logging.ERROR

@@ -1,18 +1,28 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, even if the machine loses power."""
 
 import json
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from simreg.data.writer import replacing
 from simreg.errors import InputError
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    draft = _beside(path, "part")
+    try:
+        draft.write_bytes(content)
+        _sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_json(path: Path, value: Any) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
 
 
 def read_json(path: Path) -> Any:
@@ -24,28 +34,48 @@ def read_json(path: Path) -> Any:
         ) from None
 
 
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """An empty folder to fill, which then takes the place of `folder`."""
+    draft = draft_of(folder)
+    try:
+        yield draft
+        publish(draft, folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def draft_of(folder: Path) -> Path:
     """An empty place beside `folder`, to fill and then `publish`."""
-    draft = folder.with_name(f".{folder.name}.part")
-    remove(draft)
+    draft = _beside(folder, "part")
+    shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     return draft
 
 
 def publish(draft: Path, folder: Path) -> None:
-    for path in draft.rglob("*"):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    for path in (*draft.rglob("*"), draft):
+        _sync(path)
     remove(folder)
     draft.rename(folder)
+    _sync(folder.parent)
 
 
 def remove(folder: Path) -> None:
     """Renamed first, so that a kill halfway leaves no folder that looks whole."""
-    doomed = folder.with_name(f".{folder.name}.old")
+    doomed = _beside(folder, "old")
     shutil.rmtree(doomed, ignore_errors=True)
     if folder.exists():
         shutil.rmtree(folder.rename(doomed))
+
+
+def _beside(path: Path, ending: str) -> Path:
+    return path.with_name(f".{path.name}.{ending}")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

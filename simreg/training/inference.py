@@ -13,13 +13,19 @@ _GPU_TOKENS_AT_ONCE = 32768
 
 
 def predict_logits(
-    model: nn.Module, feed: Feed, classes: int, title: str, rows: np.ndarray | None = None
+    model: nn.Module,
+    feed: Feed,
+    classes: int,
+    title: str,
+    rows: np.ndarray | None = None,
+    token_budget: int | None = None,
 ) -> np.ndarray:
     """One row of logits for each of `rows`, by default the whole data set."""
     device = world.device()
     model.to(device).eval()
     rows = np.arange(len(feed.lengths)) if rows is None else rows
     budget = _CPU_TOKENS_AT_ONCE if device.type == "cpu" else _GPU_TOKENS_AT_ONCE
+    budget = min(budget, token_budget or budget)
     batches = batches_by_length(feed.lengths[rows], budget)[world.rank() :: world.size()]
     logits = torch.zeros(len(rows), classes)
     with torch.no_grad(), progress_bar(title, len(batches), keep=False) as advance:

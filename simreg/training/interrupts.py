@@ -1,9 +1,10 @@
-"""Ctrl-C and SIGTERM as a request to stop at the end of the step."""
+"""Ctrl-C and SIGTERM: a request to stop at the end of the step while training, and at once otherwise."""
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from simreg.training import world
 
@@ -12,10 +13,25 @@ from simreg.training import world
 def stop_requests() -> Iterator[threading.Event]:
     """Launchers send several signals in a row, so a second one does not cut the save short."""
     requested = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: requested.set()) for number in numbers}
-    try:
+    with _handled_by(lambda *_: requested.set()):
         yield requested
+
+
+def stopping_at_once() -> AbstractContextManager[None]:
+    return _handled_by(signal.default_int_handler)
+
+
+@contextmanager
+def _handled_by(handler: Callable[..., Any]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    except BaseException:
+        if world.size() > 1:
+            # The launcher is about to signal this rank, which is on its way to saying what happened.
+            previous = dict.fromkeys(previous, signal.SIG_IGN)
+        raise
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_IGN if requested.is_set() and world.size() > 1 else handler)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

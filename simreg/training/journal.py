@@ -5,45 +5,47 @@ import resource
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from simreg.regularizer import StepStats
 from simreg.training import world
-from simreg.training.engine import Engine
+from simreg.training.monitors import Monitors
 
 
 class Journal:
-    def __init__(self, path: Path, stage: str, engine: Engine, steps_done: int) -> None:
-        self._path, self._stage, self._engine = path, stage, engine
-        if world.rank() == 0:
-            # Steps after the last checkpoint are about to run again.
-            lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-            with path.open("ab") as file:
-                file.truncate(sum(map(len, lines[:steps_done])))
+    def __init__(self, path: Path, monitors: Monitors, layers: list[Any], steps_done: int) -> None:
+        """`layers` are the (model, guide) pairs that the similarities belong to."""
+        self._path, self._monitors, self._layers = path, monitors, layers
+        world.on_first(lambda: self._rewind(steps_done))
         self._last_time = time.perf_counter()
 
-    def record(
-        self, step: int, stats: StepStats, tokens: int, learning_rate: float, weight: float | None
-    ) -> str:
-        """Returns a remark for the progress bar."""
+    def record(self, step: int, stats: StepStats, tokens: int, **settings: float | None) -> str:
+        """Returns a remark for the progress bar. A setting that is None is left out."""
         similarity = stats.similarity.tolist()
         started, self._last_time = self._last_time, time.perf_counter()
         values = {
             "loss": stats.loss.item(),
             "cross_entropy": stats.cross_entropy.item(),
-            "lr": learning_rate,
             "tokens_per_second": round(tokens / (self._last_time - started)),
-            "peak_memory_bytes": peak_memory_bytes(),
-        }
+            "peak_memory_bytes": world.largest(peak_memory_bytes()),
+        } | {name: value for name, value in settings.items() if value is not None}
         if world.rank() == 0:
-            regularized = {"similarity": similarity, "weight": weight} if similarity else {}
+            regularized = {"similarity": similarity, "layers": self._layers} if similarity else {}
             with self._path.open("a") as file:
                 file.write(json.dumps({"step": step} | values | regularized) + "\n")
-            values |= {f"similarity_{pair}": value for pair, value in enumerate(similarity)}
-            self._engine.monitor(step, {f"{self._stage}/{name}": value for name, value in values.items()})
+            names = (f"similarity_{own}_{other}" for own, other in self._layers)
+            self._monitors.write(step, values | dict(zip(names, similarity, strict=False)))
         remark = f"cross-entropy {values['cross_entropy']:.3f}"
         return f"{remark}  similarity {sum(similarity) / len(similarity):.2f}" if similarity else remark
+
+    def _rewind(self, steps_done: int) -> None:
+        """Steps after the last checkpoint will run again, and a full disk may have left half a line."""
+        with self._path.open("a+b") as file:
+            file.seek(0)
+            kept = (line for line in file if line.endswith(b"}\n") and json.loads(line)["step"] <= steps_done)
+            file.truncate(sum(map(len, kept)))
 
 
 def peak_memory_bytes() -> int:

@@ -22,7 +22,7 @@ def say(message: str) -> None:
 
 @contextmanager
 def progress_bar(title: str, total: int, done: int = 0, keep: bool = True) -> Iterator[Callable[[str], None]]:
-    """Yields a function to call, with a remark, after each unit of work. A log file gets a line now and then."""
+    """Yields a function to call with a remark after each unit of work. A log file gets the odd line."""
     console = _console()
     bar = Progress(
         TextColumn("{task.description:<9}", markup=False),

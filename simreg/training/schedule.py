@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from itertools import count, islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 
 from simreg.settings import Train
+from simreg.training.plan import Plan
 
 
 class Draw(NamedTuple):
@@ -25,9 +27,11 @@ class Schedule:
         # Counted as if there were one part, so that the main model gets no more steps than its baseline.
         self.steps = settings.max_steps or settings.epochs * self._batches_in(int(used.sum()))
 
-    @property
-    def smallest_batch(self) -> int:
-        return min(len(rows) // self._batches_in(len(rows)) for rows in self._parts.values())
+    @classmethod
+    def of(cls, plan: Plan, rows: int, settings: Train) -> Self:
+        everything = np.ones(rows, dtype=bool)
+        regularized = plan.regularization.rows if plan.regularization else ~everything
+        return cls(everything if plan.rows is None else plan.rows, regularized, settings)
 
     def __iter__(self) -> Iterator[Draw]:
         return islice((draw for epoch in count() for draw in self._epoch(epoch)), self.steps)
@@ -44,6 +48,11 @@ class Schedule:
             for batch in np.array_split(random.permutation(rows), self._batches_in(len(rows)))
         ]
         return [draws[index] for index in random.permutation(len(draws))]
+
+
+def seed_step(seed: int, step: int, rank: int) -> None:
+    """A step's dropout follows from its number, so a checkpoint needs no generator state."""
+    torch.manual_seed(int(np.random.SeedSequence([seed, step, rank]).generate_state(1)[0]))
 
 
 def learning_rate_factor(step: int, steps: int, warmup: float) -> float:

@@ -1,6 +1,7 @@
 """Trains each model of a run once. A stage whose settings match a finished one is taken from there."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -15,13 +16,14 @@ import torch
 from torch import nn
 
 from simreg.data.examples import Examples
+from simreg.errors import InputError
 from simreg.settings import Train
 from simreg.training import world
 from simreg.training.batches import Batches
 from simreg.training.ds_config import DeepSpeedConfig
-from simreg.training.files import draft_of, publish, read_json, remove, write_json
+from simreg.training.files import drafting, read_json, remove, write_bytes, write_json
 from simreg.training.inference import predict_logits
-from simreg.training.layout import LOG_FILE, NOTES, STAGE_FILE, WORK, stage_folder
+from simreg.training.layout import LOG_FILE, NOTES, STAGE_FILE, WORK, logits_file, stage_folder
 from simreg.training.learner import Learner
 from simreg.training.loop import Job, fit
 from simreg.training.plan import Plan
@@ -37,6 +39,7 @@ class Trained:
     # Differs whenever the weights would.
     key: str
     classes: int
+    token_budget: int | None = None
 
     def load(self) -> nn.Module:
         return self.learner.build(None, self.folder)
@@ -44,17 +47,13 @@ class Trained:
     def logits(self, examples: Examples, rows: np.ndarray | None = None) -> np.ndarray:
         """Kept beside the model, for later stages, other runs and the report."""
         subject = examples.fingerprint if rows is None else fingerprint(examples.fingerprint, rows)
-        path = self.folder / NOTES / f"logits-{subject}.npy"
+        path = logits_file(self.folder, subject)
         if world.on_first(path.exists):
             return np.load(path)
-        logits = predict_logits(self.load(), self.learner.feed(examples), self.classes, self.name, rows)
-
-        def keep() -> None:
-            draft = path.with_suffix(".part.npy")
-            np.save(draft, logits)
-            draft.replace(path)
-
-        world.on_first(keep)
+        feed = self.learner.feed(examples)
+        logits = predict_logits(self.load(), feed, self.classes, self.name, rows, self.token_budget)
+        np.save(content := io.BytesIO(), logits)
+        world.on_first(lambda: write_bytes(path, content.getvalue()))
         return logits
 
 
@@ -79,7 +78,7 @@ class Stages:
         examples: Examples | None = None,
         depends_on: Any = None,
     ) -> Trained:
-        """By default the run's model on its training set. `depends_on` is JSON for what the arguments hide."""
+        """By default the run's model on its training set. `depends_on` is JSON for what else matters."""
         learner, plan = learner or self.task.model, plan or Plan()
         examples = self.task.data.train if examples is None else examples
         if "weight" in examples.table.column_names:
@@ -96,20 +95,27 @@ class Stages:
             version("simreg"),
             learner.identity(),
             examples.fingerprint,
-            settings.model_dump(exclude={"save_steps"}),
+            # A lower budget is the cure for running out of memory, and must not cost the work done.
+            settings.model_dump(exclude={"save_steps", "on_collapse"}) | {"token_budget": None},
             [self._deepspeed.entries, self._deepspeed.precision],
             arrays,
             depends_on,
         )
-        trained = Trained(name, learner, stage_folder(self._output, name), key, len(self.task.labels))
+        folder = stage_folder(self._output, name)
+        trained = Trained(name, learner, folder, key, len(self.task.labels), settings.token_budget)
         if not world.on_first(lambda: self._take_finished(trained)):
             work = self._output / WORK / f"{name}-{key[:12]}"
             world.on_first(lambda: work.mkdir(parents=True, exist_ok=True))
+            if world.anywhere(not work.is_dir()):
+                raise InputError(
+                    f"The ranks do not see the same {self._output}, model or data. With several machines, "
+                    "put them on a file system that all of them share."
+                )
             torch.manual_seed(settings.seed)
             model = learner.build(settings.dropout, plan.start)
             batches = Batches(learner.feed(examples), self.task.gold, plan)
-            weights = fit(model, Job(name, batches, settings, self._deepspeed, work))
-            world.on_first(lambda: _save(trained, model, weights, work))
+            job = Job(name, batches, settings, self._deepspeed, self._output, work)
+            fit(model, job, keep=lambda weights: _save(trained, model, weights, work))
         self.trained[name] = trained
         return trained
 
@@ -130,15 +136,9 @@ class Stages:
         for run in (self._output, *self._reuse):
             for folder in sorted(run.glob("[!.]*")):
                 if _key_of(folder) == wanted.key:
-                    draft = draft_of(wanted.folder)
-                    same_disk = folder.stat().st_dev == draft.stat().st_dev
-                    shutil.copytree(
-                        folder,
-                        draft,
-                        copy_function=os.link if same_disk else shutil.copy2,
-                        dirs_exist_ok=True,
-                    )
-                    publish(draft, wanted.folder)
+                    with drafting(wanted.folder) as draft:
+                        copy = os.link if folder.stat().st_dev == draft.stat().st_dev else shutil.copy2
+                        shutil.copytree(folder, draft, copy_function=copy, dirs_exist_ok=True)
                     say(f"{wanted.name}: the same as {folder}")
                     return True
         return False
@@ -157,12 +157,12 @@ def _key_of(folder: Path) -> str | None:
 
 
 def _save(trained: Trained, model: nn.Module, weights: dict[str, torch.Tensor], work: Path | None) -> None:
-    draft = draft_of(trained.folder)
-    trained.learner.save(model, weights, draft)
-    (draft / NOTES).mkdir()
-    if work:
-        shutil.copy(work / LOG_FILE, draft / NOTES)
-    write_json(draft / NOTES / STAGE_FILE, {"key": trained.key})
-    publish(draft, trained.folder)
+    with drafting(trained.folder) as draft:
+        trained.learner.save(model, weights, draft)
+        (draft / NOTES).mkdir()
+        if work:
+            shutil.copy(work / LOG_FILE, draft / NOTES)
+        record = {"key": trained.key, "ranks": world.size(), "device": world.device().type}
+        write_json(draft / NOTES / STAGE_FILE, record)
     if work:
         remove(work)

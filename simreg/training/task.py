@@ -52,4 +52,4 @@ class Task:
         if model is None:
             return self.model
         found = TransformerLearner.open(model, self.data.train, self.max_length, self.model.allow_code)
-        return found.for_training(self.labels, self.model.fields)
+        return found.for_training(self.labels, self.model.fields).sharing_tokens_with(self.model)

@@ -79,6 +79,10 @@ class TransformerLearner:
         config.simreg_fields = list(fields)
         return replace(self, config=config, fields=tuple(fields))
 
+    def sharing_tokens_with(self, other: "TransformerLearner") -> Self:
+        """Where the two read alike, a data set is then tokenized once for both."""
+        return replace(self, _feeds=other._feeds)
+
     def reads_like(self, other: object) -> bool:
         return isinstance(other, TransformerLearner) and self._reading == other._reading
 
@@ -94,16 +98,17 @@ class TransformerLearner:
                 f"{examples.name} has one text per row, and the model reads pairs. Name both columns with "
                 "`columns: {first: A, second: B}` in a recipe, or `--first-column A --second-column B`."
             )
-        key = (examples.fingerprint, self.fields)
+        # Models that classify from their last position need the padding out of the way.
+        pad_left = getattr(self.config, "summary_type", None) == "last"
+        key = (examples.fingerprint, self._reading, self.tokenizer.pad_token_id, pad_left)
         if key not in self._feeds:
-            # Models that classify from their last position need the padding out of the way.
-            pad_left = getattr(self.config, "summary_type", None) == "last"
             feed = self._feeds[key] = TokenFeed(
                 examples, self.tokenizer, self.fields, self.max_length, pad_left
             )
             if feed.truncated:
                 say(
-                    f"{examples.name}: {feed.truncated:,} of {len(examples):,} rows cut to {self.max_length} tokens"
+                    f"{examples.name}: {feed.truncated:,} of {len(examples):,} rows "
+                    f"cut to {self.max_length} tokens"
                 )
         return self._feeds[key]
 

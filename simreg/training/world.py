@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import socket
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ import torch.distributed as dist
 from simreg.errors import InputError
 
 Result = TypeVar("Result")
+
+_LOOPBACK = "127.0.0.1"
 
 
 def join() -> None:
@@ -22,11 +25,35 @@ def join() -> None:
         backend = "nccl"
         torch.cuda.set_device(device())
     os.environ.setdefault("LOCAL_RANK", "0")
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        dist.init_process_group(backend)
+    own, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    if ranks > 1:
+        dist.init_process_group(backend, store=_loopback_store(own, ranks), rank=own, world_size=ranks)
+        _share_cores()
     else:
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     atexit.register(dist.destroy_process_group)
+
+
+def _loopback_store(own: int, ranks: int) -> dist.Store | None:
+    """For ranks on one machine. torch's own meeting point would listen on every network interface."""
+    is_local = os.environ.get("MASTER_ADDR") in (_LOOPBACK, "localhost")
+    if not is_local or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        return None
+    port = int(os.environ["MASTER_PORT"])
+    try:
+        listener = socket.create_server((_LOOPBACK, port)).detach() if own == 0 else None
+    except OSError as error:
+        raise InputError(
+            f"Cannot open port {port}: {os.strerror(error.errno or 0)}. "
+            "Give the launcher another --master_port."
+        ) from None
+    return dist.TCPStore(_LOOPBACK, port, ranks, is_master=own == 0, master_listen_fd=listener)
+
+
+def _share_cores() -> None:
+    """DeepSpeed's launcher leaves every rank with a thread for each core, and they then fight over them."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", "1")), 1))
 
 
 def device() -> torch.device:
@@ -44,11 +71,19 @@ def size() -> int:
 
 
 def total(value: torch.Tensor) -> torch.Tensor:
+    return _reduced(value, dist.ReduceOp.SUM)
+
+
+def largest(number: int) -> int:
+    return int(_reduced(torch.tensor(number), dist.ReduceOp.MAX))
+
+
+def _reduced(value: torch.Tensor, operation: Any) -> torch.Tensor:
     if size() == 1:
         return value
-    summed = value.to(device(), copy=True)
-    dist.all_reduce(summed)
-    return summed.to(value.device)
+    result = value.to(device(), copy=True)
+    dist.all_reduce(result, operation)
+    return result.to(value.device)
 
 
 def anywhere(flag: bool) -> bool:

@@ -1,4 +1,4 @@
-"""The oracle: one padded batch, dense similarity matrices, plain double backward. It imports nothing of ours."""
+"""The oracle: one padded batch, dense similarity matrices, plain double backward. It uses no SimReg code."""
 
 import torch
 import torch.nn.functional as F

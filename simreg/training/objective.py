@@ -1,0 +1,59 @@
+"""A stage's plan as the `Regularizer` objects that take its steps."""
+
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import nn
+
+from simreg.regularizer import Guide, Regularizer
+from simreg.settings import Train
+from simreg.training import balance, world
+from simreg.training.batches import GUIDE_INPUTS, Batches
+from simreg.training.progress import say
+from simreg.training.schedule import Schedule, seed_step
+
+
+class Objective:
+    """Make it before the engine: `weight: auto` is measured while the model is whole and in float32."""
+
+    def __init__(
+        self,
+        stage: str,
+        model: nn.Module,
+        batches: Batches,
+        schedule: Schedule,
+        settings: Train,
+        micro_batch: int | None,
+        dtype: torch.dtype,
+    ) -> None:
+        self._shared: dict[str, Any] = {
+            "criterion": batches.plan.criterion,
+            "token_budget": settings.token_budget,
+            "micro_batch": micro_batch,
+        }
+        self._guide: Guide | None = None
+        self.weight = 0.0
+        self.layers: list[Any] = []
+        if (regularization := batches.plan.regularization) is None:
+            return
+        frozen = regularization.guide().requires_grad_(False).to(world.device())
+        inputs = GUIDE_INPUTS if regularization.guide_feed else None
+        self._guide, self._options = Guide(frozen, inputs=inputs, same_tokenizer=True), regularization.options
+        self.layers = self._options["layers"]
+        self.weight = 1.0 if regularization.weight is None else regularization.weight
+        if regularization.weight is None:
+            seed_step(settings.seed, 0, world.rank())
+            draws = islice((draw for draw in schedule if draw.regularized), balance.BATCHES)
+            unit = self.regularizers(model)
+            samples = (batches(draw, torch.float32) for draw in draws)
+            self.weight = balance.balanced_weight(model, unit[False], unit[True], samples)
+            say(f"{stage}: method.weight: auto is {self.weight:g}")
+        frozen.to(dtype)
+
+    def regularizers(self, model: nn.Module) -> dict[bool, Regularizer]:
+        """The step for plain batches under False, and the step for regularized ones under True."""
+        steps = {False: Regularizer(model, [], **self._shared)}
+        if self._guide:
+            steps[True] = Regularizer(model, self._guide, weight=self.weight, **self._shared | self._options)
+        return steps
