@@ -1,6 +1,7 @@
 """The backend for any device: PyTorch's matrix products on chunks of rows, with a hand-written backward.
 
 It reads scalars back to the host. Every product is in place or has `out`, which autocast leaves alone.
+Inference mode makes each of the many small steps cheaper; results are allocated outside it.
 """
 
 from collections.abc import Sequence
@@ -26,7 +27,8 @@ def forward(
 ) -> tuple[Tensor, list[Tensor]]:
     live = live_rows(mask)
     states = [zs[0].new_empty(size, dtype=dtype) for size, dtype in state_sizes(zs, hs, mask, job)]
-    values = [layer.forward((z, h), live, job, state) for z, h, state in zip(zs, hs, states, strict=True)]
+    with torch.inference_mode():
+        values = [layer.forward((z, h), live, job, state) for z, h, state in zip(zs, hs, states, strict=True)]
     return states[0].new_tensor(values), states
 
 
@@ -39,6 +41,8 @@ def backward(
     job: Job,
 ) -> list[Tensor]:
     live = live_rows(mask)
-    layers = zip(grad.tolist(), zs, hs, state, strict=True)
-    by_layer = [layer.backward(weight, (z, h), live, job, saved) for weight, z, h, saved in layers]
-    return [grad for side in zip(*by_layer, strict=True) for grad in side]
+    grads = [[x.new_empty(x.shape) for x in (zs, hs)[side]] for side in job.grad_sides]
+    with torch.inference_mode():
+        for weight, z, h, saved, *outs in zip(grad.tolist(), zs, hs, state, *grads, strict=True):
+            layer.backward(weight, (z, h), live, job, saved, outs)
+    return [out for side in grads for out in side]

@@ -72,30 +72,35 @@ def attempt(
     value = rate * cross
     if job.grad_sides:
         sizes = _part_sizes(route, count, widths, job)
-        header, scales, means, *factors, unused = state.split_with_sizes([*sizes, len(state) - sum(sizes)])
+        header, scales, means, *factors, unused = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
         header.fill_(outcome)
         torch.cat([side.scale for side in sides], out=scales.unsqueeze(1))
         torch.cat([side.mean for side in sides], out=means)
         for side, factor in zip(job.grad_sides, factors, strict=True):
             own = -value / variations[side].squared_norm(measure)
             products.write_factor(factor, side, own, rate, variations[side].kept_level(measure))
-        unused.zero_()
+        if unused.numel():
+            unused.zero_()
     return value
 
 
 def backward(
-    weight: float, pair: Sequence[Tensor], live: Tensor | None, job: Job, state: Tensor
-) -> list[Tensor]:
-    """`weight` times the value's gradient, for each side in `job.grad_sides`."""
+    weight: float,
+    pair: Sequence[Tensor],
+    live: Tensor | None,
+    job: Job,
+    state: Tensor,
+    grads: Sequence[Tensor],
+) -> None:
+    """Writes `weight` times the value's gradient to `grads`, one for each side in `job.grad_sides`."""
     widths = [x.shape[1] for x in pair]
     count = live_count(pair[0], live)
     outcome = state[0].item()
     if outcome == Outcome.NEEDS_FLOAT64:
         state = state.new_empty(state.shape, dtype=torch.float64)
         forward(pair, live, job, state)
-        return backward(weight, pair, live, job, state)
+        outcome = state[0].item()
 
-    grads = [pair[side].new_empty(pair[side].shape) for side in job.grad_sides]
     if live is not None or outcome == Outcome.FLAT:
         for grad in grads:
             grad.zero_()
@@ -103,11 +108,11 @@ def backward(
         for grad in grads:
             grad[slice(None) if live is None else live] = math.nan
     if outcome != Outcome.REGULAR:
-        return grads
+        return
 
     route = _route(count, widths, job)
     sizes = _part_sizes(route, count, widths, job)
-    _, scales, means, *factors, _ = state.split_with_sizes([*sizes, len(state) - sum(sizes)])
+    _, scales, means, *factors, _ = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
     frames = zip(pair, scales.view(2, count, 1).unbind(), means.split_with_sizes(widths), strict=True)
     sides = [Side(x, live, scale, mean) for x, scale, mean in frames]
     for side, factor, grad in zip(job.grad_sides, factors, grads, strict=True):
@@ -121,7 +126,6 @@ def backward(
                 grad.index_copy_(0, live[span], rows.to(grad.dtype))
             elif not in_place:
                 grad[span] = rows
-    return grads
 
 
 def _route(count: int, widths: Sequence[int], job: Job) -> type[Tiles] | type[Moments]:

@@ -9,8 +9,8 @@ from torch import Tensor
 from simreg_kernels.torch_backend.peers import Peers, gather
 
 # Enough rows for a matrix product to run at full speed, and few enough to stay in the cache.
-_CHUNK_ELEMENTS = 2**21
-_MIN_CHUNK_ROWS = 1024
+_CHUNK_ELEMENTS = 2**20
+_MIN_CHUNK_ROWS = 512
 
 
 def chunks(count: int, width: int) -> list[slice]:
@@ -49,7 +49,7 @@ class Side:
 
     def centred(self, span: slice, out: Tensor | None = None) -> Tensor:
         rows = _read(self.x, self.live, span, self.mean.dtype)
-        return torch.mul(rows, rows_in(self.scale, span), out=out).sub_(self.mean)
+        return torch.addcmul(self.mean.neg(), rows, rows_in(self.scale, span), out=out)
 
 
 def survey(
@@ -57,16 +57,17 @@ def survey(
 ) -> Side:
     """Finds the scale and mean: rows get unit length, or share a power of two that brings them below 1."""
     count = live_count(x, live)
-    scale, total, peak = x.new_empty(count, 1, dtype=dtype), x.new_zeros(x.shape[1], dtype=dtype), 0.0
-    for span in chunks(count, x.shape[1]) if count else []:
+    scale, sums, peak = x.new_empty(count, 1, dtype=dtype), [], 0.0
+    for span in chunks(count, x.shape[1]):
         rows = _read(x, live, span, dtype)
-        if unit_rows:
+        if count and unit_rows:
             rows = rows * _inverse_norms(rows, out=rows_in(scale, span))
-        else:
+        elif count:
             low, high = torch.aminmax(rows)
             peak = max(peak, -low.item(), high.item())
         # `sum` adds pairwise; a matrix-vector product would drift on nearly parallel rows.
-        total += rows.sum(dim=0)
+        sums.append(rows.sum(dim=0))
+    total = sums[0] if len(sums) == 1 else torch.stack(sums).sum(dim=0)
     if peers is not None:
         by_rank = gather(torch.cat([total, total.new_tensor([peak])]), peers.group)
         total, peak, count = by_rank[:, :-1].sum(dim=0), by_rank[:, -1].max().item(), peers.count
