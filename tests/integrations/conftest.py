@@ -1,3 +1,6 @@
+import os
+from unittest.mock import patch
+
 import pytest
 from accelerate.state import AcceleratorState
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -7,9 +10,13 @@ from tests.regularizer.textbook import flat
 
 @pytest.fixture(autouse=True)
 def fresh_libraries(tmp_path, monkeypatch):
-    """Accelerate keeps its settings for the whole process, and trainers write to the working folder."""
+    """The libraries read and write process-wide settings, and files in the working folder."""
     monkeypatch.chdir(tmp_path)
-    yield
+    with patch.dict(os.environ):
+        # An earlier test's DeepSpeed run leaves these, and they would pass for a launcher's.
+        for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+            os.environ.pop(name, None)
+        yield
     AcceleratorState._reset_state(reset_partial_state=True)
 
 
