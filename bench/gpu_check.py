@@ -1,0 +1,158 @@
+"""Kernel tests, benchmarks and a short training on a GPU, into one file: python -m bench.gpu_check"""
+
+import argparse
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.loss import machine
+
+TOTAL_SECONDS = 450
+_GRACE_SECONDS = 10
+_LOG_LINES = 40
+_NOT_RUN = "not run"
+
+
+class Step(NamedTuple):
+    title: str
+    arguments: Sequence[str]  # After `python -m`.
+    reserved_seconds: float = 0  # Earlier steps are stopped in time to leave it this long.
+    needs: Sequence[str] = ()  # Modules beyond torch and Triton.
+    result: Path | None = None  # A Markdown file to quote, in place of what the step prints.
+    prints_markdown: bool = True
+    optional: bool = False  # Whether the check can pass where the step's modules are missing.
+
+
+class Outcome(NamedTuple):
+    verdict: str
+    seconds: float
+    text: str
+
+
+def steps(folder: Path, scratch: Path) -> list[Step]:
+    workers = str(min(8, os.cpu_count() or 1))
+    return [
+        Step(
+            "Kernel tests",
+            # Compiling for absent GPUs and the CPU ranks learn nothing from this one.
+            [
+                "pytest",
+                "tests/kernels",
+                "-q",
+                "--tb=short",
+                "-n",
+                workers,
+                "-k",
+                "not fit_the and not two_ranks",
+            ],
+            needs=["pytest", "xdist", "hypothesis"],
+            prints_markdown=False,
+        ),
+        Step(
+            "The loss",
+            ["bench.loss", "--output", str(folder)],
+            reserved_seconds=160,
+            needs=["pytest_benchmark", "matplotlib"],
+            result=folder / "loss.md",
+        ),
+        Step("Triton's products and the vendor's", ["bench.loss.vendor"], 15),
+        Step("A training step", ["bench.step", "--bf16", "--batches", "10"], 45, needs=["transformers"]),
+        Step("A short training", ["bench.loss.training"], 25, needs=["transformers"]),
+        Step(
+            "The demo",
+            ["simreg", "train", "demo", "train.max_steps=50", f"output={scratch / 'demo'}"],
+            reserved_seconds=50,
+            needs=["transformers", "datasets", "deepspeed", "pydantic"],
+            optional=True,
+            prints_markdown=False,
+        ),
+        Step("Routes", ["bench.loss.routes", "128", "768", "4096"], 15),
+    ]
+
+
+def run(step: Step, limit: float) -> Outcome:
+    if missing := [name for name in step.needs if find_spec(name) is None]:
+        return Outcome(f"{_NOT_RUN}: needs {', '.join(missing)}", 0, "")
+    if step.result:
+        step.result.unlink(missing_ok=True)
+    start = time.monotonic()
+    with subprocess.Popen(
+        [sys.executable, "-m", *step.arguments],
+        env={**os.environ, "HF_HUB_OFFLINE": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,  # So that its workers can be ended with it.
+    ) as process:
+        try:
+            output, errors = process.communicate(timeout=limit)
+            verdict = "failed" if process.returncode else "passed"
+        except subprocess.TimeoutExpired:
+            verdict = f"stopped after {limit:.0f} s"
+            output, errors = _stop(process)
+        except KeyboardInterrupt:
+            _stop(process)
+            raise
+
+    if verdict != "passed":
+        text = f"{_quoted(output)}\n\n{_quoted(errors)}"
+    else:
+        text = "" if step.result else output if step.prints_markdown else _quoted(output)
+    if step.result and step.result.exists():
+        text = f"{step.result.read_text(encoding='utf-8')}\n{text}"
+    return Outcome(verdict, time.monotonic() - start, text.strip())
+
+
+def check(plan: Sequence[Step], result: Path, total_seconds: float) -> bool:
+    """Runs the steps and says whether all passed. `result` is rewritten after each, in case of a crash."""
+    deadline, heading = time.monotonic() + total_seconds, f"# GPU check\n\n{machine.describe()}\n"
+    summary, sections, passed = ["| Step | Result | Seconds |", "|---|---|--:|"], [], True
+    for done, step in enumerate(plan, start=1):
+        reserved = sum(later.reserved_seconds for later in plan[done:])
+        outcome = run(step, max(1, deadline - time.monotonic() - reserved))
+        print(f"{step.title}: {outcome.verdict} ({outcome.seconds:.0f} s)", flush=True)
+        passed &= outcome.verdict == "passed" or (step.optional and outcome.verdict.startswith(_NOT_RUN))
+        summary.append(f"| {step.title} | {outcome.verdict} | {outcome.seconds:.0f} |")
+        sections.append(f"\n## {step.title}\n\n`python -m {shlex.join(step.arguments)}`\n\n{outcome.text}")
+        result.write_text("\n".join([heading, *summary, *sections, ""]), encoding="utf-8")
+    return passed
+
+
+def _stop(process: "subprocess.Popen[str]") -> tuple[str, str]:
+    """Interrupts first, so that pytest reports what it has so far."""
+    os.killpg(process.pid, signal.SIGINT)
+    try:
+        return process.communicate(timeout=_GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        return process.communicate()
+
+
+def _quoted(log: str) -> str:
+    return "\n".join(["```text", *log.splitlines()[-_LOG_LINES:], "```"]) if log.strip() else ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("runs/gpu-check"), help="gets gpu-check.md")
+    folder = parser.parse_args().output
+    if not machine.ON_GPU:
+        sys.exit("The GPU check needs a GPU, and torch sees none. `make bench` measures the CPU.")
+    folder.mkdir(parents=True, exist_ok=True)
+    result = folder / "gpu-check.md"
+    with tempfile.TemporaryDirectory() as scratch:
+        passed = check(steps(folder, Path(scratch)), result, TOTAL_SECONDS)
+    print(f"Saved as {result}")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

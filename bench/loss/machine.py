@@ -1,0 +1,57 @@
+"""The machine at hand: its names, its two ceilings, and a clock that waits for it."""
+
+import platform
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import NamedTuple
+
+import cpuinfo
+import torch
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+DTYPE = torch.bfloat16 if ON_GPU else torch.float32
+
+
+class Roofline(NamedTuple):
+    flops_per_second: float
+    bytes_per_second: float
+
+
+def describe() -> str:
+    cpu = f"{cpuinfo.get_cpu_info()['brand_raw']}, {torch.get_num_threads()} threads"
+    hardware = f"{torch.cuda.get_device_name()}; Triton {version('triton')}" if ON_GPU else cpu
+    return f"{hardware}; torch {torch.__version__}; Python {platform.python_version()}; {DTYPE}"
+
+
+def finished(call: Callable[[], object]) -> Callable[[], None]:
+    def wait_for() -> None:
+        call()
+        if ON_GPU:
+            torch.cuda.synchronize()
+
+    return wait_for
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    finished(call)()
+    return time.perf_counter() - start
+
+
+def best_seconds(call: Callable[[], object], rounds: int = 5) -> float:
+    finished(call)()
+    return min(seconds(call) for _ in range(rounds))
+
+
+def measure_roofline() -> Roofline:
+    """The best rates of a large matrix product and of a large copy, counting bytes read and written."""
+    size = 8192 if ON_GPU else 2048
+    a, b = torch.randn(2, size, size, device=DEVICE, dtype=DTYPE)
+    source = torch.randn(2**29 if ON_GPU else 2**26, device=DEVICE, dtype=DTYPE)
+    target = torch.empty_like(source)
+    return Roofline(
+        2 * size**3 / best_seconds(lambda: a @ b),
+        2 * source.nbytes / best_seconds(lambda: target.copy_(source)),
+    )

@@ -1,0 +1,54 @@
+"""The benchmarks' own parts: that the baselines are right, and that the reports say what happened."""
+
+import json
+
+import pytest
+import torch
+
+from bench import gpu_check
+from bench.loss import formulas, report
+from bench.loss.cases import Case
+from simreg_kernels.measures import Measure
+from tests.kernels.oracle import error, expected, related
+
+
+@pytest.mark.parametrize("kind", ["dense", "moment"])
+@pytest.mark.parametrize(("name", "measure"), [("coscor", Measure.PEARSON), ("cka", Measure.UNBIASED_CKA)])
+def test_the_plain_formulas_are_right(kind, name, measure):
+    z, h = related(30, dtype=torch.float64)
+    value = getattr(formulas, f"{kind}_{name}")(z.requires_grad_()[None], h[None])
+    want_value, want_grad, _ = expected(z, h, None, measure)
+    assert error(value, want_value) < 1e-10
+    assert error(torch.autograd.grad(value, z)[0], want_grad) < 1e-9
+
+
+def test_the_table_marks_a_loss(tmp_path):
+    def entry(contender, backward, seconds):
+        info = {"case": Case(64).name, "contender": contender, "backward": backward, "peak_bytes": 2**21}
+        rates = {"floor_seconds": 1e-3, "flops_per_second": 1e9, "bytes_per_second": 1e9}
+        return {"extra_info": info | rates, "stats": {"median": seconds}}
+
+    results = tmp_path / "loss.json"
+    entries = [entry("SimReg", True, 4e-3), entry("dense", False, 1e-3), entry("dense", True, 2e-3)]
+    results.write_text(json.dumps({"benchmarks": entries}))
+    assert "| dense | 1.00 | 2.00 | **0.50** | 50% | 2.00 | 2.00 |" in report.write(results, "a machine")
+    assert (tmp_path / "loss.png").stat().st_size > 0
+
+
+def test_the_gpu_check_reports_each_way_a_step_can_end(tmp_path):
+    stale = tmp_path / "stale.md"
+    stale.write_text("an earlier result")
+    plan = [
+        gpu_check.Step("good", ["calendar", "2000", "1"]),
+        gpu_check.Step("bad", ["calendar", "never"], result=stale),
+        gpu_check.Step("absent", ["calendar"], needs=["no_such_module"]),
+    ]
+    assert not gpu_check.check(plan, tmp_path / "result.md", 600)
+    text = (tmp_path / "result.md").read_text()
+    for words in ("| good | passed", "January 2000", "| bad | failed", "invalid int", "needs no_such_module"):
+        assert words in text
+    assert "an earlier result" not in text
+    assert not gpu_check.check(plan[2:], tmp_path / "result.md", 600)
+    assert gpu_check.check([plan[0], plan[2]._replace(optional=True)], tmp_path / "result.md", 600)
+    endless = gpu_check.Step("slow", ["timeit", "import time; time.sleep(600)"])
+    assert gpu_check.run(endless, 1).verdict == "stopped after 1 s"
