@@ -83,4 +83,5 @@ def _run(
 def _fit(features: Any, gold: np.ndarray) -> Any:
     if features.shape[1] == 0 or len(np.unique(gold)) < 2:
         return DummyClassifier().fit(features, gold)
-    return LogisticRegression(max_iter=500).fit(features, gold)
+    # On these sparse features it finds the default solver's optimum in a fraction of the time.
+    return LogisticRegression(solver="newton-cg").fit(features, gold)
