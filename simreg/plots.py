@@ -1,13 +1,13 @@
 """Figures. They are built without pyplot, so they need no display and keep no global state."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -17,6 +17,7 @@ from simreg.data.writer import replacing
 BLUE, ORANGE, GREY = "#2a6fb0", "#d9822b", "#6b7280"
 _PALETTE = (BLUE, ORANGE, "#2f8f6b", "#a4508b", "#c0392b", "#4fb3d9", "#8a6d1f", "#1f2937")
 _LONGEST_CAPTION = 36
+_LETTERS_PER_INCH = 13
 _MOST_PANELS_ACROSS = 3
 
 Colours = Mapping[str, str]
@@ -39,7 +40,10 @@ def new_panels(count: int, width: float, height: float) -> tuple[Figure, list[Ax
 
 
 def colours_of(names: Iterable[str]) -> Colours:
-    return dict(zip(names, cycle(_PALETTE)))
+    if len(listed := list(names)) <= len(_PALETTE):
+        return dict(zip(listed, _PALETTE, strict=False))
+    shades = matplotlib.colormaps["turbo"](np.linspace(0, 1, len(listed)))
+    return dict(zip(listed, map(to_hex, shades), strict=True))
 
 
 def caption(name: str) -> str:
@@ -51,7 +55,7 @@ def caption(name: str) -> str:
 def add_legend(figure: Figure, marks: Mapping[str, Any]) -> None:
     """Under the panels, which keep their height."""
     names = [caption(name) for name in marks]
-    across = max(int(8 * figure.get_figwidth() / (max(map(len, names)) + 1)), 1)
+    across = max(int(_LETTERS_PER_INCH * figure.get_figwidth() / (max(map(len, names)) + 6)), 1)
     figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(names) // across))
     # Named afterwards: Matplotlib 3.9 drops an entry whose name starts with an underscore.
     legend = figure.legend(

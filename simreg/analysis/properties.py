@@ -1,6 +1,6 @@
 """The properties of a text that a probe looks for, and balanced sets of rows with and without them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from simreg.data.examples import Examples
 from simreg.data.names import in_order
 from simreg.data.wording import count_of, excerpt, listing
 from simreg.errors import InputError
+from simreg.training.progress import say
 
 # The first block, at 2%, then holds one row of each value.
 LEAST_ROWS_PER_VALUE = 50
@@ -47,27 +48,31 @@ def _overlap_feature(index: int) -> Callable[[pa.Table], np.ndarray]:
 _TESTS = {"overlap": _overlap_feature(2), "subsequence": _overlap_feature(3), "negation": _has_negation}
 
 
-def property_set(examples: Examples, name: str, most: int, seed: int = 0) -> ProbeSet:
+def property_set(examples: Examples, name: str, most: int) -> ProbeSet:
     if name == "synthetic":
-        return _planted_set(examples, most, seed)
+        return _planted_set(examples, most)
     if name != "negation" and len(examples.fields) < 2:
         raise InputError(f"{name} needs two texts per row, and {examples.name} has one.")
     table = examples.table.with_format("arrow")[:]
-    return _balanced(
-        examples, name, ("without", "with"), lambda rows: _TESTS[name](table.take(rows)), most, seed
-    )
+    return _balanced(examples, name, ("without", "with"), lambda rows: _TESTS[name](table.take(rows)), most)
 
 
-def natural_sets(examples: Examples, most: int, seed: int = 0) -> Iterator[ProbeSet | InputError]:
-    """Overlap, subsequence and negation: each as a set, or as the reason why the data gives none."""
-    for name in _TESTS:
+def natural_sets(examples: Examples, most: int, names: Sequence[str] = ()) -> list[ProbeSet]:
+    """Those of `names` that the data has enough rows for; by default, of all that need no planting."""
+    sets, reasons = [], []
+    for name in names or _TESTS:
         try:
-            yield property_set(examples, name, most, seed)
+            sets.append(property_set(examples, name, most))
         except InputError as error:
-            yield error
+            reasons.append(str(error))
+    if not sets:
+        raise InputError(f"Nothing to probe. {' '.join(reasons)} Use more data, or name another property.")
+    for reason in reasons:
+        say(f"skipped: {reason}")
+    return sets
 
 
-def column_set(examples: Examples, column: str, most: int, seed: int = 0) -> ProbeSet:
+def column_set(examples: Examples, column: str, most: int) -> ProbeSet:
     """`column` is one of the set's groups. Rows where it is empty are left out."""
     cells = examples.column(column)
     names = in_order(name for name in pc.unique(cells).to_pylist() if name)
@@ -77,16 +82,16 @@ def column_set(examples: Examples, column: str, most: int, seed: int = 0) -> Pro
             f"A probe needs 2 to {MOST_VALUES}."
         )
     values = pc.index_in(cells, pa.array(names)).fill_null(-1).to_numpy()
-    return _balanced(examples, column, names, values.__getitem__, most, seed)
+    return _balanced(examples, column, names, values.__getitem__, most)
 
 
-def _planted_set(examples: Examples, most: int, seed: int) -> ProbeSet:
+def _planted_set(examples: Examples, most: int) -> ProbeSet:
     """The tokens are dealt out whatever the label, or the probe could read the label in their place."""
     names = tuple(f"<{token}>" for token in range(max(len(examples.label_names), 2)))
     each = min(_quota("synthetic", names, most), len(examples) // len(names))
     _check_enough(examples, "synthetic", names[0], each)
-    tokens = np.random.default_rng(seed).permutation(each * len(names)) % len(names)
-    planted = with_tokens(sample(examples, len(tokens), seed), tokens, examples.name)
+    tokens = np.random.default_rng(0).permutation(each * len(names)) % len(names)
+    planted = with_tokens(sample(examples, len(tokens)), tokens, examples.name)
     return ProbeSet("synthetic", planted, tokens, names)
 
 
@@ -96,11 +101,10 @@ def _balanced(
     value_names: Sequence[str],
     values_of: Callable[[np.ndarray], np.ndarray],
     most: int,
-    seed: int,
 ) -> ProbeSet:
     """Rows are looked at in random order, and only until every value has its share."""
     quota = _quota(name, value_names, most)
-    order = np.random.default_rng(seed).permutation(len(examples))
+    order = np.random.default_rng(0).permutation(len(examples))
     found: list[list[int]] = [[] for _ in value_names]
     for start in range(0, len(order), _ROWS_AT_ONCE):
         values = values_of(rows := order[start : start + _ROWS_AT_ONCE])

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from simreg.cli.shared_flags import add_allow_code
 
 PLOT_SUFFIXES = (".png", ".pdf")
+_PROPERTIES = ("overlap", "subsequence", "negation", "synthetic")
 
 
 def add_models(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,16 @@ def add_models(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="MODEL",
         help="a classifier's folder or Hub name; a run or comparison stands for its baseline and main models",
+    )
+
+
+def add_property_flag(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--property",
+        choices=_PROPERTIES,
+        action="append",
+        default=[],
+        help=f"what to probe for; may be repeated (default: {default})",
     )
 
 

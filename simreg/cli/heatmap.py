@@ -36,14 +36,13 @@ def run(arguments: argparse.Namespace) -> None:
     from simreg.analysis.figures import MEASURE_NAMES, plot_heatmap
     from simreg.analysis.heatmap import heatmap
     from simreg.analysis.samples import sample
-    from simreg.cli.tables import print_table
-    from simreg.data.wording import printable
-    from simreg.pipeline.inputs import open_examples
+    from simreg.cli.plain_tables import print_table
+    from simreg.data.reader import read_examples
     from simreg.plots import save_figure
     from simreg.training.progress import say
     from simreg.training.transformer import TransformerLearner
 
-    examples = open_examples(source_from(arguments.data, arguments), need_labels=False)
+    examples = read_examples(source_from(arguments.data, arguments), need_labels=False)
     say(examples.describe())
     examples, paths = sample(examples, arguments.rows), [arguments.first, arguments.second]
     models = [TransformerLearner.open(path, examples, allow_code=arguments.allow_code) for path in paths]
@@ -54,8 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(settings | {"count": found.count, "values": found.values.tolist()}))
     else:
         over = f"{found.count:,} {'tokens' if found.tokens == 'all' else 'examples'}"
-        print(printable(f"{MEASURE_NAMES[found.measure]} over {over}: {first} down, {second} across"))
+        title = f"{MEASURE_NAMES[found.measure]} over {over}: {first} down, {second} across"
         rows = [[str(layer), *(f"{value:.3f}" for value in row)] for layer, row in enumerate(found.values)]
-        print_table("", ["layer", *map(str, range(found.values.shape[1]))], rows)
+        print_table(title, ["layer", *map(str, range(found.values.shape[1]))], rows)
     if plot:
         save_figure(plot_heatmap(found.values, first, second, found.measure), plot)

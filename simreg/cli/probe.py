@@ -4,7 +4,14 @@ import argparse
 import json
 from typing import TYPE_CHECKING
 
-from simreg.cli.analysis_flags import add_models, add_output_flags, checked_plot, integers, short_names
+from simreg.cli.analysis_flags import (
+    add_models,
+    add_output_flags,
+    add_property_flag,
+    checked_plot,
+    integers,
+    short_names,
+)
 from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import at_least
 from simreg.errors import InputError
@@ -25,13 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a file, a saved data set or a Hub id; it needs no labels"
     )
-    parser.add_argument(
-        "--property",
-        choices=("overlap", "subsequence", "negation", "synthetic"),
-        action="append",
-        default=[],
-        help="what to look for; may be repeated (default: those of the first three that the data has)",
-    )
+    add_property_flag(parser, "those of the first three that the data has")
     parser.add_argument(
         "--column", metavar="NAME", action="append", default=[], help="look for this column; may be repeated"
     )
@@ -108,7 +109,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _probe_sets(arguments: argparse.Namespace) -> "list[ProbeSet]":
     from simreg.analysis.properties import column_set, natural_sets, property_set
-    from simreg.pipeline.inputs import open_examples
+    from simreg.data.reader import read_examples
     from simreg.training.progress import say
 
     properties, columns = dict.fromkeys(arguments.property), dict.fromkeys(arguments.column)
@@ -116,28 +117,19 @@ def _probe_sets(arguments: argparse.Namespace) -> "list[ProbeSet]":
         raise InputError(f"'{name}' is both a --property and a --column. Probe them one at a time.")
     # The reader keeps a column when it is a group, and the label anyway.
     arguments.group_column = [name for name in columns if name != "label"] or None
-    examples = open_examples(source_from(arguments.data, arguments), need_labels=False, default_split="train")
+    examples = read_examples(source_from(arguments.data, arguments), need_labels=False, default_split="train")
     say(examples.describe())
     for name in columns.keys() - examples.table.column_names:
         raise InputError(f"{examples.name} has no column '{name}'.")
     sets = [property_set(examples, name, arguments.rows) for name in properties]
     sets += [column_set(examples, name, arguments.rows) for name in columns]
-    if not sets:
-        for found in natural_sets(examples, arguments.rows):
-            if isinstance(found, InputError):
-                say(f"skipped: {found}")
-            else:
-                sets.append(found)
-    if not sets:
-        raise InputError("Nothing to probe. Use more data, --column NAME or --property synthetic.")
-    return sets
+    return sets or natural_sets(examples, arguments.rows)
 
 
 def _print_compression(title: str, models: "dict[str, list[Compression]]") -> None:
-    from simreg.cli.tables import print_table
-    from simreg.data.wording import printable
+    from simreg.cli.plain_tables import print_table
 
     cells = [{each.layer: str(each) for each in layers} for layers in models.values()]
     rows = [[str(layer), *(own.get(layer, "-") for own in cells)] for layer in sorted(set().union(*cells))]
-    print(f"{printable(title)}: compression (1 = chance), mean ± standard deviation over seeds")
-    print_table("", ["layer", *models], rows)
+    meaning = "compression (1 = chance), mean ± standard deviation over seeds"
+    print_table(f"{title}: {meaning}", ["layer", *models], rows)

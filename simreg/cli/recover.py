@@ -126,8 +126,8 @@ def _read_data(arguments: argparse.Namespace, evals: Sequence[str]) -> "Data":
 
 
 def _print_recovery(sets: "Results") -> None:
-    from simreg.cli.tables import percent, print_table
-    from simreg.data.wording import printable
+    from simreg.cli.plain_tables import print_table
+    from simreg.cli.tables import percent
 
     for name, models in sets.items():
         rows = []
@@ -138,5 +138,5 @@ def _print_recovery(sets: "Results") -> None:
             ]
             left = "-" if each.left is None else f"{each.left:.0%}"
             rows.append([model, f"{each.count:,}", percent(each.before), percent(each.after), *gains, left])
-        print(f"{printable(name)}: accuracy (%), and gain over the baseline (points)")
-        print_table("", ["", "rows", "as trained", "retrained", "gain", "gain after", "left"], rows)
+        title = f"{name}: accuracy (%), and gain over the baseline (points)"
+        print_table(title, ["", "rows", "as trained", "retrained", "gain", "gain after", "left"], rows)

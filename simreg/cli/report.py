@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from simreg.cli.analysis_flags import add_property_flag
 from simreg.cli.shared_flags import add_allow_code
 from simreg.errors import InputError
 
@@ -25,13 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--challenge", metavar="NAME", help="the evaluation set to look for a gain on (default: the hardest)"
     )
-    parser.add_argument(
-        "--property",
-        choices=("overlap", "subsequence", "negation", "synthetic"),
-        action="append",
-        default=[],
-        help="what to probe for; may be repeated (default: by the kind of bias)",
-    )
+    add_property_flag(parser, "by the kind of bias")
     parser.add_argument("--plots", metavar="FOLDER", help="also save each figure there")
     parser.add_argument("--format", choices=("png", "pdf"), default="png", help="for --plots (default: png)")
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")

@@ -30,12 +30,14 @@ def headline(name: str, changes: Mapping[Part, Change]) -> str:
     if any(each.gain is None for each in changes.values()):
         scores = (f"{each.accuracy:.1f}% on {_in_words(part)}" for part, each in changes.items())
         return f"{name} scores {' and '.join(scores)}."
-    clauses = []
+    outcomes = {each.outcome for each in changes.values()}
+    if outcomes == {"unclear"}:
+        return f"{name} made no clear difference on {' or on '.join(map(_in_words, changes))}."
+    clauses: list[str] = []
     for part, each in changes.items():
         size = f"{abs(each.gain or 0):.1f}{'' if clauses and 'points' in clauses[0] else ' points'}"
         verb = {"gain": f"gained {size}", "loss": f"lost {size}", "unclear": "made no clear difference"}
         clauses.append(f"{verb[each.outcome]} on {_in_words(part)}")
-    outcomes = {each.outcome for each in changes.values()}
     return f"{name} {(', but ' if outcomes == {'gain', 'loss'} else ' and ').join(clauses)}."
 
 

@@ -1,6 +1,7 @@
 """The figures that only a report has."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from simreg.training.layout import LOG_FILE, NOTES
 
 # Inches. At this width, text in a figure is still readable on a phone.
 WIDTH = 4.6
-_POINTS_ON_A_CURVE = 60
+_POINTS_ON_A_CURVE = 40
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,11 @@ def plot_compression_against_accuracy(
 
 def _plot_curves(curves: Mapping[str, np.ndarray], title: str, colours: Colours) -> Figure:
     figure, axes = new_axes(WIDTH, 2.8)
-    lines = {}
+    lines, last_step = {}, max(points[-1, 0] for points in curves.values())
     for name, points in curves.items():
-        spans = np.array_split(points, min(len(points), _POINTS_ON_A_CURVE))
+        spans = np.array_split(
+            points, min(len(points), math.ceil(_POINTS_ON_A_CURVE * points[-1, 0] / last_step))
+        )
         steps, values = np.array([span.mean(axis=0) for span in spans]).T
         (lines[name],) = axes.plot(steps, values, color=colours[name], marker="o" if len(spans) == 1 else "")
     axes.set(xlabel="step", ylabel=title)

@@ -25,6 +25,7 @@ PROBE_SEEDS = (0, 1, 2, 3, 4)
 _PROPERTIES_OF_BIAS = {"partial-input": ["negation"], "lexical-overlap": ["overlap", "subsequence"]}
 # Two compressions differ when they are further apart than this share, and than their seeds are.
 _LEAST_DIFFERENCE = 0.05
+_NEAR_CHANCE = 1.1
 
 
 @dataclass(frozen=True)
@@ -120,15 +121,18 @@ def run_probes(study: Study, answer: Answer, properties: Sequence[str], colours:
 
 def compression_verdict(name: str, before: Compression, after: Compression) -> str:
     noise = max(_LEAST_DIFFERENCE * before.mean, (before.deviation or 0) + (after.deviation or 0))
-    if abs(after.mean - before.mean) <= noise:
-        ease = "about as easy to read from the top layer as"
+    if max(before.mean, after.mean) <= _NEAR_CHANCE:
+        ease = "can hardly be read from the top layer, here or in the baseline"
+    elif abs(after.mean - before.mean) <= noise:
+        ease = "is about as easy to read from the top layer as in the baseline"
+    elif after.mean > before.mean:
+        ease = "is easier to read from the top layer than in the baseline"
+    elif after.mean <= _NEAR_CHANCE:
+        ease = "can hardly be read from the top layer any more"
     else:
-        ease = f"{'harder' if after.mean < before.mean else 'easier'} to read from the top layer than"
+        ease = "is still in the top layer, but harder to read than in the baseline"
     subject = "The planted token" if name == "synthetic" else name.capitalize()
-    return (
-        f"{subject} is {ease} in the baseline: compression {after.mean:.2f} against {before.mean:.2f}, "
-        "where 1 is chance."
-    )
+    return f"{subject} {ease}: compression {after.mean:.2f} against {before.mean:.2f}, where 1 is chance."
 
 
 def run_recoveries(study: Study, answer: Answer) -> Recoveries:
@@ -151,7 +155,8 @@ def run_recoveries(study: Study, answer: Answer) -> Recoveries:
     ]
     scores = {model: sets[names[0]] for model, sets in found.items()}
     verdicts = []
-    if (left := scores[answer.leader].left) is not None:
+    has_gain = answer.changes[answer.leader][answer.focus.pair[0]].outcome == "gain"
+    if has_gain and (left := scores[answer.leader].left) is not None:
         share = "none" if left <= 0 else "all" if left >= 1 else f"{left:.0%}"
         verdicts.append(
             f"With the last layer retrained on the biased data, {share} of the gain on {names[0]} is left."
@@ -177,9 +182,4 @@ def _probe_sets(study: Study, properties: Sequence[str]) -> list[ProbeSet]:
         return [
             property_set(examples, name, PROBE_ROWS) for name in dict.fromkeys(properties or ["synthetic"])
         ]
-    found = list(natural_sets(examples, PROBE_ROWS))
-    if not (sets := [each for each in found if isinstance(each, ProbeSet)]):
-        raise InputError(f"There is nothing to probe. {' '.join(map(str, found))}")
-    return [
-        each for each in sets if each.name in _PROPERTIES_OF_BIAS.get(run.bias.get("kind", ""), ())
-    ] or sets
+    return natural_sets(examples, PROBE_ROWS, _PROPERTIES_OF_BIAS.get(run.bias.get("kind", ""), ()))

@@ -141,8 +141,8 @@ def paired_outcomes(study: Study, run: Run, part: Part) -> tuple[np.ndarray, np.
 
 
 def _hardest(study: Study, sets: list[Part], development: Part) -> list[Part]:
-    judge = study.models[0]
-    if judge.stage not in ("baseline", "bias"):
+    judge = next((model for model in study.models if model.stage in ("baseline", "bias")), None)
+    if judge is None:
         return []
     accuracy = {part: each["accuracy"] for part, each in scores_of(judge.run, judge.stage).items()}
     hard = [part for part in sets if accuracy[part] <= accuracy[development] - _CHALLENGE_DROP]

@@ -11,6 +11,7 @@ from simreg.errors import InputError
 from simreg.training.task import Data
 
 _NO_PART_OF_A_SETTING = ("output", "train.seed", "train.save_steps", "data.train.", "data.eval.")
+_STAGE_ORDER = ("baseline", "main", "guide", "bias")
 _STAGE_NAMES = {"baseline": "baseline", "bias": "bias model", "guide": "guide"}
 
 
@@ -60,7 +61,7 @@ class Study:
                 models.append(
                     Model(name if len(distinct) == 1 else f"{name} of {main.name}", stage, main.runs)
                 )
-        return [*models, *self.mains]
+        return sorted([*models, *self.mains], key=lambda model: _STAGE_ORDER.index(model.stage))
 
     def stage_of(self, main: Model, stage: str) -> Model | None:
         if stage not in main.run.metrics:
