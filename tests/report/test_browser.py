@@ -1,0 +1,83 @@
+"""The page as Chromium shows it."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.report.runs import CHALLENGE, GROUP, LABELS, SCRIPT
+
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+DRIVER = shutil.which("chromedriver")
+pytestmark = pytest.mark.skipif(
+    not (BROWSER and DRIVER), reason="needs Chromium and its driver: apt-get install chromium chromium-driver"
+)
+OFFLINE = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = BROWSER
+    # Chromium's sandbox does not start as root.
+    for flag in ("--headless", "--disable-gpu", *OFFLINE, *["--no-sandbox"] * (os.geteuid() == 0)):
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
+        yield driver
+
+
+def show(browser, page, width):
+    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get(page.as_uri())
+
+
+def each(browser, selector, expression):
+    return browser.execute_script(
+        f"return [...document.querySelectorAll(arguments[0])].map(e => {expression})", selector
+    )
+
+
+@pytest.mark.parametrize(("width", "across"), [(1280, 2), (360, 1)])
+def test_the_page_fits_and_opens_with_the_answer(browser, reported, width, across):
+    show(browser, reported / "full.html", width)
+    each(browser, "details", "e.open = true")
+    assert each(browser, "html", "e.scrollWidth - e.clientWidth") == [0]
+    assert all(
+        0 < bottom < 800
+        for bottom in each(browser, "h1, .card:first-child", "e.getBoundingClientRect().bottom")
+    )
+    pictures = each(browser, "img", "[e.naturalWidth, e.width, e.alt]")
+    assert len(pictures) == 9
+    assert all(drawn > 0 and 300 < shown < 600 and alt for drawn, shown, alt in pictures)
+    assert len(set(each(browser, "#heatmaps-1 img", "e.x"))) == across
+
+
+def test_users_text_is_text_and_nothing_is_fetched(browser, reported):
+    show(browser, reported / "full.html", 1280)
+    (text,) = each(browser, "body", "e.textContent")
+    for given in (SCRIPT, CHALLENGE, GROUP, *LABELS.values(), "\\x07"):
+        assert given in text
+    assert not each(browser, "script, hr, h1 *, [onerror], img:not([src^='data:'])", "e.outerHTML")
+    assert CHALLENGE in browser.title
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert browser.get_log("browser") == []
+
+
+def test_links_and_folded_examples_work(browser, reported):
+    show(browser, reported / "full.html", 360)
+    assert each(browser, ".contents a", "e.hash.slice(1)") == each(browser, "section", "e.id")
+    browser.find_element("link text", "Fixed and broken").click()
+    assert each(browser, "#examples-1", "Math.abs(e.getBoundingClientRect().top) < 2") == [True]
+    folded = browser.find_element("css selector", "#examples-1 details:not([open])")
+    assert SCRIPT not in folded.text
+    folded.find_element("tag name", "summary").click()
+    assert SCRIPT in folded.text
