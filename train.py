@@ -3,6 +3,8 @@
 import sys
 
 from simreg.cli.main import main
+from simreg.training.launcher import stop_with_the_launcher
 
 if __name__ == "__main__":
+    stop_with_the_launcher()
     raise SystemExit(main(["train", *sys.argv[1:]]))

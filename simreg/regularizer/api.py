@@ -15,7 +15,7 @@ from simreg.regularizer.deferred import DeferredStep
 from simreg.regularizer.guide import Guide, Layers
 from simreg.regularizer.idle import has_no_rows
 from simreg.regularizer.limits import check_supported, mixes_examples
-from simreg.regularizer.network import Network
+from simreg.regularizer.network import Layer, Network
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.step import Criterion, Step, StepStats
 from simreg.regularizer.term import build_term, one_of
@@ -84,6 +84,12 @@ class Regularizer:
             for each in guides
         ]
         self.last_stats: StepStats | None = None
+
+    @property
+    def layer_pairs(self) -> list[tuple[Layer, Layer]]:
+        """The (model, guide) layers behind each entry of `StepStats.similarity`."""
+        pairs = (pair for term in self._terms for pair in zip(term.probes, term.guide.probes, strict=True))
+        return [(own.layer, other.layer) for own, other in pairs]
 
     def backward(
         self,

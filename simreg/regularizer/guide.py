@@ -42,7 +42,7 @@ class GuideReader:
         self, network: Network, probes: list[Probe], target: str, inputs: str | None, cache_bytes: int
     ) -> None:
         self._network = network
-        self._probes = probes
+        self.probes = probes
         self._target = target
         self._inputs = inputs
         self._cache = FeatureCache(cache_bytes)
@@ -86,7 +86,7 @@ class GuideReader:
 
     def _compute(self, batch: Batch, budget: Budget, autocast: Autocast) -> list[Rows]:
         gradients = self._target == "gradients"
-        layers = [probe.layer for probe in self._probes]
+        layers = [probe.layer for probe in self.probes]
         with (
             self._network.evaluating(),
             torch.set_grad_enabled(gradients),
@@ -94,7 +94,7 @@ class GuideReader:
             Tap(self._network, layers, differentiable=gradients, stop_early=not gradients) as tap,
         ):
             chunks = [
-                observe(tap, chunk, self._probes, self._target, autocast, create_graph=False).rows
+                observe(tap, chunk, self.probes, self._target, autocast, create_graph=False).rows
                 for chunk in batch.chunks(budget)
             ]
         return [concatenate(parts) for parts in zip(*chunks, strict=True)]

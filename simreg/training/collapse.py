@@ -29,6 +29,7 @@ class Collapsed(InputError):
 class Collapse:
     symptom: str
     steps: int
+    # True once, when it has gone on for too long.
     is_lasting: bool
 
 
@@ -58,7 +59,8 @@ class CollapseWatch:
             self._since = None
             return None
         self._since = self._since or step
-        return Collapse(symptom, step - self._since, step - self._since >= self._patience)
+        steps = step - self._since
+        return Collapse(symptom, steps, self._patience <= steps < self._patience + _EVERY_STEPS)
 
     def _logits(self, model: nn.Module) -> torch.Tensor:
         """Every rank runs the whole sample, since under ZeRO-3 they must make the same passes."""

@@ -58,7 +58,8 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             earlier = (draw for draw in islice(schedule, done) if draw.regularized)
             all(regularizers[True].prefetch(job.batches(draw, dtype)) for draw in earlier)
         monitors = stack.enter_context(closing(Monitors(job.deepspeed.monitors, job.run, job.name)))
-        journal = Journal(job.work / LOG_FILE, monitors, objective.layers, done)
+        layers = regularizers[True].layer_pairs if True in regularizers else []
+        journal = Journal(job.work / LOG_FILE, monitors, layers, done)
         stop = stack.enter_context(stop_requests())
         advance = stack.enter_context(progress_bar(job.name, schedule.steps, done))
 
@@ -96,17 +97,18 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
 
 
 def _judge(job: Job, step: int, collapse: Collapse | None) -> Exception | None:
-    """Only a regularized stage is stopped: a bias model that finds no shortcut is right to be constant."""
+    """A plain stage gets only a late warning: it may be slow to start, or a bias model with no shortcut."""
     if collapse is None:
         return None
     finding = f"step {step:,} the {job.name} model {collapse.symptom}"
-    if collapse.is_lasting and job.batches.plan.regularization and job.settings.on_collapse == "stop":
+    is_regularized = job.batches.plan.regularization is not None
+    if collapse.is_lasting and is_regularized and job.settings.on_collapse == "stop":
         return Collapsed(
             f"At {finding}, as it has for {collapse.steps:,} steps. {_advice(job)} "
             "To go on from here regardless, add train.on_collapse=warn."
         )
-    if collapse.steps == 0:
-        say(f"warning: at {finding}. {_advice(job)}")
+    if collapse.is_lasting or (is_regularized and collapse.steps == 0):
+        say(f"warning: at {finding}. If that lasts: {_advice(job)}")
     return None
 
 

@@ -34,13 +34,11 @@ class Objective:
         }
         self._guide: Guide | None = None
         self.weight = 0.0
-        self.layers: list[Any] = []
         if (regularization := batches.plan.regularization) is None:
             return
         frozen = regularization.guide().requires_grad_(False).to(world.device())
         inputs = GUIDE_INPUTS if regularization.guide_feed else None
         self._guide, self._options = Guide(frozen, inputs=inputs, same_tokenizer=True), regularization.options
-        self.layers = self._options["layers"]
         self.weight = 1.0 if regularization.weight is None else regularization.weight
         if regularization.weight is None:
             seed_step(settings.seed, 0, world.rank())

@@ -1,17 +1,33 @@
 """Everything that a run imports, so that a process forked after this starts at once."""
 
-import matplotlib.backends.backend_agg
-import matplotlib.figure  # noqa: F401
-import torch._dynamo  # noqa: F401
-from transformers import BertForSequenceClassification  # noqa: F401
+import atexit
+import gc
+from importlib import import_module
+from tempfile import TemporaryDirectory
 
-import simreg.bias.synthetic
-import simreg.cli.tables
-import simreg.methods.similarity
-import simreg.pipeline.run
-import simreg.recipes.load  # noqa: F401
 from simreg.cli.main import build_parser
 from simreg.training.deepspeed_import import import_deepspeed
+from tests.regularizer.models import build
 
 build_parser()
 import_deepspeed()
+for name in (
+    "tests.scale.runs",
+    "simreg.pipeline.run",
+    "simreg.report.quick",
+    "simreg.cli.tables",
+    "simreg.bias.synthetic",
+    "simreg.methods.similarity",
+    "matplotlib.backends.backend_agg",
+    "functorch.compile",
+    "deepspeed.runtime.zero.muon.original_muon",
+    "deepspeed.module_inject.auto_ep_layer",
+):
+    import_module(name)
+# The first save fills tables inside Transformers.
+with TemporaryDirectory() as folder:
+    build("bert", 0).save_pretrained(folder)
+
+# DeepSpeed collects garbage often, which would walk, and so copy, all that the processes share.
+gc.freeze()
+atexit.register(gc.unfreeze)

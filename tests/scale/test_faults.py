@@ -1,0 +1,144 @@
+"""Each fault is caused, ends in one line that says what to do, and leaves earlier work intact."""
+
+import hashlib
+import json
+import os
+import resource
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.scale.runs import BEFORE_MAIN, STEP, Mishap, Run, assert_one_line, die
+
+
+def fill_disk(room, *_, **__):
+    """From here on the system fails each write past `room` bytes, as a full disk would."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+
+def log_to_a_full_disk(journal, *_, **__):
+    journal._path = Path("/dev/full")
+
+
+def ask_for_too_much_memory(*_, **__):
+    torch.empty(2**60, dtype=torch.uint8)
+
+
+def poison_gradient(regularizer, *_, **__):
+    next(regularizer._network.module.parameters()).register_hook(lambda gradient: gradient * torch.nan)
+
+
+class RunsCode:
+    def __init__(self, marker):
+        self.marker = marker
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.marker),)
+
+
+def test_a_full_disk(tmp_path):
+    run = Run(tmp_path)
+    nearly_full = partial(fill_disk, 20_000)
+    for mishap, checkpoints in [
+        (Mishap("torch.save", 2, nearly_full), ["step-000000002"]),
+        (Mishap("simreg.training.stages._save", 1, nearly_full), ["step-000000004", "step-000000006"]),
+        (
+            Mishap("simreg.training.journal.Journal.record", 1, log_to_a_full_disk),
+            ["step-000000004", "step-000000006"],
+        ),
+    ]:
+        assert_one_line(run.attempt(mishaps=[mishap]), 1, "The disk is full", "same command")
+        assert [folder.name for folder in run.checkpoints()] == checkpoints
+        assert not list(run.output.rglob("*.part")) and not (run.output / "bias").exists()
+    (log,) = run.output.glob("work/*/log.jsonl")
+    log.write_text(log.read_text() + '{"step": 7, "lo')
+    assert "bias: going on from step 6" in run.finish()
+    assert [line["step"] for line in run.log("bias")] == [*range(1, 9)]
+
+
+def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path):
+    run, whole = Run(tmp_path / "damaged"), Run(tmp_path / "whole")
+    run.attempt(mishaps=[Mishap(STEP, BEFORE_MAIN + 7, die)])
+    (newest,) = run.checkpoints()[-1].glob("*.pt")
+    os.truncate(newest, 1000)
+    output = run.finish()
+    assert "step-000000006 is damaged" in output and "main: going on from step 4" in output
+    whole.finish()
+    assert run.results() == whole.results()
+
+
+def test_a_checkpoint_runs_no_code(tmp_path):
+    run = Run(tmp_path)
+    run.attempt(mishaps=[Mishap(STEP, 3, die)])
+    (file,) = run.checkpoints()[-1].glob("*.pt")
+    torch.save({"module": RunsCode(tmp_path / "ran")}, file)
+    manifest = {"step": 2, "ranks": 1, "files": {file.name: hashlib.sha256(file.read_bytes()).hexdigest()}}
+    file.with_name("manifest.json").write_text(json.dumps(manifest))
+    assert_one_line(run.attempt(), 2, "would run code", "mkdir")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_one_rank_runs_out_of_memory_and_a_lower_budget_goes_on(tmp_path):
+    run = Run(tmp_path, "deepspeed=zero2", "train.token_budget=24", "train.max_steps=4", ranks=2)
+    # Between two backward passes, when this rank has gradients that the other is not waiting for yet.
+    mishaps = [
+        Mishap(STEP, 8 + 3, partial(_after_a_backward_pass, ask_for_too_much_memory), rank=1),
+    ]
+    other, failed = run.start(mishaps=mishaps).wait()
+    assert_one_line(failed, 1, "Out of memory", "train.token_budget")
+    assert_one_line(other, 1, "Another rank has died")
+    output = run.finish("train.token_budget=16")
+    assert "guide: already trained" in output and "main: going on from step 2" in output
+
+
+def _after_a_backward_pass(action, *_, **__):
+    import deepspeed
+
+    backward = deepspeed.DeepSpeedEngine.backward
+    deepspeed.DeepSpeedEngine.backward = lambda *arguments: (backward(*arguments), action())
+
+
+def test_an_unreachable_hub(tmp_path):
+    run = Run(tmp_path)
+    no_waiting = Mishap("simreg.training.transformer._open_pretrained", 1, _skip_the_waits_between_retries)
+    outcome = run.attempt("model=someone/some-model", mishaps=[no_waiting])
+    assert_one_line(outcome, 2, "someone/some-model", "network", "give a folder")
+    assert not run.output.exists()
+
+
+def _skip_the_waits_between_retries(*_):
+    time.sleep = lambda seconds: None
+
+
+@pytest.mark.parametrize(
+    ("config", "precision", "ranks"),
+    [
+        ("zero0", "fp32", 1),
+        ("zero0", "bf16", 1),
+        ("zero2", "fp32", 2),
+        ("zero2", "bf16", 1),
+        ("zero3", "fp32", 1),
+    ],
+)
+def test_a_non_finite_gradient_stops_before_the_update(tmp_path, config, precision, ranks):
+    run = Run(tmp_path, f"deepspeed={config}", f"precision={precision}", ranks=ranks)
+    for outcome in run.start(mishaps=[Mishap(STEP, 4, poison_gradient, rank=ranks - 1)]).wait():
+        assert_one_line(outcome, 2, "not finite at step 4", "train.lr")
+    assert [folder.name for folder in run.checkpoints()] == ["step-000000002"]
+
+
+def test_fp16_skips_overflows_until_the_scale_can_go_no_lower(tmp_path):
+    run = Run(tmp_path, "precision=fp16", "deepspeed=zero1", "train.max_steps=30")
+    assert_one_line(run.attempt(mishaps=[Mishap(STEP, 3, poison_gradient)]), 2, "not finite", "bf16")
+    (log,) = run.output.glob("work/*/log.jsonl")
+    scales = [json.loads(line)["loss_scale"] for line in log.read_text().splitlines()]
+    assert scales[0] == 2**12 and scales[-1] <= 2
+    weights = torch.load(next(run.checkpoints()[-1].glob("*model_states.pt")), weights_only=False)["module"]
+    assert all(tensor.isfinite().all() for tensor in weights.values())
+
+
+def test_a_diverging_loss(tmp_path):
+    assert_one_line(Run(tmp_path).attempt("train.lr=1e30"), 2, "bias model's loss or gradient is not finite")
