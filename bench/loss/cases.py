@@ -38,7 +38,7 @@ class Case(NamedTuple):
 TOKEN_SWEEP = [Case(tokens) for tokens in (64, 512, 2560, 8192, 81920, 131072)]
 GPU_TARGET = Case(8192, layers=3)
 CPU_CASES = [
-    *TOKEN_SWEEP,
+    *TOKEN_SWEEP[:-1],
     *(Case(tokens, (128, 128)) for tokens in (64, 2560, 131072)),
     *(Case(tokens, (4096, 4096)) for tokens in (64, 2560)),
     Case(2560, (128, 768)),
@@ -51,6 +51,7 @@ CPU_CASES = [
 GPU_CASES = [
     GPU_TARGET,
     *CPU_CASES,
+    TOKEN_SWEEP[-1],
     Case(8192, layers=13),
     Case(8192, measure="cka"),
     Case(131072, (4096, 4096)),

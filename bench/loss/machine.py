@@ -4,7 +4,6 @@ import platform
 import time
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import NamedTuple
 
 import cpuinfo
 import torch
@@ -12,11 +11,6 @@ import torch
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 DTYPE = torch.bfloat16 if ON_GPU else torch.float32
-
-
-class Roofline(NamedTuple):
-    flops_per_second: float
-    bytes_per_second: float
 
 
 def describe() -> str:
@@ -45,13 +39,15 @@ def best_seconds(call: Callable[[], object], rounds: int = 5) -> float:
     return min(seconds(call) for _ in range(rounds))
 
 
-def measure_roofline() -> Roofline:
-    """The best rates of a large matrix product and of a large copy, counting bytes read and written."""
-    size = 8192 if ON_GPU else 2048
-    a, b = torch.randn(2, size, size, device=DEVICE, dtype=DTYPE)
+def product_rate() -> float:
+    """Floating-point operations a second in a large matrix product."""
+    size = 8192 if ON_GPU else 1536
+    a, b, out = torch.randn(3, size, size, device=DEVICE, dtype=DTYPE)
+    return 2 * size**3 / best_seconds(lambda: torch.mm(a, b, out=out))
+
+
+def copy_rate() -> float:
+    """Bytes read and written a second in a large copy."""
     source = torch.randn(2**29 if ON_GPU else 2**26, device=DEVICE, dtype=DTYPE)
     target = torch.empty_like(source)
-    return Roofline(
-        2 * size**3 / best_seconds(lambda: a @ b),
-        2 * source.nbytes / best_seconds(lambda: target.copy_(source)),
-    )
+    return 2 * source.nbytes / best_seconds(lambda: target.copy_(source))

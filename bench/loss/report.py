@@ -23,15 +23,17 @@ Rows = dict[tuple[str, str], Row]  # By the names of the case and the contender.
 def write(results: Path, machine: str) -> str:
     """Writes the table and the plot beside `results`, and returns the table."""
     benchmarks = json.loads(results.read_text())["benchmarks"]
+    rates = [benchmark["extra_info"]["product_rate"] for benchmark in benchmarks]
     rows: Rows = {}
     for benchmark in benchmarks:
         info = benchmark["extra_info"]
-        row = rows.setdefault((info["case"], info["contender"]), Row(info["floor_seconds"], {}, {}))
-        row.seconds[info["backward"]] = benchmark["stats"]["median"]
+        floor = max(info["least_flops"] / max(rates), info["least_bytes"] / info["copy_rate"])
+        row = rows.setdefault((info["case"], info["contender"]), Row(floor, {}, {}))
+        row.seconds[info["backward"]] = benchmark["stats"]["min"]
         row.peak_bytes[info["backward"]] = info["peak_bytes"]
     text = (
-        f"{machine}. Matrix product {info['flops_per_second'] / 1e9:,.0f} GFLOP/s, "
-        f"copy {info['bytes_per_second'] / 1e9:,.0f} GB/s.\n\n{_table(rows)}\n"
+        f"{machine}. Matrix product {min(rates) / 1e9:,.0f} to {max(rates) / 1e9:,.0f} GFLOP/s, "
+        f"copy {info['copy_rate'] / 1e9:,.0f} GB/s.\n\n{_table(rows)}\n"
     )
     results.with_suffix(".md").write_text(text, encoding="utf-8")
     _plot(rows, machine).savefig(results.with_suffix(".png"), dpi=110)

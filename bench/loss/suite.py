@@ -1,6 +1,6 @@
 """The pytest-benchmark suite: every contender on every shape, forward and forward plus backward."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 
 import pytest
@@ -16,7 +16,7 @@ from bench.loss.memory import peak_bytes
 CASES = GPU_CASES if ON_GPU else CPU_CASES
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 3e-2}[DTYPE]
 # A contender is left out where its matrix products alone would take longer than this.
-LIMIT_SECONDS = 1 if ON_GPU else 6
+LIMIT_SECONDS = 1 if ON_GPU else 7
 
 
 def label(case: Case, contender: Contender, backward: bool) -> str:
@@ -29,21 +29,25 @@ def entries() -> list[object]:
     return [
         pytest.param(case, contender, backward, id=label(case, contender, backward))
         for case in CASES
+        for backward in (False, True)
         for contender in CONTENDERS
-        if case.measure in contender.measures
-        for backward in (False, True)[: 1 + contender.has_gradient]
+        if case.measure in contender.measures and (contender.has_gradient or not backward)
     ]
 
 
 def rounds(seconds: float, backward: bool) -> int:
-    """On a CPU the first few calls pay for fresh pages, so a median needs several more."""
+    """On a CPU the first few calls pay for fresh pages, so it takes several more to see a clean one."""
     least = 1 if seconds > 2 else 3 if seconds > 0.7 or not backward else 7
     return max(least, int((0.1 if ON_GPU else 1 if backward else 0.2) / seconds))
 
 
-@pytest.fixture(scope="module")
-def roofline() -> machine.Roofline:
-    return machine.measure_roofline()
+copy_rate = cache(machine.copy_rate)
+
+
+@cache
+def product_rate(case: Case) -> float:
+    """Taken again for each shape, because a shared machine's speed drifts. The report uses the best."""
+    return machine.product_rate()
 
 
 @lru_cache(maxsize=1)
@@ -53,12 +57,10 @@ def data(case: Case) -> tuple[tuple[torch.Tensor, torch.Tensor, torch.Tensor | N
 
 
 @pytest.mark.parametrize(("case", "contender", "backward"), entries())
-def test_loss(
-    benchmark: BenchmarkFixture, roofline: machine.Roofline, case: Case, contender: Contender, backward: bool
-) -> None:
+def test_loss(benchmark: BenchmarkFixture, case: Case, contender: Contender, backward: bool) -> None:
     if contender.library and not find_spec(contender.library):
         pytest.skip(f"{contender.name} is not installed")
-    expected = contender.flops(case) / roofline.flops_per_second
+    expected = contender.flops(case) / product_rate(case)
     if expected > LIMIT_SECONDS:
         pytest.skip(f"would take over {LIMIT_SECONDS} s")
     tensors, truth = data(case)
@@ -79,10 +81,8 @@ def test_loss(
     torch.testing.assert_close(values[0].double(), truth, rtol=TOLERANCE, atol=0)
 
     benchmark.pedantic(machine.finished(call), rounds=rounds(estimate, backward))
-    floor = max(
-        case.least_flops() / roofline.flops_per_second, case.least_bytes(DTYPE) / roofline.bytes_per_second
-    )
     benchmark.extra_info.update(
-        case=case.name, contender=contender.name, backward=backward, peak_bytes=peak, floor_seconds=floor,
-        **roofline._asdict(),
+        case=case.name, contender=contender.name, backward=backward, peak_bytes=peak,
+        least_flops=case.least_flops(), least_bytes=case.least_bytes(DTYPE),
+        product_rate=product_rate(case), copy_rate=copy_rate(),
     )  # fmt: skip

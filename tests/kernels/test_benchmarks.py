@@ -25,8 +25,8 @@ def test_the_plain_formulas_are_right(kind, name, measure):
 def test_the_table_marks_a_loss(tmp_path):
     def entry(contender, backward, seconds):
         info = {"case": Case(64).name, "contender": contender, "backward": backward, "peak_bytes": 2**21}
-        rates = {"floor_seconds": 1e-3, "flops_per_second": 1e9, "bytes_per_second": 1e9}
-        return {"extra_info": info | rates, "stats": {"median": seconds}}
+        rates = {"least_flops": 1e6, "least_bytes": 1e5, "product_rate": 1e9, "copy_rate": 1e9}
+        return {"extra_info": info | rates, "stats": {"min": seconds}}
 
     results = tmp_path / "loss.json"
     entries = [entry("SimReg", True, 4e-3), entry("dense", False, 1e-3), entry("dense", True, 2e-3)]

@@ -2,27 +2,27 @@
 
 from torch import Tensor
 
-_PANEL = 192
-
 
 def lower_panels(gram: Tensor) -> list[Tensor]:
     """Bands of columns that cover the lower triangle of `gram`, and little else."""
     size = gram.shape[0]
-    if size < 2 * _PANEL:
+    if size < 256:
         return [gram]
-    return [gram[start:, start : start + _PANEL] for start in range(0, size, _PANEL)]
+    # Narrow bands waste less above the diagonal, and wide ones multiply faster.
+    width = 64 if size < 512 else 128 if size < 1024 else 192
+    return [gram[start:, start : start + width] for start in range(0, size, width)]
 
 
 def lower_gram(out: Tensor, rows: Tensor, *, accumulate: bool = False) -> None:
     """Writes the `lower_panels` of `rows @ rows.T`."""
-    for index, panel in enumerate(lower_panels(out)):
-        below = rows[index * _PANEL :] if index else rows
-        band = below if panel is out else below[:_PANEL]
-        panel.addmm_(below, band.t(), beta=int(accumulate))
+    for panel in lower_panels(out):
+        height, width = panel.shape
+        below = rows if panel is out else rows[-height:]
+        panel.addmm_(below, (rows if panel is out else below[:width]).t(), beta=int(accumulate))
 
 
 def mirror(gram: Tensor) -> None:
     """Fills in what `lower_gram` left out."""
-    for index, panel in enumerate(lower_panels(gram)[:-1]):
-        stop = (index + 1) * _PANEL
-        gram[stop - _PANEL : stop, stop:] = panel[_PANEL:].T
+    for panel in lower_panels(gram)[:-1]:
+        height, width = panel.shape
+        gram[-height : width - height, width - height :] = panel[width:].T
