@@ -44,7 +44,7 @@ def headline(name: str, changes: Mapping[Part, Change]) -> str:
 def meaning(study: Study, part: Part) -> str:
     """A few words on what a score on this part shows."""
     if part.rows:
-        return "Rows where the bias model is wrong"
+        return "The bias model is wrong"
     if study.run.is_planted:
         forms = {"biased": "The planted token is right", "anti-biased": "The planted token is wrong"}
         return forms.get(part.set.partition("/")[2], "No token is planted")
