@@ -22,6 +22,7 @@ setup(
             "matplotlib>=3.9",
             "numpy>=2,<3",
             "protobuf>=5",
+            "psutil>=5",
             "pyarrow>=17",
             "pydantic>=2.10,<3",
             "pyyaml>=6,<7",

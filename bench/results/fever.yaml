@@ -5,4 +5,4 @@ data:
   max_length: 64
 bias: {kind: partial-input, field: claim}
 method: {name: simreg}
-train: {epochs: 1, lr: 5e-4, dropout: 0, token_budget: 2048}
+train: {epochs: 1, batch_size: 32, lr: 2.5e-4, dropout: 0, token_budget: 2048}

@@ -47,5 +47,6 @@ def heatmap(
         raise InputError(f"A similarity needs {_LEAST_ROWS} rows or more, and {examples.name} gives {count}.")
     accumulator = simreg.SimilarityAccumulator(measure)
     for rows in each_batch(lengths, "comparing"):
-        accumulator.update(*(encoder.rows(feed(rows), tokens, layers) for encoder, feed, layers in sides))
+        z, h = (encoder.rows(feed(rows), tokens, layers) for encoder, feed, layers in sides)
+        accumulator.update(z, h)
     return Heatmap(accumulator.compute().numpy(), measure, tokens, accumulator.count)

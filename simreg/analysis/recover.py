@@ -62,7 +62,7 @@ class Retrainer:
     def open(self, model: str) -> TransformerLearner:
         """Refuses a model that could not be scored, before any is read."""
         learner = TransformerLearner.open(model, self.train, allow_code=self._allow_code)
-        if not any("SequenceClassification" in name for name in learner.config.architectures or []):
+        if not learner.has_trained_head:
             raise InputError(f"{model} has no trained classification head, so it has no score to lose.")
         for examples in self.data.evals.values():
             match_labels(examples, learner.labels)

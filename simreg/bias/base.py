@@ -40,7 +40,7 @@ class Bias(Settings):
         """Raise InputError for anything that would fail later. It runs before any training."""
 
     def outside_inputs(self, task: Task) -> Any:
-        """JSON or arrays for what it reads beyond the recipe's data. A finished run is stale once they change."""
+        """JSON or arrays for the user's own files that it reads. A change makes a finished run stale."""
         return None
 
     def learner(self, task: Task) -> Learner | None:
@@ -94,7 +94,7 @@ class TrainedBias(Bias):
         return softmax(logits, axis=1)
 
     def assign_folds(self, task: Task, seed: int) -> np.ndarray:
-        """Rows that the bias model cannot tell apart share a fold, or it would have seen the one that it judges."""
+        """Rows that the bias model cannot tell apart share a fold, or it would judge a text that it saw."""
         train = task.data.train
         fields = getattr(self.learner(task), "fields", task.model.fields)
         codes = [

@@ -29,8 +29,8 @@ class SavedModel(Bias):
         found = task.model.open(self.model, task.data.train, task.max_length, task.model.allow_code)
         if sorted(map(label_key, found.labels)) != sorted(map(label_key, task.labels)):
             raise InputError(
-                f"The bias model {self.model} has the labels {listing(found.labels)}, and the training set has "
-                f"{listing(task.labels)}. Name them alike in its config.json, or with data.train.labels."
+                f"The bias model {self.model} has the labels {listing(found.labels)}, and the training set "
+                f"has {listing(task.labels)}. Name them alike in its config.json, or with data.train.labels."
             )
         fields = found.fields if self.field is None else [task.data.train.field_role(self.field)]
         return found.for_training(found.labels, fields)

@@ -28,7 +28,7 @@ class SimRegTrainer(Trainer):
                 "One process sees several GPUs, and the regularizer would use only the first. "
                 "Start one process for each GPU with torchrun, or set CUDA_VISIBLE_DEVICES to one."
             )
-        self.regularizer = regularizer
+        self.regularizer: Regularizer = regularizer
         # The loss is a mean over one micro-batch. Only with this off does Trainer divide it by their number.
         self.model_accepts_loss_kwargs = False
 

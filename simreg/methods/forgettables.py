@@ -1,4 +1,4 @@
-"""Forgettable examples (Yaghoobzadeh et al., 2021): fine-tune again on what a bag of words cannot hold on to."""
+"""Forgettable examples (Yaghoobzadeh et al., 2021): tune again on what a bag of words cannot keep."""
 
 from typing import ClassVar
 

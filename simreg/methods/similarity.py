@@ -1,4 +1,4 @@
-"""SimReg: move the model's representations, or their gradients, toward an unbiased guide or away from the bias."""
+"""SimReg: move representations, or their gradients, toward an unbiased guide or away from the bias model."""
 
 from __future__ import annotations
 
@@ -90,9 +90,9 @@ class SimReg(Method):
             return stages.train("guide", learner, Plan(train=self.guide.train), clean)
         if split.biased.all():
             raise InputError(
-                f"All {len(split.gold):,} training rows are biased at bias.threshold {split.threshold:.3g}, which "
-                "leaves none for the guide. Raise bias.threshold, set bias.folds: 5 so that the bias model cannot "
-                "recite its training set, or use method.direction: away."
+                f"All {len(split.gold):,} training rows are biased at bias.threshold {split.threshold:.3g}, "
+                "which leaves none for the guide. Raise bias.threshold, set bias.folds: 5 so that the bias "
+                "model cannot recite its training set, or use method.direction: away."
             )
         return stages.train("guide", learner, Plan(rows=~split.biased, train=self.guide.train))
 
@@ -103,7 +103,7 @@ class SimReg(Method):
         return "mean"
 
     def _layer_pairs(self, task: Task, guide: Any) -> list[tuple[int, int | str]]:
-        """A guide that is no Transformer numbers its hidden layers from 1, and shows its first as layer 0 too."""
+        """A guide that is no Transformer numbers its hidden layers from 1; layer 0 is its first too."""
         names = getattr(guide, "hidden_layers", None)
         depth, guide_depth = task.model.depth, len(names) if names else guide.depth
         layers = self.layers or default_layers(self.target, self.direction, depth, guide_depth)

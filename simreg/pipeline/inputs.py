@@ -17,8 +17,8 @@ def read_data(recipe: Recipe) -> Data:
         match_labels(examples, train.label_names, owner="the training set")
         if len(examples.fields) != len(train.fields):
             raise InputError(
-                f"{train.name} has {len(train.fields)} text columns and {examples.name} has {len(examples.fields)}. "
-                "Name them with `columns: {first: A, second: B}`."
+                f"{train.name} has {len(train.fields)} text columns and {examples.name} has "
+                f"{len(examples.fields)}. Name them with `columns: {{first: A, second: B}}`."
             )
     return Data(train, evals)
 
@@ -37,6 +37,3 @@ def open_task(recipe: Recipe, data: Data, allow_code: bool) -> Task:
         recipe.bias.check(task)
     recipe.method.check(task, recipe.bias)
     return task
-
-
-open_examples = read_examples

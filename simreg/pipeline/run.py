@@ -73,7 +73,8 @@ def check_recipe(recipe: Recipe, data: Data, allow_code: bool) -> tuple[Task, De
     deepspeed.resolve(recipe.train, world.size())
     if deepspeed.stage == 3 and getattr(recipe.method, "target", None) == "gradients":
         raise InputError(
-            "ZeRO-3 cannot take the second derivative that method.target: gradients needs. Use deepspeed=zero2."
+            "ZeRO-3 cannot take the second derivative that method.target: gradients needs. "
+            "Use deepspeed=zero2."
         )
     return open_task(recipe, data, allow_code), deepspeed
 
@@ -96,9 +97,8 @@ def _find_bias(bias: Bias, stages: Stages, output: Path) -> Evidence:
     world.on_first(lambda: write_json(output / SPLIT_FILE, summary))
     world.on_first(lambda: plot_confidence(summary).savefig(output / HISTOGRAM_FILE))
     shares = ", ".join(f"{label} {share:.0%}" for label, share in summary["biased_share"].items())
-    say(
-        f"split: {summary['biased']:,} of {summary['count']:,} rows are biased at {split.threshold:.3g} ({shares})"
-    )
+    counts = f"{summary['biased']:,} of {summary['count']:,}"
+    say(f"split: {counts} rows are biased at {split.threshold:.3g} ({shares})")
     if task.data.clean_train is None and not split.biased.all():
         for index in split.starved_classes():
             say(

@@ -27,7 +27,7 @@ class Application:
         examples = read_examples(source, need_labels=need_labels)
         say(examples.describe())
         learner = TransformerLearner.open(model, examples, allow_code=allow_code)
-        if not any("SequenceClassification" in name for name in learner.config.architectures or []):
+        if not learner.has_trained_head:
             raise InputError(
                 f"{model} has no trained classification head. Train it first, with `simreg train`."
             )
@@ -48,7 +48,7 @@ class Application:
         }
 
     def predictions(self) -> dict[str, Any]:
-        """Columns: where each row stood in the file, its texts, the predicted label and each label's probability."""
+        """Columns: each row's place in the file, its texts, the prediction and each label's probability."""
         probabilities, labels = softmax(self.logits().astype(np.float64), axis=1), self.learner.labels
         kept = [
             name for name in ("row", "first", "second", "label") if name in self.examples.table.column_names

@@ -53,7 +53,7 @@ class Row:
 def summarize(
     settings: Sequence[Setting], results: Sequence[Sequence[Metrics]], development: str
 ) -> list[Row]:
-    """The baseline, bias model and guide come first: once each, or once per setting where settings change them."""
+    """The baseline, bias model and guide come first: once each, or once per setting that changes them."""
     rows: list[Row] = []
     for stage in ("baseline", "bias", "guide"):
         distinct: dict[str, tuple[Setting, dict[str, Cell]]] = {}
@@ -107,7 +107,7 @@ def _cells(runs: Sequence[Metrics], stage: str, development: str) -> dict[str, C
 
 
 def _accuracies(scores: dict[str, dict], development: str) -> dict[str, float | None]:
-    """A planted development set's two forms are its aligned and conflicting parts, and appear under those names."""
+    """A planted development set's two forms appear as its aligned and conflicting parts."""
     columns = {}
     for name, each in scores.items():
         if not name.startswith(f"{development}/"):

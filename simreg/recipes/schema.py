@@ -38,7 +38,7 @@ class Recipe(Settings):
     model: ModelSource
     data: DataSettings
     bias: SerializeAsAny[Bias] | None = None
-    method: SerializeAsAny[Method] = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    method: SerializeAsAny[Method] = Field(default={}, validate_default=True)
     train: Train = Train()
     baseline: bool = True
     deepspeed: str = "zero0"
@@ -59,6 +59,7 @@ class Recipe(Settings):
     def _method_has_its_bias(self) -> Self:
         if self.method.needs_bias and self.bias is None:
             raise ValueError(
-                f"the method {self.method.name} needs a bias model. Add one, such as `bias: {{kind: weak-model}}`"
+                f"the method {self.method.name} needs a bias model. "
+                "Add one, such as `bias: {kind: weak-model}`"
             )
         return self

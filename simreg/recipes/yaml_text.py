@@ -23,7 +23,7 @@ class _Loader(yaml.SafeLoader):
 
 # They stay text, as a label or a folder needs; the schema turns them into booleans where it wants one.
 for _tag in ("bool", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:

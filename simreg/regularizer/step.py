@@ -106,7 +106,9 @@ class Step:
         """The second pass. Backpropagate each loss before asking for the next; ranks then average."""
         with self._running() as tap:
             for index in sorted(range(len(self._chunks)), key=lambda i: i not in self._kept):
-                yield self._loss(index, self._kept.pop(index, None) or self._replay(tap, index))
+                yield self._loss(
+                    index, self._kept.pop(index) if index in self._kept else self._replay(tap, index)
+                )
 
     def stats(self) -> StepStats:
         task_loss, cross_entropy = self._ranks.sum(torch.stack(list(self._totals.values())).sum(0))

@@ -55,7 +55,7 @@ class Recoveries:
 def draw_heatmaps(study: Study, answer: Answer) -> Heatmaps:
     examples = sample(study.data.evals[answer.focus.cost.set], HEATMAP_ROWS)
     # One measure for all maps, or they could not be compared.
-    trained = next(
+    trained: dict[str, str] = next(
         (m for main in (answer.leader, *study.mains) if "measure" in (m := main.run.recipe["method"])), {}
     )
     measure, tokens = trained.get("measure", "coscor"), trained.get("tokens")

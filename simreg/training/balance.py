@@ -18,7 +18,7 @@ RATIO = 25.0
 def balanced_weight(
     model: nn.Module, plain: Regularizer, unit: Regularizer, batches: Iterable[dict[str, Any]]
 ) -> float:
-    """`unit` has weight 1. Measured once, before training: on the biased examples the cross-entropy's gradient
+    """`unit` has weight 1. Measured once, before training: on biased examples the cross-entropy's gradient
     soon vanishes, and a weight that followed it would vanish too."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
@@ -32,7 +32,7 @@ def balanced_weight(
         term += norm(unit, batch | {"weights": torch.zeros(len(batch["labels"]))})
     if not term > 0:
         raise InputError(
-            "method.weight: auto found no gradient of the similarity to balance. Choose other method.layers or "
-            "method.tokens, or a larger train.batch_size."
+            "method.weight: auto found no gradient of the similarity to balance. Choose other method.layers "
+            "or method.tokens, or a larger train.batch_size."
         )
     return float(f"{RATIO * task / term:.2g}")

@@ -123,9 +123,8 @@ class Stages:
         """Make a model that was trained elsewhere one of this run's."""
         key = fingerprint(learner.identity())
         trained = Trained(name, learner, stage_folder(self._output, name), key, len(self.task.labels))
-        world.on_first(
-            lambda: self._take_finished(trained) or _save(trained, model, model.state_dict(), None)
-        )
+        if not world.on_first(lambda: self._take_finished(trained)):
+            world.on_first(lambda: _save(trained, model, model.state_dict(), None))
         self.trained[name] = trained
         return trained
 

@@ -67,6 +67,10 @@ class TransformerLearner:
         return tuple(str(self.config.id2label[index]) for index in range(self.config.num_labels))
 
     @property
+    def has_trained_head(self) -> bool:
+        return any("SequenceClassification" in name for name in self.config.architectures or [])
+
+    @property
     def depth(self) -> int:
         return self.config.get_text_config().num_hidden_layers
 
@@ -117,7 +121,7 @@ class TransformerLearner:
         for name, value in config.to_dict().items():
             if dropout is not None and ("dropout" in name or "pdrop" in name) and type(value) in (int, float):
                 setattr(config, name, dropout)
-        options = {"dtype": torch.float32, "trust_remote_code": self.allow_code}
+        options: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": self.allow_code}
         source = str(start) if start else self.source
         if source is None:
             return AutoModelForSequenceClassification.from_config(config, **options)

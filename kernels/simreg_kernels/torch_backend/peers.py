@@ -1,14 +1,15 @@
 """The ranks that hold the other rows of a batch."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 
-class Peers(NamedTuple):
+@dataclass(frozen=True)
+class Peers:
     group: "dist.ProcessGroup"
     count: int  # Live rows on all ranks together.
 
