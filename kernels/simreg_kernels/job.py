@@ -53,10 +53,17 @@ class Backend(Protocol):
 
 
 def at_most(count: int, limit: int) -> int:
-    """`count <= limit` as 1 or 0. A comparison would make torch.compile recompile on each side of it."""
-    if isinstance(count, int):
-        return int(count <= limit)
-    return 1 - torch.sym_min(1, count // (limit + 1))
+    """`count <= limit` as 1 or 0, for sizes that may be symbolic.
+
+    A comparison would make torch.compile recompile on each side of it. So would `torch.sym_min` and
+    `torch.sym_max`, once the graph is loaded from Inductor's cache.
+    """
+    return (2 * limit + 1) // (count + limit + 1)
+
+
+def larger(first: int, second: int) -> int:
+    """The greater of two sizes, without a comparison."""
+    return first + (second - first) * at_most(first, second)
 
 
 def value_dtype(z: Tensor, h: Tensor) -> torch.dtype:

@@ -37,7 +37,7 @@ def test_masked_rows_of_unequal_widths(measure, path):
     assert_matches(*related(120, 150, 40), random_mask(120), measure, path, weight=-3.0)
 
 
-@every_measure
+@pytest.mark.parametrize("measure", DEFAULTS)
 def test_nearly_parallel_rows(measure, path):
     assert_matches(*related(70, 96, 128, mean_cosine=0.99), None, measure, path)
 

@@ -1,6 +1,6 @@
 """What Triton's compiler makes of the kernels for each GPU. No GPU is needed.
 
-SIMREG_COMPILE_SUITE=full covers every measure and dtype, and odd widths.
+SIMREG_COMPILE_SUITE=full covers every measure and dtype, odd widths, and sm_120.
 """
 
 import json
@@ -26,7 +26,7 @@ KIB = 1024
         ("gfx942", SUITE, 64 * KIB, {"v_mfma"}),
         # Consumer cards differ in shared memory, which only the products come near.
         ("sm_86", "products", 99 * KIB, {"mma.sync", "cp.async"}),
-        ("sm_120", "products", 99 * KIB, {"mma.sync", "cp.async"}),
+        *[("sm_120", "products", 99 * KIB, {"mma.sync", "cp.async"})] * (SUITE == "full"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

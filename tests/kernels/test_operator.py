@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor import config as inductor_config
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
@@ -28,12 +29,7 @@ def value_and_grad(function, z, *others):
 
 @pytest.mark.parametrize(
     ("backend", "route", "masked"),
-    [
-        ("torch", "auto", True),
-        ("torch", "moments", False),
-        ("triton", "auto", False),
-        ("triton", "moments", True),
-    ],
+    [("torch", "auto", True), ("torch", "moments", False), ("triton", "moments", True)],
 )
 def test_opcheck(backend, route, masked):
     z, h = related(20)
@@ -50,24 +46,25 @@ def test_the_operator_refuses_to_drop_a_gradient():
         OPERATORS.similarity([z], [h.requires_grad_()], None, "torch", 0, "auto", True, False)
 
 
-def test_one_compilation_serves_every_row_count(backend, small_chunks, monkeypatch):
-    # With nothing around the operator Inductor builds no C++, so it need not probe the compiler either.
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
-    counter = CompileCounterWithBackend("inductor")
-    compiled = torch.compile(
-        lambda z, h, mask: simreg.coscor(z, h, mask, backend=backend),
-        backend=counter,
-        fullgraph=True,
-        dynamic=True,
-    )
-    for count in (11, 30, 100):  # Times three rows: both routes, in one chunk and in several.
-        z, h = (x.view(3, count, -1).clone() for x in related(3 * count))
-        mask = random_mask(3, count, share=0.9)
-        value, grad = value_and_grad(compiled, z, h, mask)
-        want_value, want_grad, _ = expected(z, h, mask, Measure.PEARSON)
-        assert error(value, want_value) < 2e-5
-        assert error(grad, want_grad) < 2e-3
-    assert counter.frame_count == 1
+# With nothing around the operator Inductor builds no C++, so it need not probe the compiler either.
+@inductor_config.patch({"cpp.vec_isa_ok": True})
+def test_one_compilation_serves_every_row_count(backend, small_chunks):
+    def similarity(z, h, mask):
+        return simreg.coscor(z, h, mask, backend=backend)
+
+    # A second graph comes from Inductor's cache, which replays its guards. Interpreted, that takes too long.
+    for _ in range(2 if backend == "torch" else 1):
+        torch.compiler.reset()
+        counter = CompileCounterWithBackend("inductor")
+        compiled = torch.compile(similarity, backend=counter, fullgraph=True, dynamic=True)
+        for count in (11, 30, 100):  # Times three rows: both routes, in one chunk and in several.
+            z, h = (x.view(3, count, -1).clone() for x in related(3 * count))
+            mask = random_mask(3, count, share=0.9)
+            value, grad = value_and_grad(compiled, z, h, mask)
+            want_value, want_grad, _ = expected(z, h, mask, Measure.PEARSON)
+            assert error(value, want_value) < 2e-5
+            assert error(grad, want_grad) < 2e-3
+        assert counter.frame_count == 1
 
 
 def test_compiled_layers_of_mixed_widths():

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from simreg_kernels.job import Job
+from simreg_kernels.job import Job, larger
 from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, slope
 from simreg_kernels.torch_backend.moments import Moments
 from simreg_kernels.torch_backend.peers import Peers
@@ -35,7 +35,7 @@ def state_size(count: int, widths: Sequence[int], masked: bool, job: Job) -> int
     moments = sum(_part_sizes(Moments, count, widths, job))
     if masked and job.route == "auto":
         # Few enough live rows send a long batch down the tile route.
-        moments = torch.sym_max(moments, sum(_part_sizes(Tiles, limit, widths, job)))
+        moments = larger(moments, sum(_part_sizes(Tiles, limit, widths, job)))
     return size + (1 - on_tiles) * moments
 
 
