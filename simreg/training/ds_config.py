@@ -49,8 +49,11 @@ class DeepSpeedConfig:
             entries = hjson.loads(file.read_text(encoding="utf-8-sig"), object_pairs_hook=dict)
         except ValueError as error:
             raise InputError(f"{name} is not a DeepSpeed config in JSON: {error}.") from None
-        if not isinstance(entries, dict):
-            raise InputError(f"{name} is not a DeepSpeed config: it must hold one JSON object.")
+        if not isinstance(entries, dict) or not entries:
+            raise InputError(f"{name} is not a DeepSpeed config: it must hold one JSON object with settings.")
+        clipping = entries.get("gradient_clipping", "auto")
+        if clipping != "auto" and not (isinstance(clipping, int | float) and clipping >= 0):
+            raise InputError(f"{name}: gradient_clipping must be a number, 0 or more, not {clipping!r}.")
         for key in (*_SECTIONS, *monitors.PACKAGES):
             if not isinstance(entries.get(key, {}), dict):
                 raise InputError(f"{name}: {key} must be a JSON object, not {entries[key]!r}.")

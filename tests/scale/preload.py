@@ -5,6 +5,8 @@ import gc
 from importlib import import_module
 from tempfile import TemporaryDirectory
 
+import transformers
+
 from simreg.cli.main import build_parser
 from simreg.training.deepspeed_import import import_deepspeed
 from tests.regularizer.models import build
@@ -25,6 +27,7 @@ for name in (
 ):
     import_module(name)
 # The first save fills tables inside Transformers.
+transformers.logging.disable_progress_bar()
 with TemporaryDirectory() as folder:
     build("bert", 0).save_pretrained(folder)
 

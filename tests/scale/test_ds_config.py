@@ -24,7 +24,7 @@ def test_the_shipped_configs():
 @pytest.mark.parametrize(
     ("content", "micro_batch"),
     [
-        ({}, None),
+        ({"train_batch_size": "auto"}, None),
         ({"train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": "auto"}, 4),
         ({"train_micro_batch_size_per_gpu": "auto", "gradient_accumulation_steps": 4}, 8),
         (
@@ -68,6 +68,8 @@ def test_the_files_own_values_are_kept(tmp_path):
         ({"zero_optimization": {"stage": "2"}}, "must be 0, 1, 2 or 3"),
         ({"zero_optimization": {"stage": 2, "overlap_com": True}}, "DeepSpeed refuses .* overlap_com"),
         ({"comet": {"enabled": True}}, "pip install comet_ml"),
+        ({"gradient_clipping": "1.0"}, "must be a number"),
+        ("", "one JSON object"),
         ("[1, 2]", "one JSON object"),
         ('{"bf16": {', "not a DeepSpeed config"),
     ],
