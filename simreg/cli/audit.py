@@ -71,16 +71,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from simreg.cli.reading import read_and_describe
+    from simreg.data.reader import with_columns_of
     from simreg.data.writer import check_output
 
     if arguments.phrases_only and (arguments.recipe or arguments.transformer):
         raise InputError("--phrases-only trains no model, so it cannot go with --recipe or --transformer.")
     if arguments.recipe:
         check_output(arguments.recipe, overwrite=arguments.overwrite, suffixes=(".yaml", ".yml"))
-    source, eval_sources = (
-        source_from(arguments.data, arguments),
-        [source_from(path) for path in arguments.eval],
-    )
+    source = source_from(arguments.data, arguments)
+    eval_sources = [with_columns_of(source, source_from(path)) for path in arguments.eval]
     examples = read_and_describe(source, default_split="train")
     role = examples.field_role(arguments.field)
     if "weight" in examples.table.column_names:

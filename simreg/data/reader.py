@@ -14,7 +14,7 @@ from simreg.data.formats.raw_table import RawTable
 from simreg.data.hub import with_hub_defaults
 from simreg.data.names import category_name, column_key
 from simreg.data.remarks import Remarks
-from simreg.data.source import DataSource, how_to_set
+from simreg.data.source import Columns, DataSource, how_to_set
 from simreg.data.store import BATCH_ROWS, spool
 from simreg.data.wording import excerpt
 from simreg.errors import InputError
@@ -60,6 +60,19 @@ def read_examples(
         remarks.lines(raw.unit),
         remarks.split,
     )
+
+
+def with_columns_of(model: DataSource, source: DataSource) -> DataSource:
+    """A source that names no columns takes those that `model` names, if it has every one of them."""
+    given = model.columns
+    named = {column_key(name) for name in (given.first, given.second, given.label) if name}
+    if not named or source.columns != Columns():
+        return source
+    header = open_table(with_hub_defaults(source), expected_names(given), Remarks()).names
+    if not named <= set(map(column_key, header)):
+        return source
+    columns = Columns(first=given.first, second=given.second, label=given.label)
+    return source.model_copy(update={"columns": columns})
 
 
 class _RowCleaner:

@@ -82,6 +82,12 @@ def check_recipe(recipe: Recipe, data: Data, allow_code: bool) -> tuple[Task, De
 def _find_bias(bias: Bias, stages: Stages, output: Path) -> Evidence:
     task = stages.task
     model = bias.fit(stages)
+    baseline = stages.trained.get("baseline")
+    if model and baseline and model.key == baseline.key and not task.data.counterparts:
+        say(
+            "warning: the bias model is the baseline itself, so any other model will seem to gain on the "
+            "bias-conflicting rows. Weaken it with bias.model or bias.train."
+        )
     probabilities = np.asarray(bias.probabilities(stages, model), dtype=np.float64)
     shape = (len(task.data.train), len(task.labels))
     if (

@@ -12,6 +12,7 @@ from simreg.audit.overlap import overlap_features
 from simreg.audit.results import PRETRAINED, RANDOM, ProbeResult, Score
 from simreg.audit.transformer import transformer_models
 from simreg.audit.verdict import verdict
+from simreg.cli.main import main
 from simreg.data.source import DataSource
 from simreg.errors import InputError
 from simreg.recipes.load import load_recipe
@@ -137,6 +138,16 @@ def test_markup_in_labels_is_shown_as_it_is(tmp_path, run):
     path = as_file(tmp_path / "d.csv", {"text": ["a b", "c d"], "label": ["[/bold]:smile:", "\x1b[2J"]})
     out, _ = run("audit", path, "--phrases-only")
     assert "[/bold]:smile:" in out and "\x1b" not in out
+
+
+def test_an_evaluation_set_with_the_same_columns_needs_no_mapping(tmp_path, capsys):
+    own, usual = tmp_path / "own.csv", tmp_path / "usual.csv"
+    own.write_text("Review,Verdict\nvery good,yes\nvery bad,no\n")
+    usual.write_text("text,label\nvery good,yes\n")
+    flags = ["--first-column", "Review", "--label-column", "Verdict", "--phrases-only"]
+    assert main(["audit", str(own), *flags, "--eval", str(own), str(usual)]) == 0
+    described = capsys.readouterr().err
+    assert (described.count("text = Review"), described.count("text = text")) == (2, 1)
 
 
 def test_an_evaluation_set_is_described_by_a_mapping(tmp_path, run):

@@ -64,6 +64,12 @@ def test_a_cut_that_starves_the_guide_of_a_class_warns(small, capsys):
     assert (small / "run/confidence.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_bias_model_that_is_the_baseline_warns(small, capsys):
+    weak = "bias={kind: weak-model, model: {layers: 2, width: 16, heads: 2}}"
+    assert main(["train", "small.yaml", weak, "method=none"]) == 0
+    assert "is the baseline itself" in capsys.readouterr().err
+
+
 def test_folds_keep_equal_claims_together(small):
     recipe = load_recipe("small.yaml", ["bias.folds=3"])
     task = open_task(recipe, read_data(recipe), allow_code=False)
