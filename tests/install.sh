@@ -18,7 +18,7 @@ echo "The loss alone:"
 install "$wheel"
 env/bin/python -c 'import simreg, torch; z = torch.randn(9, 4); assert simreg.coscor(z, 2 * z) > 0.999'
 
-for requirement in "$wheel[train]" "simreg[train] @ git+file://$checkout"; do
+for requirement in "$wheel[train]" "simreg[train] @ git+file://localhost$checkout"; do
     echo "The trainer, from $requirement:"
     env/bin/pip uninstall --quiet --yes simreg
     install "$requirement"
