@@ -16,6 +16,7 @@ from simreg.pipeline.run_folder import read_run
 from simreg.pipeline.scores import Metrics
 from simreg.pipeline.summary import CONFLICTING
 from simreg.recipes.load import validate_recipe
+from simreg.recipes.schema import development_set
 from simreg.training.files import read_json
 from simreg.training.layout import METRICS_FILE, NOTES, RUN_FILE, STAGE_FILE, logits_file, stage_folder
 from simreg.training.stages import fingerprint
@@ -39,8 +40,7 @@ class Run:
 
     @property
     def development(self) -> str:
-        names = list(self.recipe["data"]["eval"])
-        return "dev" if "dev" in names else names[0]
+        return development_set(self.recipe["data"]["eval"])
 
     @property
     def bias(self) -> dict[str, Any]:

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from simreg.pipeline.grid import build_grid
     from simreg.recipes.load import read_recipe
+    from simreg.recipes.schema import development_set
 
     entries = read_recipe(*recipe_and_overrides(arguments), default_output="runs/{}-comparison")
     sweeps = {}
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         entries, _values(arguments.methods, "--methods"), sweeps, seeds, arguments.allow_code
     )
     names = list(settings[0].recipes[0].data.eval)
-    development = arguments.dev or ("dev" if "dev" in names else names[0])
+    development = arguments.dev or development_set(names)
     if development not in names:
         raise InputError(
             f"--dev: the recipe has no evaluation set '{development}'. {suggest(development, names)}"

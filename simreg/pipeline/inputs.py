@@ -1,6 +1,6 @@
 """Everything that a run reads, checked before any training."""
 
-from simreg.data.labels import match_labels
+from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.data.reader import read_examples
 from simreg.errors import InputError
 from simreg.recipes.schema import Recipe
@@ -10,8 +10,7 @@ from simreg.training.task import Data, Task
 
 def read_data(recipe: Recipe) -> Data:
     train = read_examples(recipe.data.train, default_split="train")
-    if sum(count > 0 for count in train.label_counts().values()) < 2:
-        raise InputError(f"{train.name} has only one label; a classifier needs two or more.")
+    labels_to_tell_apart(train)
     evals = {name: read_examples(source) for name, source in recipe.data.eval.items()}
     for examples in evals.values():
         match_labels(examples, train.label_names, owner="the training set")

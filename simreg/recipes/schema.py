@@ -1,5 +1,6 @@
 """The typed recipe."""
 
+from collections.abc import Collection
 from typing import Any, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
@@ -32,6 +33,11 @@ class DataSettings(Settings):
         if any("/" in name for name in value):
             raise ValueError("an evaluation set's name cannot contain '/'")
         return value
+
+
+def development_set(names: Collection[str]) -> str:
+    """The evaluation set to choose settings by."""
+    return "dev" if "dev" in names else next(iter(names))
 
 
 class Recipe(Settings):

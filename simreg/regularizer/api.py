@@ -19,6 +19,7 @@ from simreg.regularizer.network import Layer, Network
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.step import Criterion, Step, StepStats
 from simreg.regularizer.term import build_term, one_of
+from simreg_kernels.backends import BACKENDS
 
 # A CPU is at full speed on small chunks, and gains from the padding that they save. A GPU needs fuller ones.
 _CPU_TOKEN_BUDGET = 768
@@ -61,7 +62,7 @@ class Regularizer:
         process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         self._target = one_of("target", target, ["representations", "gradients"])
-        one_of("backend", backend, ["auto", "triton", "torch", "reference"])
+        one_of("backend", backend, list(BACKENDS))
         for name, limit in (("token_budget", token_budget), ("micro_batch", micro_batch)):
             if limit is not None and not limit >= 1:
                 raise InputError(f"{name} must be at least 1, not {limit}.")

@@ -10,7 +10,6 @@ from simreg.errors import InputError
 from simreg.regularizer import Regularizer
 
 BATCHES = 4
-# The term's gradient shrinks fast once the model moves, so at a ratio of 1 it has no effect.
 # This ratio gives about the weight that won the search on FEVER's development set.
 RATIO = 25.0
 

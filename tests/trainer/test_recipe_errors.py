@@ -51,6 +51,12 @@ def test_a_malformed_recipe_file_is_refused(small, capsys, text, expected):
     assert expected in refusal(capsys, "train", "bad.yaml")
 
 
+def test_a_training_set_of_one_label_is_refused(small, capsys):
+    write_csv("train.csv", [row | {"label": "REFUTES"} for row in fact_checks(5, 0)])
+    assert "has the label 'REFUTES'" in refusal(capsys, "train", "small.yaml")
+    assert not (small / "run").exists()
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_saved_on_windows_is_the_same_recipe(small, encoding):
     (small / "windows.yaml").write_bytes(RECIPE.replace("\n", "\r\n").encode(encoding))
