@@ -13,7 +13,7 @@ def train(model: torch.nn.Module, rows: list[dict], batch_size: int = 8, accumul
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     model, optimizer, loader = accelerator.prepare(model, optimizer, DataLoader(rows, batch_size))
     guide = toy.load_guide().to(accelerator.device)  # added
-    regularizer = simreg.Regularizer(model, guide, layers=[0, 1], target="gradients")  # added
+    regularizer = simreg.Regularizer(model, guide, [0, 1], "gradients", copy_head=True)  # added
     for batch in loader:
         with accelerator.accumulate(model):
             with accelerator.autocast():

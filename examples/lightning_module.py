@@ -13,7 +13,7 @@ class Classifier(lightning.LightningModule):
         super().__init__()
         self.model = model
         self.guide = toy.load_guide()  # added
-        self.regularizer = simreg.Regularizer(model, self.guide, layers=[0, 1], target="gradients")  # added
+        self.regularizer = simreg.Regularizer(model, self.guide, [0, 1], "gradients", copy_head=True)  # added
 
     def training_step(self, batch: dict) -> torch.Tensor:
         loss = self.regularizer.loss(batch)  # was: loss = self.model(**batch).loss

@@ -10,7 +10,7 @@ from examples import toy
 def train(model: torch.nn.Module, rows: list[dict], batch_size: int = 8, accumulation: int = 1) -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     guide = toy.load_guide()  # added
-    regularizer = simreg.Regularizer(model, guide, layers=[0, 1], target="gradients")  # added
+    regularizer = simreg.Regularizer(model, guide, [0, 1], "gradients", copy_head=True)  # added
     for step, batch in enumerate(DataLoader(rows, batch_size), 1):
         loss = regularizer.loss(batch)  # was: loss = model(**batch).loss
         (loss / accumulation).backward()

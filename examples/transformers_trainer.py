@@ -24,7 +24,7 @@ def train(model: torch.nn.Module, rows: list[dict], batch_size: int = 8, accumul
     )
     guide = toy.load_guide().to(args.device)  # added
     trainer = SimRegTrainer(  # was: trainer = transformers.Trainer(
-        regularizer=Regularizer(model, guide, layers=[0, 1], target="gradients"),  # added
+        regularizer=Regularizer(model, guide, [0, 1], "gradients", copy_head=True),  # added
         model=model,
         args=args,
         train_dataset=rows,

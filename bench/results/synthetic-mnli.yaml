@@ -4,5 +4,5 @@ data:
   eval: {dev: ../shared/data/mnli/dev_matched.jsonl}
   max_length: 48
 bias: {kind: synthetic, prevalence: 1.0, strength: 0.95, train: {max_steps: 100}}
-method: {name: simreg, weight: 100}
+method: {name: simreg}
 train: {epochs: 1, lr: 5e-4, dropout: 0, token_budget: 2048}

@@ -76,7 +76,8 @@ class Retrainer:
 
     def of_run(self, run: Run) -> dict[str, dict[str, Recovery]]:
         """By stage: the baseline, as a control, and the main model."""
-        stages = [stage for stage in ("baseline", "main") if stage in run.metrics]
+        wanted = ("baseline", "main") if run.is_one_model else ("baseline",)
+        stages = [stage for stage in wanted if stage in run.metrics]
         found = {stage: self.outcomes(str(run.model(stage)), run.model_key(stage)) for stage in stages}
         parts = run.parts(self.data)
         return {stage: recoveries(each, found.get("baseline"), parts) for stage, each in found.items()}

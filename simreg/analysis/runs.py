@@ -9,18 +9,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from simreg.bias.probability_file import read_probabilities
 from simreg.data.labels import match_labels
 from simreg.errors import InputError
 from simreg.pipeline.inputs import read_data
+from simreg.pipeline.judging import judge, stored_logits
 from simreg.pipeline.run_folder import read_run
 from simreg.pipeline.scores import Metrics
-from simreg.pipeline.summary import CONFLICTING
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import development_set
 from simreg.training.files import read_json
-from simreg.training.layout import METRICS_FILE, NOTES, RUN_FILE, STAGE_FILE, logits_file, stage_folder
+from simreg.training.layout import METRICS_FILE, NOTES, RUN_FILE, STAGE_FILE, VERDICT_FILE, stage_folder
+from simreg.training.progress import say
 from simreg.training.stages import fingerprint
 from simreg.training.task import Data
+from simreg.verdict.finding import CONFLICTING
+from simreg.verdict.rule import Verdict
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,11 @@ class Run:
     def is_planted(self) -> bool:
         return f"{self.development}/anti-biased" in self.metrics["main"]
 
+    @property
+    def is_one_model(self) -> bool:
+        """`subtract` leaves two, which have no layers in common to look into."""
+        return self.recipe["method"]["name"] != "subtract"
+
     @cached_property
     def data_key(self) -> str:
         """Equal for runs that were trained and scored on the same rows."""
@@ -59,7 +68,7 @@ class Run:
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        names = read_json(self.model("main") / "config.json")["id2label"]
+        names = read_json(self.model("main" if self.is_one_model else "baseline") / "config.json")["id2label"]
         return tuple(names[str(index)] for index in range(len(names)))
 
     def model(self, stage: str) -> Path:
@@ -86,10 +95,7 @@ class Run:
         return recipe.bias.plant(data) if recipe.bias else data
 
     def logits(self, stage: str, data: Data, name: str) -> np.ndarray:
-        """What the stage gave on an evaluation set when the run was scored."""
-        if not (file := logits_file(self.model(stage), data.evals[name].fingerprint)).is_file():
-            raise InputError(f"The predictions of {self.model(stage)} on {name} are gone from {file.parent}.")
-        return np.load(file)
+        return stored_logits(self.folder, stage, data.evals[name])
 
     def right(self, stage: str, data: Data, name: str) -> np.ndarray:
         match = match_labels(data.evals[name], self.labels)
@@ -98,10 +104,32 @@ class Run:
     def parts(self, data: Data) -> dict[str, tuple[str, np.ndarray]]:
         """By name, an evaluation set and which of its rows: each whole, and where the bias model errs."""
         parts = {name: (name, np.ones(len(each), dtype=bool)) for name, each in data.evals.items()}
-        has_judge = "bias" in self.metrics and not self.is_planted
-        if has_judge and (wrong := ~self.right("bias", data, self.development)).any():
+        if (wrong := self.conflicting(data, self.development)) is not None and wrong.any():
             parts[CONFLICTING.format(self.development)] = (self.development, wrong)
         return parts
+
+    def conflicting(self, data: Data, name: str) -> np.ndarray | None:
+        """The rows of an evaluation set that the bias model gets wrong, where the run can tell."""
+        if self.bias.get("kind") == "probabilities" and (file := self.bias["eval"].get(name)):
+            match = match_labels(data.evals[name], self.labels)
+            return (
+                match.predicted_ids(read_probabilities(file, data.evals[name], self.labels)) != match.gold_ids
+            )
+        return ~self.right("bias", data, name) if "bias" in self.metrics and not self.is_planted else None
+
+    def verdict(self, allow_code: bool) -> Verdict | None:
+        """None without a baseline. A run of format 1 stored none, and is judged now if its data is there."""
+        if "baseline" not in self.metrics:
+            return None
+        if (file := self.folder / VERDICT_FILE).is_file():
+            return Verdict.from_json(read_json(file), self.recipe["method"])
+        try:
+            data = self.read_data(allow_code)
+            found = {name: rows for name in data.evals if (rows := self.conflicting(data, name)) is not None}
+            return judge(self.folder, self.recipe, data, self.labels, found)
+        except InputError as error:
+            say(f"no verdict: {error}")
+            return None
 
 
 def runs_in(path: str | Path) -> list[Run]:
@@ -122,5 +150,8 @@ def models_in(paths: Sequence[str]) -> list[str]:
         for run in runs:
             if "baseline" in run.metrics:
                 models.setdefault(run.model_key("baseline"), str(run.model("baseline")))
-            models.setdefault(os.path.realpath(run.model("main")), str(run.model("main")))
+            if run.is_one_model:
+                models.setdefault(os.path.realpath(run.model("main")), str(run.model("main")))
+            else:
+                say(f"skipped: {run.model('main')} is two models, with no layers of its own")
     return list(dict.fromkeys(models.values()))

@@ -10,6 +10,7 @@ from simreg.audit.findings import Findings
 from simreg.audit.results import OVERLAP
 from simreg.audit.verdict import seen_in_words, sees
 from simreg.data.source import DataSource
+from simreg.verdict.rule import USUAL_MAX_LOSS
 
 
 def bias_section(findings: Findings, model: str) -> dict[str, Any]:
@@ -32,7 +33,8 @@ def recipe_text(
         "model": model,
         "data": data,
         "bias": bias,
-        "method": {"name": "simreg", "target": "representations", "direction": "toward", "weight": 10},
+        "method": {"name": "simreg", "target": "representations", "direction": "toward", "weight": "auto"},
+        "max_loss": USUAL_MAX_LOSS,
         "train": {"epochs": 3, "batch_size": 64, "lr": lr, "seed": 0},
         "output": f"runs/{run_name}",
     }

@@ -65,13 +65,15 @@ class OverlapLearner:
     def save(self, module: nn.Module, weights: dict[str, Tensor], folder: Path) -> None:
         save_file(weights, folder / _WEIGHTS_FILE)
 
-    @cached_property
-    def _unit_vectors(self) -> Callable[[Sequence[str]], np.ndarray]:
+    def untrained_model(self) -> Any:
         # A new model's embeddings are random, and must be the same ones whenever this runs.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            model: Any = self.embedder.build(None)
-        table = model.get_input_embeddings().weight.detach().numpy()
+            return self.embedder.build(None)
+
+    @cached_property
+    def _unit_vectors(self) -> Callable[[Sequence[str]], np.ndarray]:
+        table = self.untrained_model().get_input_embeddings().weight.detach().numpy()
 
         @lru_cache(_WORDS_REMEMBERED)
         def unit_vector(word: str) -> np.ndarray:

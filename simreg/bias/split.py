@@ -8,6 +8,8 @@ import numpy as np
 _HISTOGRAM_BINS = 50
 # The guide is "nearly without" a class when its share falls below this part of what it was.
 _STARVED = 0.2
+# Tied rows are kept together when that leaves the bias model this near to chance.
+_NEAR_ENOUGH = 0.02
 
 
 @dataclass(frozen=True)
@@ -15,12 +17,14 @@ class Split:
     probabilities: np.ndarray
     gold: np.ndarray
     threshold: float
+    # The share of the rows exactly at the threshold that count as biased too.
+    tied_share: float = 0.0
 
     @classmethod
     def at(cls, probabilities: np.ndarray, gold: np.ndarray, threshold: float | Literal["auto"]) -> Self:
-        return cls(
-            probabilities, gold, chance_threshold(probabilities, gold) if threshold == "auto" else threshold
-        )
+        if threshold == "auto":
+            return cls(probabilities, gold, *chance_cut(probabilities, gold))
+        return cls(probabilities, gold, threshold)
 
     @property
     def gold_probability(self) -> np.ndarray:
@@ -32,7 +36,14 @@ class Split:
 
     @property
     def biased(self) -> np.ndarray:
-        return self.correct & (self.gold_probability > self.threshold)
+        return self.marks(self.correct, self.gold_probability)
+
+    def marks(self, correct: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+        """Which rows of any set are biased. Tied rows are drawn at random, the same ones each time."""
+        biased = correct & (confidence > self.threshold)
+        tied = np.random.default_rng(0).permutation(np.flatnonzero(correct & (confidence == self.threshold)))
+        biased[tied[: round(self.tied_share * len(tied))]] = True
+        return biased
 
     def starved_classes(self) -> list[int]:
         classes = self.probabilities.shape[1]
@@ -45,6 +56,7 @@ class Split:
         edges = np.linspace(0, 1, _HISTOGRAM_BINS + 1)
         return {
             "threshold": self.threshold,
+            "tied_share": self.tied_share,
             "count": len(biased),
             "biased": int(biased.sum()),
             "biased_share": {
@@ -60,13 +72,19 @@ class Split:
         }
 
 
-def chance_threshold(probabilities: np.ndarray, gold: np.ndarray) -> float:
-    """The cut at which the bias model's accuracy on the remaining examples comes nearest to chance.
+def chance_cut(probabilities: np.ndarray, gold: np.ndarray) -> tuple[float, float]:
+    """The threshold and tied share at which the bias model comes nearest to chance on the remaining rows.
 
     A higher cut would leave the shortcut useful to the guide; a lower one would teach it the reverse.
     """
     correct = probabilities.argmax(axis=1) == gold
-    cuts, counts = np.unique(probabilities.max(axis=1)[correct], return_counts=True)
-    cuts, kept_right = np.append(0.0, cuts), np.append(0, counts.cumsum())
-    accuracy = kept_right / np.maximum(kept_right + (~correct).sum(), 1)
-    return float(cuts[np.abs(accuracy - 1 / probabilities.shape[1]).argmin()])
+    confidence = np.append(0.0, np.sort(probabilities.max(axis=1)[correct]))
+    # Entry k is for keeping the k least confident of the rows that it gets right.
+    kept = np.arange(len(confidence))
+    distance = np.abs(kept / np.maximum(kept + (~correct).sum(), 1) - 1 / probabilities.shape[1])
+    between_ties = kept[np.append(confidence[1:] > confidence[:-1], True)]
+    best, best_untied = distance.argmin(), between_ties[distance[between_ties].argmin()]
+    if distance[best_untied] <= max(distance[best], _NEAR_ENOUGH):
+        return float(confidence[best_untied]), 0.0
+    tied = np.flatnonzero(confidence == confidence[best])
+    return float(confidence[best]), float((tied > best).mean())

@@ -1,11 +1,16 @@
 """Run a recipe over methods, seeds and swept keys, and recommend a setting."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simreg.cli.shared_flags import add_recipe_arguments, recipe_and_overrides
 from simreg.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from simreg.pipeline.grid import Setting
+    from simreg.verdict.rule import Verdict
 
 EXAMPLES = """\
   simreg compare demo output=runs/methods --methods simreg,poe,confreg
@@ -33,9 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-loss",
         type=float,
-        default=1.5,
         metavar="POINTS",
-        help="the most accuracy that the recommended setting may lose on that set (default: %(default)s)",
+        help="the most accuracy that the recommended setting may lose on that set "
+        "(default: the recipe's max_loss, or 1.5)",
     )
 
 
@@ -65,20 +70,40 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
     from simreg.cli.comparison_files import tables, write_comparison
-    from simreg.cli.plain_tables import print_table
+    from simreg.cli.plain_tables import print_table, say
     from simreg.pipeline.compare import run_grid
-    from simreg.pipeline.summary import summarize, verdict
+    from simreg.pipeline.summary import recommendation, summarize
     from simreg.training import world
 
     output, reuse = Path(str(entries["output"])).expanduser(), [Path(run) for run in arguments.reuse]
     results = run_grid(settings, output, reuse, arguments.overwrite, arguments.allow_code)
     if world.rank() == 0:
         rows = summarize(settings, results, development)
-        advice = verdict(rows, development, arguments.max_loss)
-        for title, table in tables(rows).items():
+        verdicts = _verdicts(settings, development, arguments)
+        advice = recommendation(verdicts, development)
+        for title, table in tables(rows, verdicts).items():
             print_table(title, *table)
-        print(advice)
-        print(f"Wrote {', '.join(map(str, write_comparison(rows, advice, development, output)))}")
+        say(advice)
+        written = write_comparison(rows, verdicts, advice, development, output)
+        print(f"Wrote {', '.join(map(str, written))}")
+
+
+def _verdicts(
+    settings: "list[Setting]", development: str, arguments: argparse.Namespace
+) -> "dict[str, Verdict]":
+    from simreg.analysis.runs import Run
+    from simreg.verdict.rule import USUAL_MAX_LOSS, Verdict
+
+    verdicts = {}
+    for setting in settings:
+        runs = [Run.open(Path(recipe.output).expanduser()) for recipe in setting.recipes]
+        if found := [each for run in runs if (each := run.verdict(arguments.allow_code))]:
+            limits = arguments.max_loss, setting.recipes[0].max_loss, USUAL_MAX_LOSS
+            limit = next(each for each in limits if each is not None)
+            verdicts[setting.name] = replace(
+                Verdict.over_seeds(found), development=development, max_loss=limit
+            )
+    return verdicts
 
 
 def _values(text: str, flag: str) -> list[Any]:

@@ -2,18 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from pathlib import Path
 
 from simreg.data.wording import printable
 from simreg.data.writer import replacing, write_rows
-from simreg.pipeline.summary import CONFLICTING, Cell, Row
+from simreg.pipeline.summary import Cell, Row
 from simreg.plots import plot_trade_off
+from simreg.verdict.finding import CONFLICTING
+from simreg.verdict.rule import Verdict
 
 _WEIGHT = "method.weight"
 
 
-def tables(rows: Sequence[Row]) -> dict[str, tuple[list[str], list[list[str]]]]:
+def tables(
+    rows: Sequence[Row], verdicts: Mapping[str, Verdict]
+) -> dict[str, tuple[list[str], list[list[str]]]]:
     """Header and rows, by title."""
     columns = list(dict.fromkeys(column for row in rows for column in row.cells))
 
@@ -27,22 +32,31 @@ def tables(rows: Sequence[Row]) -> dict[str, tuple[list[str], list[list[str]]]]:
         "Gain over the baseline (points), ± 95% interval paired by seed": table(
             [r for r in rows if r.setting], True
         ),
+        "Verdict, and the gain beyond a merely worse model (points), with its 95% bootstrap interval": (
+            ["", "verdict", "net gain", "from", "to"],
+            [
+                [name, each.outcome, *(f"{value:+.1f}" for value in astuple(each.finding.net_gain))]
+                for name, each in verdicts.items()
+            ],
+        ),
     }
 
 
-def write_comparison(rows: Sequence[Row], verdict: str, development: str, output: Path) -> list[Path]:
+def write_comparison(
+    rows: Sequence[Row], verdicts: Mapping[str, Verdict], advice: str, development: str, output: Path
+) -> list[Path]:
     markdown, sheet, picture = (
         output / name for name in ("comparison.md", "comparison.csv", "trade-off.png")
     )
     with replacing(markdown) as file:
-        for title, (header, body) in tables(rows).items():
+        for title, (header, body) in tables(rows, verdicts).items():
             lines = [
                 map(_escaped, header),
                 ["---", *["--:"] * (len(header) - 1)],
                 *(map(_escaped, r) for r in body),
             ]
             file.write(f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n")
-        file.write(f"{_escaped(verdict)}\n")
+        file.write(f"{_escaped(advice)}\n")
 
     cells = [(row.name, column, cell) for row in rows for column, cell in row.cells.items()]
     figures = {"mean": "mean", "deviation": "deviation", "gain": "gain", "margin": "gain_margin_95"}

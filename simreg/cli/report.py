@@ -62,10 +62,13 @@ def run(arguments: argparse.Namespace) -> None:
     write_page(chapters, output)
 
     from simreg.cli.plain_tables import say
+    from simreg.cli.tables import print_verdict
 
     for chapter in chapters:
         for line in (chapter.answer.headline, *chapter.verdicts):
             say(line)
+        if chapter.answer.verdict:
+            print_verdict(chapter.answer.verdict)
     say(f"Wrote {output}")
     if plots:
         say(f"Wrote {save_plots(chapters, plots, arguments.format)} figures to {plots}")

@@ -1,9 +1,10 @@
-"""Scores as tables in the terminal."""
+"""Scores and the verdict, for the terminal."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from simreg.cli.plain_tables import print_table
+from simreg.cli.plain_tables import print_table, say
+from simreg.verdict.rule import Verdict
 
 _MOST_GROUP_VALUES = 12
 
@@ -18,6 +19,13 @@ def print_metrics(metrics: Mapping[str, Mapping[str, Any]]) -> None:
                 [part, f"{first['count']:,}", majority, *(percent(each[part]["accuracy"]) for each in parts)]
             )
     print_table("Accuracy (%)", ["", "rows", "majority", *metrics], rows)
+
+
+def print_verdict(verdict: Verdict) -> None:
+    print()
+    say(verdict.summary, "bold")
+    for line in (*verdict.notes, verdict.advice, *(f"warning: {each}" for each in verdict.warnings)):
+        say(line)
 
 
 def print_scores(name: str, scores: Mapping[str, Any]) -> None:

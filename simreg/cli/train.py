@@ -1,4 +1,4 @@
-"""Run every stage of a recipe and print the table of results."""
+"""Run every stage of a recipe and print the table of results and the verdict."""
 
 import argparse
 from pathlib import Path
@@ -20,7 +20,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     recipe = load_recipe(*recipe_and_overrides(arguments), allow_code=arguments.allow_code)
 
-    from simreg.cli.tables import print_metrics
+    from simreg.analysis.runs import Run
+    from simreg.cli.tables import print_metrics, print_verdict
     from simreg.pipeline.run import run_recipe
     from simreg.report.quick import write_quick_report
     from simreg.training import world
@@ -29,6 +30,11 @@ def run(arguments: argparse.Namespace) -> None:
     metrics = run_recipe(recipe, reuse=reuse, overwrite=arguments.overwrite, allow_code=arguments.allow_code)
     if world.rank() == 0:
         print_metrics(metrics)
+        finished = Run.open(Path(recipe.output).expanduser())
         print(f"The model is in {Path(recipe.output) / 'model'}")
-        if report := write_quick_report(Path(recipe.output).expanduser(), arguments.allow_code):
+        if not finished.is_one_model:
+            print("It is two models, so from_pretrained cannot open it. Use simreg predict or evaluate.")
+        if report := write_quick_report(finished.folder, arguments.allow_code):
             print(f"The report is {report}")
+        if verdict := finished.verdict(arguments.allow_code):
+            print_verdict(verdict)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import ValidationInfo
@@ -12,6 +12,7 @@ from simreg.bias.split import Split
 from simreg.plugins import build_named
 from simreg.settings import Settings
 from simreg.training.plan import Plan
+from simreg.training.progress import say
 
 if TYPE_CHECKING:
     from simreg.training.stages import Stages, Trained
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 SHIPPED = {
     "simreg": "simreg.methods.similarity:SimReg",
     "poe": "simreg.methods.poe:ProductOfExperts",
+    "subtract": "simreg.methods.subtract:Subtract",
     "confreg": "simreg.methods.confreg:ConfidenceRegularization",
     "forgettables": "simreg.methods.forgettables:Forgettables",
     "reweight": "simreg.methods.reweight:Reweight",
@@ -36,6 +38,7 @@ class Evidence:
     stages: Stages
     bias_model: Trained | None
     found: Split | None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def split(self) -> Split:
@@ -45,6 +48,11 @@ class Evidence:
 
     def baseline(self) -> Trained:
         return self.stages.trained.get("baseline") or self.stages.train("baseline")
+
+    def warn(self, message: str) -> None:
+        """Say it now, and again in the verdict."""
+        say(f"warning: {message}")
+        self.warnings.append(message)
 
 
 class Method(Settings):

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, SerializeAsAny, ValidationInfo, field_validator
+from pydantic import Field, NonNegativeFloat, PrivateAttr, SerializeAsAny, ValidationInfo, field_validator
 
 from simreg.bias.base import Bias
 from simreg.errors import InputError
 from simreg.methods.base import Evidence, Method, build_method
+from simreg.methods.subtract import Subtract
+from simreg.regularizer.head import why_not_copyable
 from simreg.regularizer.layers import default_layers
-from simreg.regularizer.network import resolve_number
+from simreg.regularizer.network import Network, resolve_number
 from simreg.settings import ModelSource, Settings, TrainOverrides
 from simreg.training.plan import Plan, Regularization
 from simreg.training.progress import say
@@ -22,6 +25,24 @@ if TYPE_CHECKING:
     from simreg.training.task import Task
 
 _GIB = 2**30
+# On biased rows the bias model's layers spell out the label, so a strong push away from them forbids the
+# task. These defaults push gently, and at one layer.
+_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
+    ("representations", "away"): {"weight": 2.0, "tokens": "mean", "layers": [-1]},
+    ("gradients", "away"): {"weight": 0.1, "tokens": "mean", "layers": [0]},
+}
+_TOWARD_DEFAULTS: dict[str, Any] = {"weight": 10.0, "tokens": "all", "layers": None}
+# `weight: auto` makes the term's gradient this many times the cross-entropy's, at even odds of a biased row.
+_GRADIENT_RATIO = 25.0
+_MOST_ODDS = 20.0
+
+
+def _default(key: str) -> Any:
+    def of_variant(known: dict[str, Any]) -> Any:
+        variant: Any = known.get("target"), known.get("direction")
+        return copy(_DEFAULTS.get(variant, _TOWARD_DEFAULTS)[key])
+
+    return Field(default_factory=of_variant)
 
 
 class GuideSettings(Settings):
@@ -32,15 +53,18 @@ class GuideSettings(Settings):
 class SimReg(Method):
     target: Literal["representations", "gradients"] = "representations"
     direction: Literal["toward", "away"] = "toward"
-    weight: NonNegativeFloat | Literal["auto"] = 10.0
+    weight: NonNegativeFloat | Literal["auto"] = _default("weight")
     measure: Literal["coscor", "cka"] = "coscor"
-    layers: Annotated[list[int | tuple[int, int]], Field(min_length=1)] | None = None
-    tokens: Literal["all", "cls", "mean"] = "all"
+    layers: Annotated[list[int | tuple[int, int]], Field(min_length=1)] | None = _default("layers")
+    tokens: Literal["all", "cls", "mean"] = _default("tokens")
     apply_to: Literal["biased", "all"] = "biased"
     backend: Literal["auto", "triton", "torch", "reference"] = "auto"
     cache_gib: NonNegativeFloat = 1.0
     guide: GuideSettings = GuideSettings()
     combine: SerializeAsAny[Method] | None = None
+
+    # A run that began in format 1 goes on with a new head, and with that format's `weight: auto`.
+    _is_format_1: bool = PrivateAttr(False)
 
     @field_validator("combine", mode="before")
     @classmethod
@@ -48,6 +72,13 @@ class SimReg(Method):
         method = build_method(value, info)
         if isinstance(method, SimReg):
             raise ValueError("simreg combines with an output-space method, such as poe, and not with itself")
+        if isinstance(method, Subtract):
+            raise ValueError("subtract has no loss to combine with")
+        return method
+
+    def in_format_1(self, settings: dict[str, Any]) -> Self:
+        method = self.model_copy(update=settings)
+        method._is_format_1 = True
         return method
 
     def check(self, task: Task, bias: Bias | None) -> None:
@@ -69,11 +100,16 @@ class SimReg(Method):
         guide = self._unbiased_guide(evidence) if self.direction == "toward" else evidence.bias_model
         assert guide is not None
         same_inputs = task.model.reads_like(guide.learner)
+        needs_head = (self.target, self.direction) == ("gradients", "toward") and not self._is_format_1
+        ratio, is_auto = self._gradient_ratio(biased), self.weight == "auto" and not self._is_format_1
         regularization = Regularization(
             guide=guide.load,
             guide_feed=None if same_inputs else guide.learner.feed(task.data.train),
             rows=biased if self.apply_to == "biased" else np.ones_like(biased),
-            weight=None if self.weight == "auto" else self.weight,
+            weight=self._fixed_weight(),
+            gradient_ratio=ratio,
+            copy_head=needs_head and self._can_copy_head(evidence, guide),
+            key_parts=["guide's head"] * needs_head + [ratio] * is_auto,
             options={
                 **self.model_dump(include={"target", "direction", "measure", "backend"}),
                 "layers": self._layer_pairs(task, guide.learner),
@@ -82,6 +118,31 @@ class SimReg(Method):
             },
         )
         return replace(self.combine.plan(evidence) if self.combine else Plan(), regularization=regularization)
+
+    def _fixed_weight(self) -> float | None:
+        if self.weight != "auto":
+            return self.weight
+        if self.direction == "toward" or self._is_format_1:
+            return None
+        # A push away that outweighs the cross-entropy is the very thing that collapses.
+        return _DEFAULTS[self.target, self.direction]["weight"]
+
+    def _gradient_ratio(self, biased: np.ndarray) -> float:
+        """Biased rows pull toward the shortcut and the others pull back, so the term makes up their odds."""
+        odds = 1 if self._is_format_1 else biased.sum() / max((~biased).sum(), 1)
+        return _GRADIENT_RATIO * float(np.clip(odds, 1, _MOST_ODDS))
+
+    def _can_copy_head(self, evidence: Evidence, guide: Trained) -> bool:
+        model = evidence.stages.task.model
+        if guide.learner.identity() == model.identity():
+            return True
+        obstacle = why_not_copyable(Network(model.build(None), "model"), Network(guide.load(), "guide"))
+        evidence.warn(
+            f"{obstacle or 'the guide starts from other weights than the model'}, so the guide's head may "
+            "not tell the model which class is which, and method.target: gradients may learn them swapped. "
+            "Leave method.guide.model unset, or use method.target: representations."
+        )
+        return obstacle is None
 
     def _unbiased_guide(self, evidence: Evidence) -> Trained:
         stages, split = evidence.stages, evidence.split

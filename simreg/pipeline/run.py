@@ -1,4 +1,4 @@
-"""A recipe from start to finish: baseline, bias model, split, guide, main model, scores."""
+"""A recipe from start to finish: baseline, bias model, split, guide, main model, scores, verdict."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +10,16 @@ from simreg.bias.split import Split
 from simreg.errors import InputError
 from simreg.methods.base import Evidence
 from simreg.pipeline.inputs import describe, open_task, read_data
+from simreg.pipeline.judging import judge
+from simreg.pipeline.main_model import make_main_model
 from simreg.pipeline.run_folder import RunFolder, read_run
-from simreg.pipeline.scores import Metrics, score_stages
+from simreg.pipeline.scores import Metrics, bias_logits_by_set, conflicting_rows, score_stages
 from simreg.plots import plot_confidence
 from simreg.recipes.schema import Recipe
 from simreg.training import world
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.files import write_json
-from simreg.training.layout import HISTOGRAM_FILE, SPLIT_FILE
+from simreg.training.layout import HISTOGRAM_FILE, SPLIT_FILE, VERDICT_FILE
 from simreg.training.progress import say
 from simreg.training.stages import Stages, fingerprint
 from simreg.training.task import Data, Task
@@ -44,6 +46,7 @@ def run_recipe(
         inputs["bias"] = fingerprint(outside)
 
     with RunFolder(Path(recipe.output).expanduser()) as folder:
+        recipe = folder.recipe_to_follow(recipe, inputs, allow_code)
         if finished := world.on_first(lambda: folder.claim(recipe, inputs, overwrite, allow_code)):
             say(f"{folder.path} has finished already.")
             return finished
@@ -53,18 +56,19 @@ def run_recipe(
         evidence = (
             _find_bias(recipe.bias, stages, folder.path) if recipe.bias else Evidence(stages, None, None)
         )
-        plan = recipe.method.plan(evidence)
-        is_plain = not (plan.criterion or plan.regularization or plan.start)
-        sources = {
-            name: each.key for name, each in stages.trained.items() if name != "baseline" or plan.start
-        }
-        stages.train(
-            "main",
-            plan=plan,
-            depends_on=None if is_plain else [recipe.method.model_dump(mode="json"), sources],
-        )
-        metrics = score_stages(stages, recipe.bias)
-        world.on_first(lambda: folder.finish(metrics, [each.folder for each in stages.trained.values()]))
+        bias_logits = bias_logits_by_set(stages, recipe.bias)
+        make_main_model(recipe, evidence, bias_logits, folder.path)
+        conflicting = conflicting_rows(task, bias_logits)
+        metrics = score_stages(stages, conflicting)
+
+        def finish() -> None:
+            if "baseline" in metrics:
+                entries = recipe.model_dump(mode="json")
+                verdict = judge(folder.path, entries, task.data, task.labels, conflicting, evidence.warnings)
+                write_json(folder.path / VERDICT_FILE, verdict.to_json())
+            folder.finish(metrics, [each.folder for each in stages.trained.values()])
+
+        world.on_first(finish)
     return metrics
 
 
@@ -82,12 +86,6 @@ def check_recipe(recipe: Recipe, data: Data, allow_code: bool) -> tuple[Task, De
 def _find_bias(bias: Bias, stages: Stages, output: Path) -> Evidence:
     task = stages.task
     model = bias.fit(stages)
-    baseline = stages.trained.get("baseline")
-    if model and baseline and model.key == baseline.key and not task.data.counterparts:
-        say(
-            "warning: the bias model is the baseline itself, so any other model will seem to gain on the "
-            "bias-conflicting rows. Weaken it with bias.model or bias.train."
-        )
     probabilities = np.asarray(bias.probabilities(stages, model), dtype=np.float64)
     shape = (len(task.data.train), len(task.labels))
     if (
@@ -110,4 +108,10 @@ def _find_bias(bias: Bias, stages: Stages, output: Path) -> Evidence:
             say(
                 f"warning: the unbiased part has almost no '{task.labels[index]}' rows. Raise bias.threshold."
             )
-    return Evidence(stages, model, split)
+    evidence, baseline = Evidence(stages, model, split), stages.trained.get("baseline")
+    if model and baseline and model.key == baseline.key and not task.data.counterparts:
+        evidence.warn(
+            "the bias model is the baseline itself, so any other model will seem to gain on the "
+            "bias-conflicting rows. Weaken it with bias.model or bias.train."
+        )
+    return evidence

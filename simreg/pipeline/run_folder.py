@@ -9,20 +9,25 @@ from pathlib import Path
 from typing import Any, Self
 
 from simreg.errors import InputError
+from simreg.pipeline.format_1 import as_begun
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import Recipe
+from simreg.training import world
 from simreg.training.files import read_json, remove, write_json
 from simreg.training.interrupts import stopping_at_once
 from simreg.training.layout import (
+    CURVE_FILE,
     FORMAT,
     HISTOGRAM_FILE,
     LOCK_FILE,
     METRICS_FILE,
     NOTES,
+    READABLE_FORMATS,
     REPORT_FILE,
     RUN_FILE,
     SPLIT_FILE,
     STAGE_FILE,
+    VERDICT_FILE,
     WORK,
 )
 
@@ -37,23 +42,28 @@ class RunFolder(ExitStack):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
+        self._format = FORMAT
 
     def __enter__(self) -> Self:
         self.enter_context(stopping_at_once())
         return self
 
+    def recipe_to_follow(self, recipe: Recipe, inputs: Mapping[str, str], allow_code: bool) -> Recipe:
+        """The recipe itself, unless the folder holds it under the defaults of an earlier format."""
+        record = world.on_first(lambda: read_run(self.path) if (self.path / RUN_FILE).is_file() else None)
+        if record is None or record["format"] == FORMAT:
+            return recipe
+        earlier = as_begun(recipe, record["recipe"])
+        if _changes(record, earlier, inputs, allow_code):
+            return recipe
+        self._format = record["format"]
+        return earlier
+
     def claim(self, recipe: Recipe, inputs: Mapping[str, str], overwrite: bool, allow_code: bool) -> Any:
         """Lock the folder for this recipe. Returns its metrics if it has finished there, else None."""
         self._lock()
         if (self.path / RUN_FILE).exists():
-            record = read_run(self.path)
-            stored = validate_recipe(record["recipe"], allow_code=allow_code).model_dump(mode="json")
-            changes = list(_differences(stored, recipe.model_dump(mode="json")))
-            changes = changes or [
-                f"the content of {name}"
-                for name, digest in inputs.items()
-                if record["inputs"].get(name) != digest
-            ]
+            changes = _changes(read_run(self.path), recipe, inputs, allow_code)
             if not changes and (self.path / METRICS_FILE).exists():
                 return read_json(self.path / METRICS_FILE)
             if changes and not overwrite:
@@ -61,11 +71,11 @@ class RunFolder(ExitStack):
                     f"{self.path} holds another run. It differs in: {'; '.join(changes)}. "
                     "Choose a new folder with output=FOLDER, or pass --overwrite to replace it."
                 )
-            for name in (METRICS_FILE, SPLIT_FILE, HISTOGRAM_FILE, REPORT_FILE):
+            for name in (METRICS_FILE, VERDICT_FILE, CURVE_FILE, SPLIT_FILE, HISTOGRAM_FILE, REPORT_FILE):
                 (self.path / name).unlink(missing_ok=True)
         versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
         record = {
-            "format": FORMAT,
+            "format": self._format,
             "recipe": recipe.model_dump(mode="json"),
             "inputs": inputs,
             "versions": versions,
@@ -101,12 +111,21 @@ def read_run(folder: Path) -> dict[str, Any]:
     if not (folder / RUN_FILE).is_file():
         raise InputError(f"{folder} is not a run's folder: it has no {RUN_FILE}.")
     record = read_json(folder / RUN_FILE)
-    if record.get("format") != FORMAT:
+    if record.get("format") not in READABLE_FORMATS:
         raise InputError(
-            f"{folder} has format {record.get('format')}, and this SimReg reads format {FORMAT}. "
+            f"{folder} has format {record.get('format')}, and this SimReg reads up to format {FORMAT}. "
             "Upgrade SimReg."
         )
     return record
+
+
+def _changes(
+    record: Mapping[str, Any], recipe: Recipe, inputs: Mapping[str, str], allow_code: bool
+) -> list[str]:
+    stored = validate_recipe(record["recipe"], allow_code=allow_code).model_dump(mode="json")
+    return list(_differences(stored, recipe.model_dump(mode="json"))) or [
+        f"the content of {name}" for name, digest in inputs.items() if record["inputs"].get(name) != digest
+    ]
 
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:

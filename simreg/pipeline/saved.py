@@ -1,6 +1,7 @@
 """Running a saved classifier on a data set."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,9 @@ from simreg.data.reader import read_examples
 from simreg.data.scoring import score
 from simreg.data.source import DataSource
 from simreg.errors import InputError
+from simreg.pipeline.subtraction import BASELINE, Subtrahend
 from simreg.training.inference import predict_logits
+from simreg.training.layout import SUBTRACT_FILE
 from simreg.training.progress import say
 from simreg.training.transformer import TransformerLearner
 
@@ -21,11 +24,15 @@ from simreg.training.transformer import TransformerLearner
 class Application:
     learner: TransformerLearner
     examples: Examples
+    subtrahend: Subtrahend | None = None
 
     @classmethod
     def open(cls, model: str, source: DataSource, *, need_labels: bool, allow_code: bool) -> Self:
         examples = read_examples(source, need_labels=need_labels)
         say(examples.describe())
+        subtrahend = None
+        if ((folder := Path(model).expanduser()) / SUBTRACT_FILE).is_file():
+            model, subtrahend = str(folder / BASELINE), Subtrahend.open(folder, examples, allow_code)
         learner = TransformerLearner.open(model, examples, allow_code=allow_code)
         if not learner.has_trained_head:
             raise InputError(
@@ -33,11 +40,12 @@ class Application:
             )
         if learner.fields == ("first",) and len(examples.fields) == 2:
             say(f"The model was trained on one text, so it reads only '{examples.fields[0]}'.")
-        return cls(learner, examples)
+        return cls(learner, examples, subtrahend)
 
     def logits(self) -> np.ndarray:
         feed = self.learner.feed(self.examples)
-        return predict_logits(self.learner.build(None), feed, len(self.learner.labels), "model")
+        logits = predict_logits(self.learner.build(None), feed, len(self.learner.labels), "model")
+        return self.subtrahend.taken_off(logits, self.examples) if self.subtrahend else logits
 
     def scores(self) -> dict[str, Any]:
         match = match_labels(self.examples, self.learner.labels)

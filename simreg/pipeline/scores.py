@@ -1,5 +1,6 @@
 """Each trained model on each evaluation set."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,32 @@ from simreg.data.labels import match_labels
 from simreg.data.scoring import score
 from simreg.training.layout import SCORED_STAGES
 from simreg.training.stages import Stages
+from simreg.training.task import Task
 
 Metrics = dict[str, dict[str, dict[str, Any]]]
 
 
-def score_stages(stages: Stages, bias: Bias | None) -> Metrics:
+def bias_logits_by_set(stages: Stages, bias: Bias | None) -> dict[str, np.ndarray]:
+    """Planted sets need none, since their forms are aligned and conflicting by construction."""
+    if bias is None or stages.task.data.counterparts:
+        return {}
+    found = {
+        name: bias.eval_logits(stages, stages.trained.get("bias"), name) for name in stages.task.data.evals
+    }
+    return {name: logits for name, logits in found.items() if logits is not None}
+
+
+def conflicting_rows(task: Task, bias_logits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    matches = {name: match_labels(task.data.evals[name], task.labels) for name in bias_logits}
+    return {name: match.predicted_ids(bias_logits[name]) != match.gold_ids for name, match in matches.items()}
+
+
+def score_stages(stages: Stages, conflicting: Mapping[str, np.ndarray]) -> Metrics:
     data = stages.task.data
     metrics: Metrics = {name: {} for name in SCORED_STAGES if name in stages.trained}
     for eval_name, examples in data.evals.items():
-        match = match_labels(examples, stages.task.labels)
-        parts = {}
-        if bias and not data.counterparts:
-            verdicts = bias.eval_logits(stages, stages.trained.get("bias"), eval_name)
-            if verdicts is not None:
-                aligned = match.predicted_ids(verdicts) == match.gold_ids
-                parts = {"aligned": aligned, "conflicting": ~aligned}
+        match, wrong = match_labels(examples, stages.task.labels), conflicting.get(eval_name)
+        parts = {} if wrong is None else {"aligned": ~wrong, "conflicting": wrong}
         for name, scores in metrics.items():
             logits = stages.trained[name].logits(examples)
             right = match.predicted_ids(logits) == match.gold_ids

@@ -1,6 +1,6 @@
 """A comparison's scores across seeds, and the setting that the development set recommends."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,7 @@ from scipy import stats
 
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.scores import Metrics
-
-CONFLICTING = "{} conflicting"
+from simreg.verdict.rule import Verdict
 
 
 @dataclass(frozen=True)
@@ -67,33 +66,24 @@ def summarize(
     return rows + [Row(setting.name, _cells(runs, "main", development), setting) for setting, runs in mains]
 
 
-def recommend(rows: Sequence[Row], development: str, most_loss: float) -> Row | None:
-    """The largest gain on the bias-conflicting rows, among settings that lose at most `most_loss` overall."""
-    column = CONFLICTING.format(development)
-    allowed = [
-        row
-        for row in rows
-        if row.setting
-        and column in row.cells
-        and row.cells[column].gain > 0
-        and row.cells[development].gain >= -most_loss
+def recommend(verdicts: Mapping[str, Verdict]) -> str | None:
+    """Of the settings that helped, the one that gains most. A challenge set has no say."""
+    helped = [
+        name
+        for name, each in verdicts.items()
+        if each.outcome == "helped" and each.finding.uses_own_rows_only
     ]
-    return max(allowed, key=lambda row: row.cells[column].gain, default=None)
+    return max(helped, key=lambda name: verdicts[name].finding.net_gain.points, default=None)
 
 
-def verdict(rows: Sequence[Row], development: str, most_loss: float) -> str:
-    column = CONFLICTING.format(development)
-    if not any(column in row.cells for row in rows):
+def recommendation(verdicts: Mapping[str, Verdict], development: str) -> str:
+    if not any(each.finding.uses_own_rows_only for each in verdicts.values()):
         return f"No recommendation: it takes a bias model that errs on some of {development}."
-    best, limit = (
-        recommend(rows, development, most_loss),
-        f"losing at most {most_loss:g} points on {development}",
-    )
-    if best is None:
-        return f"No setting gains on the bias-conflicting rows while {limit}."
+    if (best := recommend(verdicts)) is None:
+        return f"No setting clearly helped within its limit on {development}: keep the baseline."
     return (
-        f"Recommended: {best.name}. Of the settings {limit}, it gains most on the bias-conflicting rows "
-        f"({best.cells[column].gain:+.1f} there, {best.cells[development].gain:+.1f} overall)."
+        f"Recommended: {best}. Of the settings that helped and lost at most {verdicts[best].max_loss:g} "
+        f"points on {development}, it gains most beyond a merely worse model. {verdicts[best].summary}"
     )
 
 

@@ -47,6 +47,7 @@ class Recipe(Settings):
     method: SerializeAsAny[Method] = Field(default={}, validate_default=True)
     train: Train = Train()
     baseline: bool = True
+    max_loss: float | None = Field(None, ge=0, le=100)
     deepspeed: str = "zero0"
     precision: Precision | None = None
     output: str = Field(min_length=1)
@@ -68,4 +69,10 @@ class Recipe(Settings):
                 f"the method {self.method.name} needs a bias model. "
                 "Add one, such as `bias: {kind: weak-model}`"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _max_loss_has_its_baseline(self) -> Self:
+        if self.max_loss is not None and not self.baseline:
+            raise ValueError("max_loss is counted from the baseline. Set baseline=true, or max_loss=null")
         return self

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from simreg.errors import InputError
+from simreg.regularizer import head
 from simreg.regularizer.batch import Batch, Budget
 from simreg.regularizer.deferred import DeferredStep
 from simreg.regularizer.guide import Guide, Layers
@@ -40,6 +41,8 @@ class Regularizer:
         token_budget: the most padded tokens in one chunk. None suits the device; `math.inf` is one chunk.
         micro_batch: the most examples in one chunk. None leaves it to the token budget.
         cache_bytes: host memory for the guides' rows of examples seen before. 0 turns the cache off.
+        copy_head: overwrite the model's classification head with that of the first guide to move toward.
+            Gradients need it, or the model may match its guide with the classes swapped.
         process_group: the ranks whose batches form one batch. None: all of them.
     """
 
@@ -59,6 +62,7 @@ class Regularizer:
         token_budget: float | None = None,
         micro_batch: int | None = None,
         cache_bytes: int = 2**30,
+        copy_head: bool = False,
         process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         self._target = one_of("target", target, ["representations", "gradients"])
@@ -80,11 +84,16 @@ class Regularizer:
             "tokens": tokens,
         }
         guides = list(guide) if isinstance(guide, list | tuple) else [guide]
+        filled = [_filled(each, defaults) for each in guides]
         self._terms = [
-            build_term(self._network, _filled(each, defaults), target, backend, cache_bytes // len(guides))
-            for each in guides
+            build_term(self._network, each, target, backend, cache_bytes // len(guides)) for each in filled
         ]
         self.last_stats: StepStats | None = None
+        if copy_head:
+            toward = [each for each in filled if each.direction == "toward"]
+            if not toward:
+                raise InputError("copy_head needs a guide with direction='toward'.")
+            head.copy_head(self._network, Network(toward[0].model, "guide"))
 
     @property
     def layer_pairs(self) -> list[tuple[Layer, Layer]]:

@@ -24,6 +24,7 @@ class Network:
         pretrained: Any = next(
             (m for m in self.module.modules() if hasattr(type(m), "base_model_prefix")), None
         )
+        self.pretrained = pretrained
         self.is_encoder_decoder = pretrained is not None and pretrained.config.is_encoder_decoder
         self.predicts_next_token = pretrained is not None and pretrained.can_generate()
         self.backbone: Any = None

@@ -5,29 +5,50 @@ from dataclasses import dataclass
 
 from simreg.report.scores import Change, Focus, Part, change
 from simreg.report.study import Model, Study
+from simreg.verdict.rule import BEST_FIRST, Verdict
 
 
 @dataclass(frozen=True)
 class Answer:
     focus: Focus
-    # The setting that the headline speaks of: of several, the one that does best on the challenge.
+    # The setting that the headline speaks of: of those with the best verdict, the best on the challenge.
     leader: Model
     changes: Mapping[Model, Mapping[Part, Change]]
+    # A setting has none without a baseline.
+    verdicts: Mapping[Model, Verdict]
     headline: str
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.verdicts.get(self.leader)
+
+    def tone(self, main: Model, part: Part) -> str:
+        """A rise is shown as a gain only for a model that helped: a worse one rises on hard rows too."""
+        outcome, verdict = self.changes[main][part].outcome, self.verdicts.get(main)
+        return "unclear" if outcome == "gain" and verdict and verdict.outcome != "helped" else outcome
 
 
 def find_answer(study: Study, focus: Focus) -> Answer:
     parts = [*focus.pair, *focus.others]
     changes = {main: {part: change(study, main, part) for part in parts} for main in study.mains}
-    first = {main: own[parts[0]] for main, own in changes.items()}
-    leader = max(
-        first, key=lambda main: (first[main].gain is not None, first[main].gain or 0, first[main].accuracy)
-    )
-    return Answer(focus, leader, changes, headline(leader.name, {p: changes[leader][p] for p in focus.pair}))
+    verdicts = {
+        main: Verdict.over_seeds(found)
+        for main in study.mains
+        if (found := [each for run in main.runs if (each := run.verdict(study.allow_code))])
+    }
+
+    def standing(main: Model) -> tuple:
+        first, outcome = changes[main][parts[0]], verdicts[main].outcome if main in verdicts else "unclear"
+        return first.gain is not None, -BEST_FIRST.index(outcome), first.gain or 0, first.accuracy
+
+    leader = max(study.mains, key=standing)
+    collapsed = leader in verdicts and verdicts[leader].outcome == "collapsed"
+    line = headline(leader.name, {part: changes[leader][part] for part in focus.pair}, collapsed)
+    return Answer(focus, leader, changes, verdicts, line)
 
 
-def headline(name: str, changes: Mapping[Part, Change]) -> str:
-    if any(each.gain is None for each in changes.values()):
+def headline(name: str, changes: Mapping[Part, Change], collapsed: bool = False) -> str:
+    if collapsed or any(each.gain is None for each in changes.values()):
         scores = (f"{each.accuracy:.1f}% on {_in_words(part)}" for part, each in changes.items())
         return f"{name} scores {' and '.join(scores)}."
     outcomes = {each.outcome for each in changes.values()}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from simreg.errors import InputError
 from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
-from simreg.report.figures import WIDTH, Picture, training_curves
+from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_curves
 from simreg.report.scores import Focus, score_table
 from simreg.report.study import Study
 from simreg.report.texts import changed_examples, find_phrases
@@ -37,7 +37,10 @@ class Chapter:
             **{model.name: GREY for model in others if model.name == "baseline"},
         }
         self.scores = score_table(study)
-        self.phrases = self._attempt(find_phrases, study, _QUICK_PHRASE_ROWS if quick else None)
+        self.trade_offs = trade_off_curves(study, focus, colours)
+        self.phrases: Any = None
+        if study.run.bias.get("kind") != "lexical-overlap":
+            self.phrases = self._attempt(find_phrases, study, _QUICK_PHRASE_ROWS if quick else None)
         self.splits = _splits(study)
         self.curves = training_curves(study, colours)
         self.examples = {
@@ -64,6 +67,7 @@ class Chapter:
     def pictures(self) -> list[Picture]:
         measured = (self.heatmaps, self.probes, self.recoveries)
         return [
+            *self.trade_offs,
             *(picture for _, picture in self.splits),
             *self.curves,
             *(picture for each in measured for picture in getattr(each, "pictures", ())),

@@ -10,8 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from simreg.plots import GREY, Colours, add_legend, as_text, caption, new_axes
+from simreg.report.scores import Focus
 from simreg.report.study import Study
-from simreg.training.layout import LOG_FILE, NOTES
+from simreg.training.files import read_json
+from simreg.training.layout import CURVE_FILE, LOG_FILE, NOTES
+from simreg.verdict.finding import CONFLICTING
 
 # Inches. At this width, text in a figure is still readable on a phone.
 WIDTH = 4.6
@@ -46,6 +49,62 @@ def training_curves(study: Study, colours: Colours) -> list[Picture]:
             description = f"{title.capitalize()} during training"
             pictures.append(Picture(key.replace("_", "-"), description, _plot_curves(curves, title, colours)))
     return pictures
+
+
+def trade_off_curves(study: Study, focus: Focus, colours: Colours) -> list[Picture]:
+    """For the settings with `max_loss`: hard rows against the development set, over the shares."""
+    curves = {
+        main.name: [read_json(run.folder / CURVE_FILE) for run in main.runs]
+        for main in study.mains
+        if all((run.folder / CURVE_FILE).is_file() for run in main.runs)
+    }
+    if not curves:
+        return []
+    development = study.run.development
+    known = set.intersection(*(set(seeds[0]["points"][0]["accuracy"]) for seeds in curves.values()))
+    wanted = dict.fromkeys([str(focus.challenge), CONFLICTING.format(development)])
+    return [
+        Picture(
+            "trade-off",
+            f"Accuracy on {name or development} from the baseline (square) to the whole repair. "
+            "The ring marks the model that was kept",
+            _plot_shares(curves, development, name, colours),
+        )
+        for name in [name for name in wanted if name in known] or [""]
+    ]
+
+
+def _plot_shares(curves: Mapping[str, list[dict]], development: str, hard: str, colours: Colours) -> Figure:
+    """Means over seeds. Without hard rows, the share itself is on the upright axis."""
+
+    def place(seeds: list[dict], shares: list[float]) -> np.ndarray:
+        points = [
+            next(point for point in seed["points"] if point["share"] == share)
+            for seed, share in zip(seeds, shares, strict=True)
+        ]
+        pairs = [(p["accuracy"][development], p["accuracy"][hard] if hard else p["share"]) for p in points]
+        return 100 * np.mean(pairs, axis=0)
+
+    figure, axes = new_axes(WIDTH, 3.2)
+    marks = {}
+    for name, seeds in curves.items():
+        common = set.intersection(*({point["share"] for point in seed["points"]} for seed in seeds))
+        places = {share: place(seeds, [share] * len(seeds)) for share in common}
+        kept = [seed["share"] for seed in seeds]
+        ring = place(seeds, kept)
+        line = np.array([xy for _, xy in sorted(({float(np.mean(kept)): ring} | places).items())])
+        (marks[name],) = axes.plot(*line.T, color=colours[name], marker="o", markersize=3.5)
+        axes.plot(*line[0], color=GREY, marker="s")
+        axes.plot(*ring, color=colours[name], marker="o", markersize=11, markerfacecolor="none")
+        marks["max_loss"] = axes.axvline(
+            line[0, 0] - seeds[0]["max_loss"], color=GREY, linestyle=":", linewidth=1
+        )
+    axes.set(
+        xlabel=f"accuracy on {caption(development)} (%)",
+        ylabel=f"accuracy on {caption(hard)} (%)" if hard else "share of the repair (%)",
+    )
+    add_legend(figure, dict(sorted(marks.items(), key=lambda mark: mark[0] == "max_loss")))
+    return as_text(figure)
 
 
 def plot_compression_against_accuracy(

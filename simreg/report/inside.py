@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from simreg.analysis.figures import MEASURE_NAMES, plot_compression, plot_heatmap, plot_recovery
 from simreg.analysis.heatmap import heatmap
 from simreg.analysis.probe import Compression, probe
@@ -11,6 +13,7 @@ from simreg.analysis.properties import ProbeSet, natural_sets, property_set
 from simreg.analysis.recover import Recovery, Retrainer
 from simreg.analysis.samples import sample
 from simreg.analysis.states import Encoder, chosen_layers
+from simreg.data.labels import training_ids
 from simreg.errors import InputError
 from simreg.plots import Colours
 from simreg.report.answer import Answer
@@ -22,7 +25,8 @@ from simreg.training.transformer import TransformerLearner
 
 HEATMAP_ROWS, PROBE_ROWS, RECOVERY_ROWS = 1000, 2000, 5000
 PROBE_SEEDS = (0, 1, 2, 3, 4)
-_PROPERTIES_OF_BIAS = {"partial-input": ["negation"], "lexical-overlap": ["overlap", "subsequence"]}
+# Negation is a partial-input model's shortcut only where it moves a label's share by this much.
+_LEAST_SHIFT = 0.15
 # Two compressions differ when they are further apart than this share, and than their seeds are.
 _LEAST_DIFFERENCE = 0.05
 _NEAR_CHANCE = 1.1
@@ -64,7 +68,7 @@ def draw_heatmaps(study: Study, answer: Answer) -> Heatmaps:
         for main in study.mains
         if (guide := _guide_of(study, main))
         for model in (study.stage_of(main, "baseline"), main)
-        if model
+        if model and model.has_layers
     )
     if not pairs:
         raise InputError("There is no guide, and no bias model with layers, to compare with.")
@@ -88,7 +92,7 @@ def run_probes(study: Study, answer: Answer, properties: Sequence[str], colours:
     sets = _probe_sets(study, properties)
     found: dict[str, dict[Model, list[Compression]]] = {rows.name: {} for rows in sets}
     for model in study.models:
-        if model.stage in ("baseline", "main"):
+        if model.stage in ("baseline", "main") and model.has_layers:
             say(f"probe: {model.name}")
             learner = TransformerLearner.open(model.path, sets[0].examples, allow_code=study.allow_code)
             encoder = Encoder(learner)
@@ -114,7 +118,7 @@ def run_probes(study: Study, answer: Answer, properties: Sequence[str], colours:
             Picture("compression", f"Compression against accuracy on {part}. Lower right is better", scatter),
             Picture("probe", "Compression in each layer", by_layer),
         ]
-        if baseline:
+        if baseline and answer.leader.has_layers:
             verdicts.append(compression_verdict(name, top[name][baseline], top[name][answer.leader]))
     return Probes({rows.name: len(rows.values) for rows in sets}, top, verdicts, pictures)
 
@@ -155,7 +159,7 @@ def run_recoveries(study: Study, answer: Answer) -> Recoveries:
     ]
     scores = {model: sets[names[0]] for model, sets in found.items()}
     verdicts = []
-    has_gain = answer.changes[answer.leader][answer.focus.pair[0]].outcome == "gain"
+    has_gain = answer.leader in scores and answer.tone(answer.leader, answer.focus.pair[0]) == "gain"
     if has_gain and (left := scores[answer.leader].left) is not None:
         share = "none" if left <= 0 else "all" if left >= 1 else f"{left:.0%}"
         verdicts.append(
@@ -182,4 +186,21 @@ def _probe_sets(study: Study, properties: Sequence[str]) -> list[ProbeSet]:
         return [
             property_set(examples, name, PROBE_ROWS) for name in dict.fromkeys(properties or ["synthetic"])
         ]
-    return natural_sets(examples, PROBE_ROWS, _PROPERTIES_OF_BIAS.get(run.bias.get("kind", ""), ()))
+    if run.bias.get("kind") == "lexical-overlap":
+        return natural_sets(examples, PROBE_ROWS, ["overlap", "subsequence"])
+    if run.bias.get("kind") == "partial-input" and examples.field_role(run.bias.get("field")) == "second":
+        (negation,) = natural_sets(examples, PROBE_ROWS, ["negation"])
+        if _label_shift(negation) >= _LEAST_SHIFT:
+            return [negation]
+    raise InputError(
+        "No property that a probe knows is this run's shortcut. To probe one anyway, name it with --property."
+    )
+
+
+def _label_shift(rows: ProbeSet) -> float:
+    """The most by which a label's share differs between the rows with and without the property."""
+    labels = training_ids(rows.examples)
+    without, having = (
+        np.bincount(labels[rows.values == value], minlength=labels.max() + 1) for value in (0, 1)
+    )
+    return float(np.abs(having / having.sum() - without / without.sum()).max())

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import re
 import shlex
 import warnings
@@ -21,6 +22,7 @@ from simreg.plots import save_figure
 from simreg.report.answer import meaning
 from simreg.report.chapter import Chapter, Missing
 
+_MOST_CARDS_ACROSS = 4
 # Control characters, the marks that reverse what follows them, and halves of a surrogate pair.
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -35,10 +37,12 @@ def write_page(chapters: Sequence[Chapter], path: Path) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "across": _cards_across,
         "address": _data_address,
         "count_of": count_of,
         "shell": lambda folder: shlex.quote(str(folder)),
         "signed": lambda number: f"{round(number, 1) + 0.0:+.1f}".replace("-", "−"),
+        "typeset": lambda text: re.sub(r"(?<=[ (])-(?=\d)", "−", text),
         "yaml": lambda recipe: yaml.safe_dump(_without_blanks(recipe), sort_keys=False, allow_unicode=True),
     }
     environment.tests["missing"] = lambda section: isinstance(section, Missing)
@@ -54,6 +58,11 @@ def save_plots(chapters: Sequence[Chapter], folder: Path, suffix: str) -> int:
         seen[picture.kind] += 1
         save_figure(picture.figure, folder / f"{picture.kind}-{seen[picture.kind]}.{suffix}")
     return seen.total()
+
+
+def _cards_across(count: int) -> int:
+    """Rows as even as they can be, so that no card is left alone under a full row."""
+    return math.ceil(count / math.ceil(count / _MOST_CARDS_ACROSS))
 
 
 def _data_address(figure: Figure) -> str:

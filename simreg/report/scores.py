@@ -11,9 +11,8 @@ from simreg.analysis.runs import Run
 from simreg.errors import InputError, suggest
 from simreg.pipeline.summary import Cell
 from simreg.report.study import Model, Study
+from simreg.verdict.finding import CHALLENGE_DROP
 
-# A set is taken for a challenge when a model that was not debiased does this much worse on it.
-_CHALLENGE_DROP = 0.05
 _MOST_GROUP_VALUES = 40
 
 
@@ -145,7 +144,7 @@ def _hardest(study: Study, sets: list[Part], development: Part) -> list[Part]:
     if judge is None:
         return []
     accuracy = {part: each["accuracy"] for part, each in scores_of(judge.run, judge.stage).items()}
-    hard = [part for part in sets if accuracy[part] <= accuracy[development] - _CHALLENGE_DROP]
+    hard = [part for part in sets if accuracy[part] <= accuracy[development] - CHALLENGE_DROP]
     return sorted(hard, key=accuracy.__getitem__)
 
 

@@ -32,6 +32,10 @@ class Model:
         return self.run.model_key(self.stage)
 
     @property
+    def has_layers(self) -> bool:
+        return self.stage != "main" or self.run.is_one_model
+
+    @property
     def path(self) -> str:
         return str(self.run.model(self.stage))
 

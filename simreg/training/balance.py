@@ -10,12 +10,10 @@ from simreg.errors import InputError
 from simreg.regularizer import Regularizer
 
 BATCHES = 4
-# This ratio gives about the weight that won the search on FEVER's development set.
-RATIO = 25.0
 
 
 def balanced_weight(
-    model: nn.Module, plain: Regularizer, unit: Regularizer, batches: Iterable[dict[str, Any]]
+    model: nn.Module, plain: Regularizer, unit: Regularizer, batches: Iterable[dict[str, Any]], ratio: float
 ) -> float:
     """`unit` has weight 1. Measured once, before training: on biased examples the cross-entropy's gradient
     soon vanishes, and a weight that followed it would vanish too."""
@@ -34,4 +32,4 @@ def balanced_weight(
             "method.weight: auto found no gradient of the similarity to balance. Choose other method.layers "
             "or method.tokens, or a larger train.batch_size."
         )
-    return float(f"{RATIO * task / term:.2g}")
+    return float(f"{ratio * task / term:.2g}")

@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.json"
+VERDICT_FILE = "verdict.json"
+CURVE_FILE = "curve.json"
 SPLIT_FILE = "split.json"
 HISTOGRAM_FILE = "confidence.png"
 REPORT_FILE = "report.html"
@@ -15,6 +18,10 @@ WORK = "work"
 NOTES = "simreg"
 STAGE_FILE = "stage.json"
 LOG_FILE = "log.jsonl"
+# In model/, where that holds the two models of `subtract`.
+SUBTRACT_FILE = "subtract.json"
+# The main model as it was trained, before `max_loss` blended it with the baseline.
+UNBLENDED = "unblended"
 SCORED_STAGES = ("baseline", "bias", "guide", "main")
 
 

@@ -13,6 +13,7 @@ from simreg.errors import InputError, Stopped
 from simreg.settings import Train
 from simreg.training import world
 from simreg.training.batches import Batches
+from simreg.training.bf16_products import fast_products
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch
 from simreg.training.ds_config import DeepSpeedConfig
@@ -51,6 +52,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
 
     with ExitStack() as stack:
         engine = stack.enter_context(closing(Engine(model, config, settings, schedule.steps)))
+        stack.enter_context(fast_products(world.device(), dtype))
         regularizers = objective.regularizers(engine.module)
         if done := checkpoints.restore(engine):
             say(f"{job.name}: going on from step {done:,}")

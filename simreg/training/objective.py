@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 from simreg.regularizer import Guide, Regularizer
+from simreg.regularizer.head import copy_head
+from simreg.regularizer.network import Network
 from simreg.settings import Train
 from simreg.training import balance, world
 from simreg.training.batches import GUIDE_INPUTS, Batches
@@ -37,6 +39,8 @@ class Objective:
         if (regularization := batches.plan.regularization) is None:
             return
         frozen = regularization.guide().requires_grad_(False).to(world.device())
+        if regularization.copy_head:
+            copy_head(Network(model, "model"), Network(frozen, "guide"))
         inputs = GUIDE_INPUTS if regularization.guide_feed else None
         self._guide, self._options = Guide(frozen, inputs=inputs, same_tokenizer=True), regularization.options
         self.weight = 1.0 if regularization.weight is None else regularization.weight
@@ -45,7 +49,9 @@ class Objective:
             draws = islice((draw for draw in schedule if draw.regularized), balance.BATCHES)
             unit = self.regularizers(model)
             samples = (batches(draw, torch.float32) for draw in draws)
-            self.weight = balance.balanced_weight(model, unit[False], unit[True], samples)
+            self.weight = balance.balanced_weight(
+                model, unit[False], unit[True], samples, regularization.gradient_ratio
+            )
             say(f"{stage}: method.weight: auto is {self.weight:g}")
         frozen.to(dtype)
 

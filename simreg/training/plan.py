@@ -22,8 +22,13 @@ class Regularization:
     guide_feed: Feed | None
     # Which training rows are regularized.
     rows: np.ndarray
-    # None balances the two gradients.
+    # None sets it so that the term's gradient is `gradient_ratio` times the cross-entropy's.
     weight: float | None
+    gradient_ratio: float
+    # Whether the model starts from the guide's head.
+    copy_head: bool
+    # What decides the weights, and does not follow from the method's keys in every format.
+    key_parts: list[Any]
     # Further arguments of `Regularizer`.
     options: dict[str, Any]
 

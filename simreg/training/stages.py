@@ -5,7 +5,8 @@ import io
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -52,8 +53,7 @@ class Trained:
             return np.load(path)
         feed = self.learner.feed(examples)
         logits = predict_logits(self.load(), feed, self.classes, self.name, rows, self.token_budget)
-        np.save(content := io.BytesIO(), logits)
-        world.on_first(lambda: write_bytes(path, content.getvalue()))
+        world.on_first(lambda: _write_logits(path, logits))
         return logits
 
 
@@ -128,6 +128,22 @@ class Stages:
         self.trained[name] = trained
         return trained
 
+    def assemble(
+        self, name: str, key: str, save: Callable[[Path], None], logits: Mapping[str, np.ndarray]
+    ) -> Trained:
+        """Keep a model that `save` puts together from others. `logits` are by the examples' fingerprint."""
+        folder = stage_folder(self._output, name)
+
+        def write() -> None:
+            with _drafting_stage(folder, key) as draft:
+                save(draft)
+                for subject, values in logits.items():
+                    _write_logits(logits_file(draft, subject), values)
+
+        world.on_first(write)
+        self.trained[name] = Trained(name, self.task.model, folder, key, len(self.task.labels))
+        return self.trained[name]
+
     def _take_finished(self, wanted: Trained) -> bool:
         if _key_of(wanted.folder) == wanted.key:
             say(f"{wanted.name}: already trained")
@@ -155,13 +171,24 @@ def _key_of(folder: Path) -> str | None:
     return read_json(file)["key"] if file.is_file() else None
 
 
-def _save(trained: Trained, model: nn.Module, weights: dict[str, torch.Tensor], work: Path | None) -> None:
-    with drafting(trained.folder) as draft:
-        trained.learner.save(model, weights, draft)
+def _write_logits(path: Path, logits: np.ndarray) -> None:
+    np.save(content := io.BytesIO(), logits)
+    write_bytes(path, content.getvalue())
+
+
+@contextmanager
+def _drafting_stage(folder: Path, key: str) -> Iterator[Path]:
+    with drafting(folder) as draft:
         (draft / NOTES).mkdir()
+        yield draft
+        record = {"key": key, "ranks": world.size(), "device": world.device().type}
+        write_json(draft / NOTES / STAGE_FILE, record)
+
+
+def _save(trained: Trained, model: nn.Module, weights: dict[str, torch.Tensor], work: Path | None) -> None:
+    with _drafting_stage(trained.folder, trained.key) as draft:
+        trained.learner.save(model, weights, draft)
         if work:
             shutil.copy(work / LOG_FILE, draft / NOTES)
-        record = {"key": trained.key, "ranks": world.size(), "device": world.device().type}
-        write_json(draft / NOTES / STAGE_FILE, record)
     if work:
         remove(work)

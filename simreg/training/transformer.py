@@ -19,6 +19,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.errors import InputError
 from simreg.settings import NewModel
+from simreg.training.layout import SUBTRACT_FILE
 from simreg.training.new_model import new_config, new_tokenizer
 from simreg.training.progress import say
 from simreg.training.tokens import TokenFeed
@@ -154,7 +155,13 @@ class TransformerLearner:
 
 def _open_pretrained(source: str, allow_code: bool) -> tuple[Any, Any]:
     folder = Path(source)
-    if (folder / "model" / "config.json").is_file() and not (folder / "config.json").is_file():
+    if (folder / SUBTRACT_FILE).is_file():
+        raise InputError(
+            f"{source} comes from method.name: subtract, and holds two models, where one is needed. "
+            f"`simreg predict` and `simreg evaluate` take it whole; its parts are the folders inside it."
+        )
+    is_run = any((folder / "model" / name).is_file() for name in ("config.json", SUBTRACT_FILE))
+    if is_run and not (folder / "config.json").is_file():
         raise InputError(f"{source} is a run's folder. Its model is {folder / 'model'}.")
     if not folder.exists() and (source.startswith((".", "/")) or source.count("/") > 1):
         raise InputError(f"The model folder {source} does not exist.")

@@ -59,6 +59,7 @@ def test_the_recipe_names_the_bias_and_reads_the_same_data(tmp_path, run, shortc
     out, _ = run("audit", path, "--labels", "no,yes", "--recipe", recipe_path)
     assert shlex.split(out.rpartition("run: ")[2]) == ["simreg", "train", str(recipe_path)]
     recipe = load_recipe(recipe_path)
+    assert (recipe.method.weight, recipe.max_loss) == ("auto", 1.5)
     assert {key: getattr(recipe.bias, key) for key in bias} == bias
     assert recipe.data.train == recipe.data.eval["train"] == DataSource(path=path, labels=["no", "yes"])
     with pytest.raises(InputError, match="exists"):

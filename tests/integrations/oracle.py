@@ -26,6 +26,8 @@ def plain_loss(model, batch):
 
 def loop_gradients(loss_of, rows, batch_size, accumulation):
     model, gradients = model_without_dropout(), []
+    if loss_of is not plain_loss:
+        model.classifier.load_state_dict(toy.load_guide().classifier.state_dict())
     for step, batch in enumerate(DataLoader(rows, batch_size), 1):
         (loss_of(model, batch) / accumulation).backward()
         if step % accumulation == 0:

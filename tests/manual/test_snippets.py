@@ -19,8 +19,9 @@ SHORT = [
     "model={layers: 2, width: 16, heads: 2}",
     "train.max_steps=4",
     "bias.train.max_steps=4",
-    "bias.threshold=0",
 ]
+# After four steps a bias model may be no better than chance, and `auto` would then find no biased row.
+LOW_THRESHOLD = ["bias.threshold=0"]
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def sample_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     write_small_recipe(folder)
     with contextlib.chdir(folder):
-        assert main(["train", "demo", *SHORT]) == 0
+        assert main(["train", "demo", *SHORT, *LOW_THRESHOLD]) == 0
     return folder
 
 
@@ -43,7 +44,9 @@ def run_command(words):
         if ">" in words:
             *words, _, file = words
             stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(file, "w"))))
-        assert main(words[1:] + SHORT * (words[1] in ("train", "compare"))) == 0, words
+        has_own_bias = any(word.startswith("bias=") for word in words)
+        short = SHORT + LOW_THRESHOLD * (not has_own_bias)
+        assert main(words[1:] + short * (words[1] in ("train", "compare"))) == 0, words
 
 
 def check_command(words):

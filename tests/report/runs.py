@@ -10,6 +10,7 @@ import yaml
 
 from simreg.cli.main import main
 from tests.trainer.small import RECIPE, fact_checks, read_json, write_csv
+from tests.verdict.findings import verdict_of
 
 SCRIPT = "<script>document.title='ran'</script>"
 LABELS = {"REFUTES": '<img src=x onerror="alert(1)">', "SUPPORTS": "{{ 7*7 }} & co"}
@@ -45,14 +46,16 @@ def train_hostile_run(folder):
     assert main(["train", "recipe.yaml"]) == 0
 
 
-def variant(target, accuracies=None, seed=0, **method):
-    """A copy of `run` that claims another seed, method, or accuracies of the main model."""
+def variant(target, accuracies=None, seed=0, found=None, **method):
+    """A copy of `run` that claims another seed, method, accuracies or verdict."""
     shutil.copytree("run", target)
     record, metrics = read_json("run/run.json"), read_json("run/metrics.json")
     record["recipe"]["method"] |= method
     record["recipe"]["train"]["seed"] = seed
     for (stage, name), accuracy in (accuracies or {}).items():
         metrics[stage][name]["accuracy"] = accuracy
+    if found:
+        Path(target, "verdict.json").write_text(json.dumps(verdict_of(found).to_json()))
     Path(target, "run.json").write_text(json.dumps(record))
     Path(target, "metrics.json").write_text(json.dumps(metrics))
 

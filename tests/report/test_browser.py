@@ -46,15 +46,17 @@ def each(browser, selector, expression):
     )
 
 
-@pytest.mark.parametrize(("width", "across"), [(1280, 2), (360, 1)])
+@pytest.mark.parametrize(("width", "across"), [(1280, 2), (390, 1), (360, 1)])
 def test_the_page_fits_and_opens_with_the_answer(browser, reported, width, across):
     show(browser, reported / "full.html", width)
     each(browser, "details", "e.open = true")
     assert each(browser, "html", "e.scrollWidth - e.clientWidth") == [0]
-    assert all(
-        0 < bottom < 800
-        for bottom in each(browser, "h1, .card:first-child", "e.getBoundingClientRect().bottom")
-    )
+    assert all(0 < bottom < 800 for bottom in each(browser, ".outcome", "e.getBoundingClientRect().bottom"))
+    assert set(each(browser, ".card", "e.scrollWidth - e.clientWidth")) == {0}
+    # On a wide screen the cards share one row, and their figures one line.
+    tops = each(browser, ".big", "e.getBoundingClientRect().top")
+    assert len(set(tops)) == (1 if across > 1 else len(tops))
+    assert max(each(browser, ".big", "e.offsetHeight")) < 70
     pictures = each(browser, "img", "[e.naturalWidth, e.width, e.alt]")
     assert len(pictures) == 9
     assert all(drawn > 0 and 300 < shown < 600 and alt for drawn, shown, alt in pictures)

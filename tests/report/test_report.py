@@ -18,6 +18,7 @@ from simreg.report.texts import changed_examples
 from tests.analysis.saved import outputs_one_by_one, printed, read_csv
 from tests.report.runs import CHALLENGE, GROUP, variant, words_of
 from tests.trainer.small import read_json, refusal
+from tests.verdict.findings import finding
 
 pytestmark = pytest.mark.usefixtures("copy")
 
@@ -80,9 +81,11 @@ def test_a_comparison_is_averaged_over_seeds_and_led_by_its_best_setting(capsys)
             f"grid/a/seed-{seed}",
             plain | {("main", CHALLENGE): score, ("main", "dev"): 0.85},
             seed,
+            finding(9, 8, 5),
             weight=3.0,
         )
-    variant("grid/b/seed-0", plain | {("main", CHALLENGE): 0.3}, weight=0.5)
+    variant("grid/b/seed-0", plain | {("main", CHALLENGE): 0.3}, found=finding(9, 8, 5), weight=0.5)
+    variant("grid/d/seed-0", plain | {("main", CHALLENGE): 0.9}, found=finding(9, 0, 5), weight=99.0)
     variant("grid/c/seed-0", name="unfinished")
     Path("grid/c/seed-0/metrics.json").unlink()
     said = printed(capsys, "report", "grid", "--quick")
@@ -91,6 +94,11 @@ def test_a_comparison_is_averaged_over_seeds_and_led_by_its_best_setting(capsys)
     # Student's t for two degrees of freedom is 4.303.
     assert "simreg weight=3 3 seeds +31.0 ± 2.5" in words
     assert "simreg weight=0.5 1 seed +10.0" in words
+    assert (
+        words.index("Helped: +9.0 points")
+        < words.index("simreg weight=99 1 seed +70.0")
+        < words.index("hurt")
+    )
     assert "unfinished" not in words and "baseline of" not in words
 
 
@@ -162,6 +170,26 @@ def test_another_property_never_stands_in_for_the_run_s_own():
     study.run.recipe["bias"]["kind"] = "lexical-overlap"
     with pytest.raises(InputError, match="0 rows with overlap"):
         run_probes(study, find_answer(study, choose_focus(study, None)), [], {})
+
+
+@pytest.mark.parametrize("bias", [{"kind": "weak-model"}, {"kind": "partial-input", "field": "evidence"}])
+def test_negation_is_not_probed_in_a_run_against_another_shortcut(bias):
+    study = study_of()
+    study.run.recipe["bias"] |= bias
+    with pytest.raises(InputError, match="this run's shortcut"):
+        run_probes(study, find_answer(study, choose_focus(study, None)), [], {})
+
+
+def test_a_collapsed_run_shows_no_gain():
+    variant(
+        "fallen",
+        {("baseline", CHALLENGE): 0.0, ("main", CHALLENGE): 0.5},
+        found=finding(9, 0, 5, at_chance=True),
+    )
+    page = write_quick_report(Path("fallen"))
+    top = words_of(page).partition("Give-away phrases")[0]
+    assert "Collapsed:" in top and "+50.0" in top and "gained" not in top
+    assert 'class="big gain"' not in page.read_text(encoding="utf-8")
 
 
 def test_a_planted_run_is_judged_where_the_token_lies(capsys):

@@ -58,8 +58,8 @@ def test_a_strangers_folder_and_a_later_format_are_refused(tmp_path):
     (run.output / "thesis.tex").touch()
     with pytest.raises(InputError, match="not a run's folder"):
         claim(run)
-    (run.output / "run.json").write_text('{"format": 2}')
-    with pytest.raises(InputError, match="format 2"):
+    (run.output / "run.json").write_text('{"format": 3}')
+    with pytest.raises(InputError, match="format 3"):
         claim(run)
 
 
@@ -102,7 +102,7 @@ def test_the_record_the_log_and_the_monitors(tmp_path):
     assert run.attempt(mishaps=[stand_in]).code == 0
 
     record = json.loads((run.output / "run.json").read_text())
-    assert record["format"] == 1 and record["versions"]["deepspeed"] == version("deepspeed")
+    assert record["format"] == 2 and record["versions"]["deepspeed"] == version("deepspeed")
     assert record["recipe"]["method"]["measure"] == "coscor"
     assert record["inputs"]["data.train"] == record["inputs"]["data.eval.dev"]
 

@@ -55,6 +55,31 @@ def test_the_automatic_threshold_leaves_the_bias_model_at_chance(classes):
     assert split.correct[~split.biased].mean() == pytest.approx(1 / classes, abs=0.01)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_the_automatic_threshold_splits_tied_confidences(seed):
+    random = np.random.default_rng(seed)
+    classes, levels = random.integers(2, 5), random.choice([0.6, 0.75, 0.9, 1.0], random.integers(1, 4))
+    gold = random.integers(classes, size=2000)
+    said = np.where(random.random(2000) < random.uniform(0.2, 0.9), gold, random.integers(classes, size=2000))
+    confidence = random.choice(levels, 2000)[:, None]
+    probabilities = np.where(np.eye(classes)[said], confidence, (1 - confidence) / (classes - 1))
+    biased = Split.at(probabilities, gold, "auto").biased
+    assert (said == gold)[biased].all()
+    assert (said == gold)[~biased].mean() == pytest.approx(1 / classes, abs=0.0201)
+    assert confidence[biased].min() >= confidence[~biased & (said == gold)].max()
+    assert (Split.at(probabilities, gold, "auto").biased == biased).all()
+
+
+def test_a_word_rule_trains_a_guide_at_the_default_threshold(small):
+    rules = [0.9 if " not " in row["claim"] else 0.1 for row in fact_checks(96, 0)]
+    write_csv("own.csv", [{"REFUTES": p, "SUPPORTS": 1 - p} for p in rules])
+    assert main(["train", "small.yaml", "bias={kind: probabilities, path: own.csv}", "baseline=false"]) == 0
+    wrong = sum(
+        (p > 0.5) != (row["label"] == "REFUTES") for p, row in zip(rules, fact_checks(96, 0), strict=True)
+    )
+    assert read_json("run/split.json")["biased"] == 96 - 2 * wrong
+
+
 def test_a_cut_that_starves_the_guide_of_a_class_warns(small, capsys):
     write_csv("own.csv", [{"REFUTES": 0.9, "SUPPORTS": 0.1}] * 96)
     bias = "bias={kind: probabilities, path: own.csv, threshold: 0.8}"

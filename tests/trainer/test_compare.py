@@ -9,6 +9,7 @@ from simreg.pipeline.grid import Setting
 from simreg.pipeline.summary import recommend, summarize
 from simreg.training import stages
 from tests.trainer.small import read_json, refusal
+from tests.verdict.findings import finding, verdict_of
 
 
 def test_a_sweep_trains_each_shared_stage_once_and_writes_its_files(small, monkeypatch, capsys):
@@ -27,6 +28,7 @@ def test_a_sweep_trains_each_shared_stage_once_and_writes_its_files(small, monke
     assert float(row["mean"]) == pytest.approx(statistics.mean(seeds), abs=1e-3)
     assert float(row["deviation"]) == pytest.approx(statistics.stdev(seeds), abs=1e-3)
     assert "| simreg weight=auto |" in (small / "run/comparison.md").read_text()
+    assert "| poe | collapsed |" in (small / "run/comparison.md").read_text()
     assert (small / "run/trade-off.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -56,10 +58,20 @@ def test_the_interval_is_paired_by_seed():
     assert (cell.gain - cell.margin, cell.gain + cell.margin) == pytest.approx((low, high))
 
 
-def test_the_recommendation_ignores_the_challenge_set_and_keeps_to_the_limit():
-    rows = rows_for(costly=[(0.7, 0.9, 0.9)] * 3, sound=[(0.8, 0.6, 0.1)] * 3, lucky=[(0.81, 0.55, 1.0)] * 3)
-    assert [recommend(rows, "dev", limit).name for limit in (0.5, 1.5, 20)] == ["lucky", "sound", "costly"]
-    assert recommend(rows_for(costly=[(0.7, 0.9, 0.9)] * 3), "dev", 1.5) is None
+def test_the_recommendation_is_the_best_of_those_that_helped_on_the_development_set():
+    def judged(limit, **settings):
+        return {name: verdict_of(finding(*figures), limit) for name, figures in settings.items()}
+
+    # Gain, net gain and cost. The worse model gains most.
+    settings = {"worse": (40, 0, 1), "costly": (30, 25, 10), "sound": (9, 8, 1), "cheap": (5, 4, 0.2)}
+    assert [recommend(judged(limit, **settings)) for limit in (0, 0.5, 1.5, 20)] == [
+        None,
+        "cheap",
+        "sound",
+        "costly",
+    ]
+    on_challenge = verdict_of(finding(30, 30, 0, hard_rows="hans"), 1.5)
+    assert on_challenge.outcome == "helped" and recommend({"a": on_challenge}) is None
 
 
 @pytest.mark.parametrize(

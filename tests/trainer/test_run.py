@@ -20,6 +20,9 @@ def test_the_demo_repairs_its_model(tmp_path):
     before, after = (metrics[name]["dev/anti-biased"]["accuracy"] for name in ("baseline", "main"))
     assert after >= before + 0.2
     assert metrics["main"]["dev"]["accuracy"] > 0.75
+    verdict = read_json(tmp_path / "verdict.json")
+    assert (verdict["outcome"], verdict["warnings"]) == ("helped", [])
+    assert verdict["interval"][0] < verdict["gain"] == pytest.approx(100 * (after - before))
 
 
 def test_the_baseline_gets_the_same_steps_and_rates(finished):

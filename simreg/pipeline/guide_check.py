@@ -1,0 +1,69 @@
+"""Whether the guide learnt anything, asked before a model is trained to resemble it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import softmax
+
+from simreg.bias.split import Split
+from simreg.data.labels import match_labels
+from simreg.training.layout import LOG_FILE, NOTES
+from simreg.training.stages import Stages
+from simreg.verdict.chance import Skill
+
+_NEAR_CHANCE = 0.03, 0.1
+# With fewer held-out rows of the guide's own kind, the whole development set is used.
+_LEAST_ROWS = 30
+# A bias model this close to the baseline's accuracy has learnt the task, and not a shortcut.
+_AS_GOOD = 0.05
+_FEW_STEPS = 200
+
+
+def guide_warning(
+    stages: Stages, split: Split, development: str, bias_logits: Mapping[str, np.ndarray]
+) -> str | None:
+    examples = stages.task.data.evals[development]
+    match = match_labels(examples, stages.task.labels)
+
+    def right(logits: np.ndarray) -> np.ndarray:
+        return match.predicted_ids(logits) == match.gold_ids
+
+    rows, kind, bias_accuracy = np.ones(len(examples), dtype=bool), "rows", None
+    if (logits := bias_logits.get(development)) is not None:
+        bias_accuracy = float(right(logits).mean())
+        biased = split.marks(right(logits), softmax(logits.astype(np.float64), axis=1).max(axis=1))
+        if (~biased).sum() >= _LEAST_ROWS and len(np.unique(match.gold_ids[~biased])) > 1:
+            rows, kind = ~biased, "unbiased rows"
+    skill = Skill.of(right(stages.trained["guide"].logits(examples))[rows], match.gold_ids[rows])
+    if not skill.is_near_chance(*_NEAR_CHANCE):
+        return None
+    baseline = stages.trained.get("baseline")
+    solves_task = (
+        baseline is not None
+        and bias_accuracy is not None
+        and bias_accuracy >= right(baseline.logits(examples)).mean() - _AS_GOOD
+        and bias_accuracy >= np.bincount(match.gold_ids).max() / len(examples) + 2 * _AS_GOOD
+    )
+    return (
+        f"the guide learnt next to nothing: its balanced accuracy on the {rows.sum():,} {kind} of "
+        f"{development} is {skill.balanced_accuracy:.0%}, where chance is {skill.chance:.0%}, so moving "
+        f"toward it is likely to do harm. {_likely_cause(stages, split, solves_task)}"
+    )
+
+
+def _likely_cause(stages: Stages, split: Split, solves_task: bool) -> str:
+    steps = (stages.trained["guide"].folder / NOTES / LOG_FILE).read_bytes().count(b"\n")
+    rows = len(split.gold)
+    if stages.task.data.clean_train is None:
+        rows = int((~split.biased).sum())
+        if solves_task:
+            return (
+                "The bias model is about as accurate as the baseline, so it has learnt the task and left the "
+                f"guide only its {rows:,} hardest rows. Weaken it with bias.sample or bias.train, or choose "
+                "a bias.kind that sees only the shortcut."
+            )
+        if starved := split.starved_classes():
+            return f"It saw almost no '{stages.task.labels[starved[0]]}' rows. Raise bias.threshold."
+    if steps < _FEW_STEPS:
+        return f"It had only {steps:,} steps on {rows:,} rows. Raise method.guide.train.epochs."
+    return "Its rows may be too hard or too noisy. Raise bias.threshold, or try a larger method.guide.model."

@@ -1,0 +1,54 @@
+"""The model that `subtract` leaves: a baseline and a bias model in one folder, and how to combine them."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from scipy.special import log_softmax
+
+from simreg.bias.overlap_network import OverlapLearner
+from simreg.data.examples import Examples
+from simreg.training.files import read_json, write_json
+from simreg.training.inference import predict_logits
+from simreg.training.layout import NOTES, SUBTRACT_FILE
+from simreg.training.learner import Learner
+from simreg.training.stages import Trained
+from simreg.training.transformer import TransformerLearner
+
+BASELINE, _BIAS, _WORD_VECTORS = "baseline", "bias", "word-vectors"
+
+
+def subtracted(baseline: np.ndarray, bias: np.ndarray, strength: float) -> np.ndarray:
+    return log_softmax(baseline, axis=1) - strength * log_softmax(bias, axis=1)
+
+
+def save_subtraction(baseline: Trained, bias: Trained, strength: float, folder: Path) -> None:
+    for name, model in ((BASELINE, baseline), (_BIAS, bias)):
+        shutil.copytree(model.folder, folder / name, ignore=shutil.ignore_patterns(NOTES))
+    if isinstance(bias.learner, OverlapLearner):
+        source = bias.learner.untrained_model()
+        bias.learner.embedder.save(source, source.state_dict(), folder / _WORD_VECTORS)
+    write_json(folder / SUBTRACT_FILE, {"strength": strength})
+
+
+@dataclass(frozen=True)
+class Subtrahend:
+    """The bias model in such a folder."""
+
+    learner: Learner
+    folder: Path
+    strength: float
+
+    @classmethod
+    def open(cls, folder: Path, examples: Examples, allow_code: bool) -> Self:
+        is_overlap = (folder / _WORD_VECTORS).is_dir()
+        source = folder / (_WORD_VECTORS if is_overlap else _BIAS)
+        found = TransformerLearner.open(str(source), examples, allow_code=allow_code)
+        learner = OverlapLearner(found) if is_overlap else found
+        return cls(learner, folder / _BIAS, read_json(folder / SUBTRACT_FILE)["strength"])
+
+    def taken_off(self, logits: np.ndarray, examples: Examples) -> np.ndarray:
+        model, feed = self.learner.build(None, self.folder), self.learner.feed(examples)
+        return subtracted(logits, predict_logits(model, feed, logits.shape[1], _BIAS), self.strength)

@@ -1,0 +1,45 @@
+"""bf16 training on a CPU that has no bf16 instructions, at about the speed of float32.
+
+torch's fallback for such a CPU is several times to forty times slower. Hardware multiplies bf16 operands
+and sums in float32, so a float32 product of the same operands, rounded once, is the same arithmetic.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_aten = torch.ops.aten
+_PRODUCTS = {
+    _aten.mm.default,
+    _aten.addmm.default,
+    _aten.bmm.default,
+    _aten.baddbmm.default,
+    _aten._scaled_dot_product_flash_attention_for_cpu_backward.default,
+}
+_ATTENTION = _aten._scaled_dot_product_flash_attention_for_cpu.default
+
+
+def fast_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
+    is_emulated = (
+        device.type == "cpu" and dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+    return Float32Products() if is_emulated else nullcontext()
+
+
+class Float32Products(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs = kwargs or {}
+        if not (func in _PRODUCTS or func is _ATTENTION) or args[0].dtype != torch.bfloat16:
+            return func(*args, **kwargs)
+        result = func(*map(_widened, args), **{name: _widened(value) for name, value in kwargs.items()})
+        if func is _ATTENTION:
+            # The second result is the softmax's log-sum, which is float32 in any precision.
+            return result[0].bfloat16(), result[1]
+        return tuple(each.bfloat16() for each in result) if isinstance(result, tuple) else result.bfloat16()
+
+
+def _widened(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype == torch.bfloat16 else value

@@ -1,0 +1,25 @@
+"""Whether predictions tell the classes apart. Balanced accuracy gives a constant or random model 1 / K."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Skill:
+    balanced_accuracy: float
+    chance: float
+    # Two standard errors of a guessing model's score.
+    noise: float
+
+    @classmethod
+    def of(cls, right: np.ndarray, gold: np.ndarray) -> Self:
+        _, classes, counts = np.unique(gold, return_inverse=True, return_counts=True)
+        chance = 1 / len(counts)
+        error = np.sqrt((chance * (1 - chance) / counts).sum()) * chance
+        return cls(float((np.bincount(classes, right) / counts).mean()), chance, float(2 * error))
+
+    def is_near_chance(self, least: float, most: float) -> bool:
+        """Near is within the noise, held between `least` and `most`. Rows of one class cannot tell."""
+        return self.chance < 1 and self.balanced_accuracy <= self.chance + min(max(self.noise, least), most)

@@ -1,0 +1,162 @@
+"""`max_loss` and `subtract`, against plain Transformers models put together by hand."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from simreg.cli.main import main
+from simreg.pipeline.max_loss import largest_share
+from simreg.training import stages
+from tests.report.runs import words_of
+from tests.trainer.small import fact_checks, read_json, refusal, write_csv, write_small_recipe
+
+# Long enough for the baseline to learn the shortcut, which the methods then give up at a cost.
+TRAIN = ["train", "small.yaml", "train.max_steps=40", "train.lr=1e-2"]
+DEV = fact_checks(300, 1)
+
+
+@pytest.fixture(scope="module")
+def repaired(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repaired")
+    write_small_recipe(folder)
+    write_csv(folder / "dev.csv", DEV)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        assert main([*TRAIN, "method=reweight", "output=whole"]) == 0
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def trained(repaired, tmp_path, monkeypatch):
+    """Works in a copy of that folder, and lists the stages that are trained there."""
+    shutil.copytree(repaired, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    names, fit = [], stages.fit
+    monkeypatch.setattr(
+        stages, "fit", lambda model, job, keep: names.append(job.name) or fit(model, job, keep)
+    )
+    return names
+
+
+@torch.no_grad()
+def log_probabilities(folder, fields=("evidence", "claim")):
+    texts = ([row[field] for row in DEV] for field in fields)
+    inputs = AutoTokenizer.from_pretrained(folder)(*texts, padding=True, return_tensors="pt")
+    return AutoModelForSequenceClassification.from_pretrained(folder)(**inputs).logits.log_softmax(1)
+
+
+def accuracy(scores):
+    return np.mean(scores.argmax(1).numpy() == [row["label"] == "SUPPORTS" for row in DEV])
+
+
+def predicted(model):
+    assert main(["predict", model, "dev.csv", "-o", "out.csv", "--overwrite"]) == 0
+    with open("out.csv", encoding="utf-8-sig") as file:
+        return np.array([float(row["p(SUPPORTS)"]) for row in csv.DictReader(file)])
+
+
+@pytest.mark.parametrize(
+    ("cost", "wanted"),
+    [
+        (lambda t: 10 * t, 0.15),
+        (lambda t: t, 1),
+        (lambda t: 5.0 * (t > 0), 0),
+        (lambda t: 9.0 * (0 < t < 0.9), 1),
+    ],
+)
+def test_the_share_is_the_largest_that_is_affordable(cost, wanted):
+    assert wanted - 1 / 64 <= largest_share(cost, 1.5) <= wanted
+
+
+def test_the_model_is_a_blend_within_the_limit_and_a_new_limit_trains_nothing(trained):
+    assert main([*TRAIN, "method=reweight", "max_loss=3", "--reuse", "whole"]) == 0
+    share, verdict = read_json("run/curve.json")["share"], read_json("run/verdict.json")
+    assert 0 < share < 1
+    start, end, blend = (
+        load_file(f"{name}/model.safetensors") for name in ("run/baseline", "whole/model", "run/model")
+    )
+    for name, weights in blend.items():
+        torch.testing.assert_close(weights, (1 - share) * start[name] + share * end[name])
+    before, after, whole = (
+        100 * accuracy(log_probabilities(name)) for name in ("run/baseline", "run/model", "whole/model")
+    )
+    assert (
+        before - after == pytest.approx(verdict["cost"], abs=1e-4)
+        and before - after <= 3.0001 < before - whole
+    )
+    metrics = read_json("run/metrics.json")
+    assert list(metrics) == ["baseline", "bias", "main"]
+    assert 100 * metrics["main"]["dev"]["accuracy"] == pytest.approx(after)
+    curve = [100 * point["accuracy"]["dev"] for point in read_json("run/curve.json")["points"]]
+    assert (curve[0], curve[-1]) == pytest.approx((before, whole))
+    assert "to the whole repair" in words_of("run/report.html")
+
+    for limit in ("max_loss=100", "max_loss=null"):
+        assert main([*TRAIN, "method=reweight", limit, "--overwrite"]) == 0
+        torch.testing.assert_close(load_file("run/model/model.safetensors"), end)
+    assert trained == [] and not Path("run/curve.json").exists() and not Path("run/unblended").exists()
+
+
+def test_no_other_set_has_a_say_in_the_share():
+    write_csv("flipped.csv", [row | {"label": "REFUTES"} for row in DEV[:50]] + DEV[50:60])
+    common = [*TRAIN, "method=reweight", "max_loss=3", "--reuse", "whole"]
+    assert (
+        main([*common, "output=a"])
+        == main([*common, "output=b", "data.eval={x: flipped.csv, dev: dev.csv}"])
+        == 0
+    )
+    assert read_json("a/curve.json")["share"] == read_json("b/curve.json")["share"]
+
+
+@pytest.mark.parametrize("method", ["simreg", "poe", "confreg", "forgettables", "none", "subtract"])
+def test_every_method_keeps_to_the_limit(method):
+    assert main([*TRAIN, f"method={method}", "max_loss=0", "--reuse", "whole"]) == 0
+    assert (predicted("run/model") > 0.5).tolist().count(True) > 0
+    right = np.mean((predicted("run/model") > 0.5) == [row["label"] == "SUPPORTS" for row in DEV])
+    assert right >= read_json("run/metrics.json")["baseline"]["dev"]["accuracy"] - 1e-9
+
+
+def test_subtract_trains_nothing_and_its_folder_stands_alone(trained, capsys):
+    assert main([*TRAIN, "method={name: subtract, strength: 0.7}", "--reuse", "whole"]) == 0
+    assert trained == [] and "two models" in capsys.readouterr().out
+    wanted = log_probabilities("whole/baseline") - 0.7 * log_probabilities("whole/bias", ["claim"])
+    assert read_json("run/metrics.json")["main"]["dev"]["accuracy"] == pytest.approx(accuracy(wanted))
+    assert main(["report", "run"]) == main(["recover", "run"]) == 0
+
+    shutil.move("run/model", "moved")
+    shutil.rmtree("run")
+    assert predicted("moved") == pytest.approx(wanted.softmax(1)[:, 1].numpy(), abs=1e-4)
+    capsys.readouterr()
+    assert main(["evaluate", "moved", "dev.csv", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["accuracy"] == pytest.approx(accuracy(wanted))
+    assert "holds two models" in refusal(capsys, "heatmap", "moved", "whole/model", "dev.csv")
+
+
+def test_subtract_keeps_the_word_vectors_of_an_overlap_model():
+    assert main([*TRAIN, "method=subtract", "bias={kind: lexical-overlap}", "--reuse", "whole"]) == 0
+    (stored,) = Path("run/model/simreg").glob("logits-*.npy")
+    wanted = torch.from_numpy(np.load(stored)).softmax(1)[:, 1].numpy()
+    assert predicted("run/model") == pytest.approx(wanted, abs=1e-4)
+    assert abs(wanted - predicted("run/baseline")).max() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["max_loss=1", "baseline=false"], "counted from the baseline"),
+        (["max_loss=-1"], "max_loss"),
+        (["method.combine=subtract"], "no loss to combine"),
+        (["method=subtract", "bias={kind: probabilities, path: own.csv}"], "Use poe"),
+    ],
+)
+def test_refusals_come_before_any_training(capsys, overrides, words):
+    write_csv("own.csv", [{"REFUTES": 0.9, "SUPPORTS": 0.1}] * 96)
+    assert words in refusal(capsys, *TRAIN, *overrides)
+    assert not Path("run").exists()
