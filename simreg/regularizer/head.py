@@ -5,6 +5,7 @@ its guide with the wrong labels, and stay there. The guide's head picks the righ
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -38,7 +39,7 @@ def _parameters(network: Network) -> list[nn.Parameter]:
     return [parameter for module in _head(network) for parameter in module.parameters()]
 
 
-def _head(network: Network) -> list[nn.Module]:
+def _head(network: Network) -> Sequence[nn.Module]:
     """What a Transformers model has beside its base model. For any other module, its last linear layer."""
     if network.pretrained is None:
         return [module for module in network.module.modules() if isinstance(module, nn.Linear)][-1:]
