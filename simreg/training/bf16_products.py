@@ -23,10 +23,15 @@ _ATTENTION = _aten._scaled_dot_product_flash_attention_for_cpu.default
 
 
 def fast_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
-    is_emulated = (
-        device.type == "cpu" and dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    is_emulated = device.type == "cpu" and dtype == torch.bfloat16 and not _has_bf16_instructions()
     return Float32Products() if is_emulated else nullcontext()
+
+
+def _has_bf16_instructions() -> bool:
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        # oneDNN accepts bf16 on any such CPU, and emulates it at a quarter of float32's speed.
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class Float32Products(TorchDispatchMode):

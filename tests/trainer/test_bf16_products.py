@@ -1,10 +1,11 @@
 import copy
 
+import pytest
 import torch
 
 from examples import toy
 from simreg import Regularizer
-from simreg.training.bf16_products import Float32Products
+from simreg.training.bf16_products import Float32Products, fast_products
 from tests.integrations.oracle import model_without_dropout
 
 
@@ -27,3 +28,16 @@ def test_a_step_is_as_close_to_float64_as_torch_s_own_bf16():
     with Float32Products():
         error = (gradient(widened) - wanted).norm()
     assert error < 1.5 * (gradient(native) - wanted).norm() < 0.2 * wanted.norm()
+
+
+@pytest.mark.parametrize(
+    ("capability", "instructions", "accepted", "widened"),
+    [("AVX2", False, False, True), ("AVX512", False, True, True), ("AVX512", True, True, False)],
+)
+def test_products_are_widened_wherever_bf16_would_be_emulated(
+    monkeypatch, capability, instructions, accepted, widened
+):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: accepted)
+    assert isinstance(fast_products(torch.device("cpu"), torch.bfloat16), Float32Products) == widened
