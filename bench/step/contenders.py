@@ -39,6 +39,9 @@ class Steps:
             found += [
                 Contender(target, "textbook", self._textbook(target)),
                 Contender(target, "SimReg", self._ours(target, [self.guide], warm=False)),
+                Contender(
+                    target, "SimReg, keep_bytes=0", self._ours(target, [self.guide], False, keep_bytes=0)
+                ),
                 Contender(target, "SimReg, guide cached", self._ours(target, [self.guide], warm=True)),
             ]
         return found
@@ -63,12 +66,12 @@ class Steps:
         return lambda batch: lambda: step(batch)
 
     def _ours(
-        self, target: str, guides: list[nn.Module], warm: bool
+        self, target: str, guides: list[nn.Module], warm: bool, **options: float
     ) -> Callable[[Batch], Callable[[], object]]:
         def prepare(batch: Batch) -> Callable[[], object]:
             # A new one for each step, whose cache is empty unless it is filled here.
             regularizer = Regularizer(
-                self.model, guides, target=target, weight=WEIGHT, token_budget=self.token_budget
+                self.model, guides, target=target, weight=WEIGHT, token_budget=self.token_budget, **options
             )
             if warm:
                 with self._autocast():

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from itertools import product
 from statistics import mean
 from typing import NamedTuple
 
@@ -43,6 +44,10 @@ def measure(contenders: Sequence[Contender], model: nn.Module, batches: Sequence
     for parameter in model.parameters():
         parameter.grad = torch.zeros_like(parameter)
     peaks = [peak_bytes(each.prepare(batches[0]), model.device) for each in contenders]
+    if model.device.type == "cuda":
+        # A GPU's libraries plan anew for each shape that they meet.
+        for batch, each in product(batches[1:], contenders):
+            each.prepare(batch)()
     # Batch by batch, so that a drift in the machine's speed falls on all contenders alike.
     times = [[_seconds(each.prepare(batch), model.device) for each in contenders] for batch in batches]
     return [

@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from simreg.errors import InputError
 from simreg.regularizer import head
-from simreg.regularizer.batch import Batch, Budget
+from simreg.regularizer.batch import Batch
+from simreg.regularizer.chunking import Budget
 from simreg.regularizer.deferred import DeferredStep
+from simreg.regularizer.device import free_bytes
 from simreg.regularizer.guide import Guide, Layers
 from simreg.regularizer.idle import has_no_rows
 from simreg.regularizer.limits import check_supported, mixes_examples
@@ -22,9 +24,8 @@ from simreg.regularizer.step import Criterion, Step, StepStats
 from simreg.regularizer.term import build_term, one_of
 from simreg_kernels.backends import BACKENDS
 
-# A CPU is at full speed on small chunks, and gains from the padding that they save. A GPU needs fuller ones.
-_CPU_TOKEN_BUDGET = 768
-_ACCELERATOR_TOKEN_BUDGET = 3072
+# What `keep_bytes="auto"` takes. A host's limit may be a container's, and passing that cannot be undone.
+_DEVICE_SHARE, _HOST_SHARE, _MOST_HOST_BYTES = 1 / 2, 1 / 8, 2**31
 
 
 class Regularizer:
@@ -40,7 +41,9 @@ class Regularizer:
         criterion: replaces the cross-entropy: (logits, labels, **batch["loss_inputs"]) -> a loss per example.
         token_budget: the most padded tokens in one chunk. None suits the device; `math.inf` is one chunk.
         micro_batch: the most examples in one chunk. None leaves it to the token budget.
-        cache_bytes: host memory for the guides' rows of examples seen before. 0 turns the cache off.
+        keep_bytes: memory for the graphs of chunks, which then need no replay. It never changes the gradient.
+            "auto" is a share of the device's, or 0 where `token_budget` or `micro_batch` is given.
+        cache_bytes: memory for the guides' rows of examples seen before. 0 turns the cache off.
         copy_head: overwrite the model's classification head with that of the first guide to move toward.
             Gradients need it, or the model may match its guide with the classes swapped.
         process_group: the ranks whose batches form one batch. None: all of them.
@@ -61,6 +64,7 @@ class Regularizer:
         criterion: Criterion | None = None,
         token_budget: float | None = None,
         micro_batch: int | None = None,
+        keep_bytes: float | Literal["auto"] = "auto",
         cache_bytes: int = 2**30,
         copy_head: bool = False,
         process_group: "torch.distributed.ProcessGroup | None" = None,
@@ -70,11 +74,14 @@ class Regularizer:
         for name, limit in (("token_budget", token_budget), ("micro_batch", micro_batch)):
             if limit is not None and not limit >= 1:
                 raise InputError(f"{name} must be at least 1, not {limit}.")
+        if keep_bytes != "auto" and (isinstance(keep_bytes, str) or not keep_bytes >= 0):
+            raise InputError(f"keep_bytes must be 0 or more, or 'auto', not {keep_bytes!r}.")
         if cache_bytes < 0:
             raise InputError(f"cache_bytes must be 0 or more, not {cache_bytes}.")
         self._network = Network(model, "model")
         self._criterion = criterion
         self._token_budget, self._micro_batch = token_budget, micro_batch
+        self.keep_bytes = keep_bytes
         self._process_group = process_group
         defaults = {
             "layers": layers,
@@ -137,7 +144,7 @@ class Regularizer:
     def prefetch(self, batch: Mapping[str, Any]) -> bool:
         """Run only the guides on a batch, as a step would, to fill their cache. False once it is full."""
         if not has_no_rows(batch):
-            order = Batch.parse(batch, self._network.device).longest_first()
+            order = Batch.parse(batch).longest_first()
             for term in self._terms:
                 term.guide.rows(batch, order, self._budget())
         return any(term.guide.has_room for term in self._terms)
@@ -156,7 +163,21 @@ class Regularizer:
                 "The model's weights are sharded by ZeRO-3, which allows only target='representations', "
                 "with the engine's own backward pass. Use ZeRO stage 2 or DDP."
             )
-        return Step(self._network, self._terms, self._target, self._criterion, batch, self._budget(), ranks)
+        budget, keep_bytes = self._budget(), self._bytes_to_keep()
+        return Step(
+            self._network, self._terms, self._target, self._criterion, batch, budget, keep_bytes, ranks
+        )
+
+    def _bytes_to_keep(self) -> float:
+        if self._network.is_sharded:
+            # Every rank must make the same passes, whatever its own chunks and memory.
+            return 0
+        if self.keep_bytes != "auto":
+            return self.keep_bytes
+        if self._token_budget or self._micro_batch:
+            return 0
+        free = free_bytes(device := self._network.device)
+        return _DEVICE_SHARE * free if device.type == "cuda" else min(_HOST_SHARE * free, _MOST_HOST_BYTES)
 
     def _budget(self) -> Budget:
         if mixes_examples(self._network):
@@ -166,8 +187,12 @@ class Regularizer:
                     "Leave token_budget and micro_batch unset, or put those modules in eval mode."
                 )
             return Budget(math.inf, math.inf)
-        default = _CPU_TOKEN_BUDGET if self._network.device.type == "cpu" else _ACCELERATOR_TOKEN_BUDGET
-        return Budget(self._token_budget or default, self._micro_batch or math.inf)
+        budget = (
+            Budget(self._token_budget, math.inf)
+            if self._token_budget
+            else Budget.suited_to(self._network.device)
+        )
+        return budget._replace(examples=self._micro_batch or math.inf)
 
 
 def _filled(guide: Any, defaults: dict[str, Any]) -> Guide:

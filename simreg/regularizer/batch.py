@@ -1,26 +1,24 @@
 """A batch that can be reordered and cut into chunks without their padding."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from simreg.errors import InputError
+from simreg.regularizer.chunking import Budget, cut
+from simreg.regularizer.device import send
 
 UNLABELLED = -100
 
 
-class Budget(NamedTuple):
-    """The most that one chunk may hold."""
-
-    tokens: float
-    examples: float
-
-
 @dataclass(frozen=True)
 class Batch:
+    """Its tensors stay where the caller has them. Only a chunk that is about to run goes to the device."""
+
     inputs: dict[str, Any]
     labels: Tensor
     weights: Tensor | None
@@ -31,13 +29,9 @@ class Batch:
     lengths: list[int]
 
     @classmethod
-    def parse(cls, entries: Mapping[str, Any], device: torch.device) -> Self:
+    def parse(cls, entries: Mapping[str, Any]) -> Self:
         """Split a Transformers dict. Nested dicts are for guides and the criterion, not for the model."""
-        inputs = {
-            name: value.to(device) if isinstance(value, Tensor) else value
-            for name, value in entries.items()
-            if not isinstance(value, Mapping)
-        }
+        inputs = {name: value for name, value in entries.items() if not isinstance(value, Mapping)}
         labels, weights = inputs.pop("labels", None), inputs.pop("weights", None)
         if not isinstance(labels, Tensor) or labels.is_floating_point() or labels.ndim not in (1, 2):
             raise InputError(
@@ -53,7 +47,7 @@ class Batch:
                 f"attention_mask has shape {tuple(mask.shape)}; it must be ({len(labels)} examples, tokens)."
             )
         live = None if mask is None else mask.cpu() != 0
-        loss_inputs = {name: value.to(device) for name, value in entries.get("loss_inputs", {}).items()}
+        loss_inputs = dict(entries.get("loss_inputs", {}))
         return cls(inputs, labels.long(), weights, loss_inputs, live, _lengths(inputs, labels, live))
 
     def __len__(self) -> int:
@@ -67,33 +61,35 @@ class Batch:
 
         Leading padding stays: cutting it would move the tokens' positions.
         """
-        index = torch.tensor(rows)
+        index = cache(partial(send, torch.tensor(rows)))
         lengths = [self.lengths[row] for row in rows]
         width = None if self.live is None else self.live.shape[1]
 
-        def cut(value: Any) -> Any:
+        def part(value: Any) -> Any:
             if not isinstance(value, Tensor) or value.ndim == 0:
                 return value
             if value.ndim > 1 and value.shape[1] == width:
                 value = value[:, : max(lengths)]
-            return value[index] if len(value) == len(self) else value
+            return value[index(value.device)] if len(value) == len(self) else value
 
-        inputs = {name: cut(value) for name, value in self.inputs.items()}
-        loss_inputs = {name: value[index] for name, value in self.loss_inputs.items()}
-        return Batch(inputs, cut(self.labels), cut(self.weights), loss_inputs, cut(self.live), lengths)
+        inputs = {name: part(value) for name, value in self.inputs.items()}
+        loss_inputs = {name: value[index(value.device)] for name, value in self.loss_inputs.items()}
+        return Batch(inputs, part(self.labels), part(self.weights), loss_inputs, part(self.live), lengths)
 
     def chunks(self, budget: Budget) -> list["Batch"]:
-        """Consecutive runs of examples, each within the budget once padded, or else a single example."""
-        runs: list[list[int]] = [[]]
-        longest = 0
-        for row, length in enumerate(self.lengths):
-            longest = max(longest, length)
-            examples = len(runs[-1]) + 1
-            if runs[-1] and (examples * longest > budget.tokens or examples > budget.examples):
-                runs.append([])
-                longest = length
-            runs[-1].append(row)
-        return [self.take(run) for run in runs]
+        return [self.take(run) for run in cut(self.lengths, budget)]
+
+    def to(self, device: torch.device) -> "Batch":
+        def moved(value: Any) -> Any:
+            return send(value, device) if isinstance(value, Tensor) else value
+
+        return replace(
+            self,
+            inputs={name: moved(value) for name, value in self.inputs.items()},
+            labels=moved(self.labels),
+            weights=moved(self.weights),
+            loss_inputs={name: moved(value) for name, value in self.loss_inputs.items()},
+        )
 
 
 def _lengths(inputs: Mapping[str, Any], labels: Tensor, live: Tensor | None) -> list[int]:

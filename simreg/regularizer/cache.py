@@ -1,4 +1,4 @@
-"""A guide's rows, kept per example in host memory so that later epochs skip the guide."""
+"""A guide's rows, kept per example so that later epochs skip the guide."""
 
 from collections.abc import Hashable, Sequence
 from hashlib import blake2b
@@ -7,10 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from simreg.regularizer.batch import Batch
+from simreg.regularizer.device import free_bytes
 from simreg.regularizer.rows import Rows
 
 # What Python and torch spend on each small tensor, beyond its numbers.
 _TENSOR_OVERHEAD_BYTES = 512
+# Of the device's free memory. What the cache holds beyond that goes to the host.
+_DEVICE_SHARE = 1 / 8
 
 
 class FeatureCache:
@@ -22,26 +25,49 @@ class FeatureCache:
         self.is_full = budget_bytes == 0
         self._entries: dict[bytes, list[Tensor]] = {}
         self._made_by: Hashable = None
+        # A few values of each of the guide's tensors, and whether they have differed since. On its device.
+        self._sample = self._has_moved = torch.zeros(0)
+        self._device_bytes = 0.0
 
-    def drop_if_changed(self, guide: nn.Module, settings: Hashable) -> None:
+    def look_up(self, keys: Sequence[bytes], guide: nn.Module, settings: Hashable) -> dict[int, list[Tensor]]:
+        """The entries, by their place among the keys. The cache empties itself if the guide has changed."""
         tensors = [*guide.parameters(), *guide.buffers()]
+        made_by = (settings, *((tensor.data_ptr(), tensor._version) for tensor in tensors))
         # Updates through `.data`, as in a moving average, leave the version counter alone.
-        samples = [tensor.detach().reshape(-1)[-4:].float() for tensor in tensors]
-        sample = _raw(torch.cat([part.to(samples[0].device) for part in samples])) if samples else b""
-        made_by = (settings, sample, *((tensor.data_ptr(), tensor._version) for tensor in tensors))
+        sample = _sample_of(tensors)
         if made_by != self._made_by:
-            self._entries, self.used_bytes, self.is_full, self._made_by = {}, 0, False, made_by
-
-    def get(self, key: bytes) -> list[Tensor] | None:
-        return self._entries.get(key)
+            self._start_anew(made_by, sample)
+        self._has_moved = self._has_moved | (sample != self._sample).any()
+        found = {place: self._entries[key] for place, key in enumerate(keys) if key in self._entries}
+        # Reading that flag waits for the device, so it is read only when an entry is about to be used.
+        if found and self._has_moved:
+            self._start_anew(made_by, sample)
+            return {}
+        return found
 
     def put(self, keys: Sequence[bytes], layers: Sequence[Rows]) -> None:
         size = sum(rows.values.nbytes + _TENSOR_OVERHEAD_BYTES * len(keys) for rows in layers)
         self.is_full = self.is_full or self.used_bytes + size > self.budget_bytes
-        if not self.is_full:
-            self.used_bytes += size
-            pieces = [rows.values.cpu().split(rows.counts) for rows in layers]
-            self._entries.update((key, [piece[i] for piece in pieces]) for i, key in enumerate(keys))
+        if self.is_full:
+            return
+        self.used_bytes += size
+        values = [rows.values for rows in layers]
+        if self.used_bytes > self._device_bytes:
+            # The host never reads these, and the copies back are queued behind this one.
+            values = [each.to("cpu", non_blocking=each.is_cuda) for each in values]
+        pieces = [each.split(rows.counts) for each, rows in zip(values, layers, strict=True)]
+        self._entries.update((key, [piece[i] for piece in pieces]) for i, key in enumerate(keys))
+
+    def _start_anew(self, made_by: Hashable, sample: Tensor) -> None:
+        self._entries, self.used_bytes, self.is_full, self._made_by = {}, 0, False, made_by
+        self._sample, self._has_moved = sample, sample.new_zeros((), dtype=torch.bool)
+        self._device_bytes = _DEVICE_SHARE * free_bytes(sample.device)
+
+
+def _sample_of(tensors: Sequence[Tensor]) -> Tensor:
+    """As bytes, so that tensors of any type join without a conversion, and NaN equals itself."""
+    ends = [tensor.detach().reshape(-1)[-4:].contiguous().view(torch.uint8) for tensor in tensors]
+    return torch.cat([end.to(ends[0].device) for end in ends]) if ends else torch.zeros(0)
 
 
 def example_keys(batch: Batch) -> list[bytes]:

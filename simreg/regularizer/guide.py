@@ -8,8 +8,10 @@ import torch
 from torch import nn
 
 from simreg.errors import InputError
-from simreg.regularizer.batch import Batch, Budget
+from simreg.regularizer.batch import Batch
 from simreg.regularizer.cache import FeatureCache, example_keys
+from simreg.regularizer.chunking import Budget
+from simreg.regularizer.device import kernels_for, send
 from simreg.regularizer.network import Layer, Network
 from simreg.regularizer.observe import Autocast, Probe, observe
 from simreg.regularizer.rows import Rows, concatenate
@@ -55,23 +57,26 @@ class GuideReader:
         self, entries: Mapping[str, Any], order: list[int], budget: Budget, cached: bool = True
     ) -> list[Rows]:
         """One `Rows` per probe, for the batch's examples in `order`."""
-        batch = Batch.parse(self._own_entries(entries), self._network.device).take(order)
+        batch = Batch.parse(self._own_entries(entries)).take(order)
         autocast = Autocast.current(self._network.device)
         if not cached or self._cache.budget_bytes == 0:
             return self._compute(batch, budget, autocast)
 
-        self._cache.drop_if_changed(self._network.module, autocast)
         keys = example_keys(batch)
-        found = {row: entry for row, key in enumerate(keys) if (entry := self._cache.get(key)) is not None}
+        found = self._cache.look_up(keys, self._network.module, autocast)
         if missing := [row for row in range(len(batch)) if row not in found]:
             computed = self._compute(batch.take(missing), budget, autocast)
             self._cache.put([keys[row] for row in missing], computed)
             if not found:
                 return computed
-            pieces = [rows.values.cpu().split(rows.counts) for rows in computed]
+            pieces = [rows.values.split(rows.counts) for rows in computed]
             found |= {row: [piece[i] for piece in pieces] for i, row in enumerate(missing)}
         by_probe = zip(*(found[row] for row in range(len(batch))), strict=True)
-        return [Rows(torch.cat(examples), [len(example) for example in examples]) for examples in by_probe]
+        device = self._network.device
+        return [
+            Rows(torch.cat([send(example, device) for example in examples]), list(map(len, examples)))
+            for examples in by_probe
+        ]
 
     def _own_entries(self, entries: Mapping[str, Any]) -> Mapping[str, Any]:
         if self._inputs is None:
@@ -91,10 +96,18 @@ class GuideReader:
             self._network.evaluating(),
             torch.set_grad_enabled(gradients),
             autocast.off(),
+            kernels_for(self._network.module, derivatives=int(gradients)),
             Tap(self._network, layers, differentiable=gradients, stop_early=not gradients) as tap,
         ):
             chunks = [
-                observe(tap, chunk, self.probes, self._target, autocast, create_graph=False).rows
+                observe(
+                    tap,
+                    chunk.to(self._network.device),
+                    self.probes,
+                    self._target,
+                    autocast,
+                    create_graph=False,
+                ).rows
                 for chunk in batch.chunks(budget)
             ]
         return [concatenate(parts) for parts in zip(*chunks, strict=True)]

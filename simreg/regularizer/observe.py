@@ -32,7 +32,8 @@ class Autocast:
 
     @classmethod
     def current(cls, device: torch.device) -> Self:
-        return cls(device.type, torch.get_autocast_dtype(device.type), torch.is_autocast_enabled(device.type))
+        kind = device.type if torch.amp.is_autocast_available(device.type) else "cpu"
+        return cls(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind))
 
     def on(self) -> torch.autocast:
         # Cached casts would tie one chunk's graph to another's.

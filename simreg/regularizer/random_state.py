@@ -11,7 +11,7 @@ class RandomState:
         self._device = device
         self._host_state = torch.get_rng_state()
         self._device_state = (
-            None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+            None if device.type in ("cpu", "meta") else torch.get_device_module(device).get_rng_state(device)
         )
 
     @contextmanager

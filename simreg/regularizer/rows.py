@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from simreg.errors import InputError
+from simreg.regularizer.device import send
 
 
 class Rows(NamedTuple):
@@ -28,8 +29,10 @@ class Rows(NamedTuple):
     def example_means(self) -> "Rows":
         if not self.counts:
             return self
-        lengths = torch.tensor(self.counts, device=self.values.device)
-        sums = torch.segment_reduce(self.values, "sum", lengths=lengths, unsafe=True)
+        lengths = send(torch.tensor(self.counts), self.values.device)
+        # Means differ little between examples, and half precision would round that difference away.
+        values = self.values.to(torch.promote_types(self.values.dtype, torch.float32))
+        sums = torch.segment_reduce(values, "sum", lengths=lengths, unsafe=True)
         return Rows(sums / lengths.clamp(min=1)[:, None], [1] * len(self.counts))
 
 
@@ -55,6 +58,6 @@ def select_rows(state: Tensor, live: Tensor | None, examples: int, tokens: str, 
         # A causal model has read the whole text only at its last token.
         seen = live.cumsum(1)
         live = live & (seen == (seen[:, -1:] if is_causal else 1))
-    index = live.flatten().nonzero()[:, 0].to(state.device)
+    index = send(live.flatten().nonzero()[:, 0], state.device)
     rows = Rows(state.flatten(0, 1).index_select(0, index), live.sum(1).tolist())
     return rows if tokens == "all" or rows.one_per_example else rows.example_means()

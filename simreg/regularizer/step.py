@@ -1,21 +1,25 @@
 """The two passes of a step.
 
 With v = d(term)/d(rows) held constant, the term's gradient is that of <rows, v>, a sum over examples.
-The first pass collects the rows of every chunk and finds v. The second replays each chunk with the same
-random state and yields its share of the loss. Only one chunk's graph exists at a time.
+The first pass collects the rows of every chunk and finds v. The second yields each chunk's share of the
+loss: from its graph, if that was kept, or else from a replay with the same random state. Both ways do the
+same arithmetic in the same order, so the gradient does not depend on which graphs were kept.
 """
 
+import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from simreg.errors import InputError
-from simreg.regularizer.batch import UNLABELLED, Batch, Budget
+from simreg.regularizer.batch import UNLABELLED, Batch
+from simreg.regularizer.chunking import Budget
+from simreg.regularizer.device import kernels_for, send
+from simreg.regularizer.graph_size import graph_size
 from simreg.regularizer.idle import has_no_rows, own_or_borrowed
 from simreg.regularizer.network import Network
 from simreg.regularizer.observe import Autocast, observe
@@ -56,16 +60,17 @@ class Step:
         criterion: Criterion | None,
         entries: Mapping[str, Any],
         budget: Budget,
+        keep_bytes: float,
         ranks: Ranks,
     ) -> None:
         self._network, self._terms, self._target, self._ranks = network, terms, target, ranks
         self._probes = list(dict.fromkeys(probe for term in terms for probe in term.probes))
-        self._criterion = criterion
+        self._criterion, self._keep_bytes = criterion, keep_bytes
         self._autocast = Autocast.current(network.device)
 
         idle = has_no_rows(entries)
         entries = own_or_borrowed(entries, ranks, network.device)
-        batch = Batch.parse(entries, network.device)
+        batch = Batch.parse(entries)
         order = self._order = batch.longest_first()
         self._chunks = batch.take(order).chunks(budget)
         # Chunks beyond these are fillers, which only keep this rank in step with the others.
@@ -73,8 +78,9 @@ class Step:
         if network.is_sharded:
             (most,) = max(ranks.gather([len(self._chunks)], network.device))
             self._chunks += [batch.take(order[-1:])] * (most - len(self._chunks))
+        self._chunks = [chunk.to(network.device) for chunk in self._chunks]
         labelled = (network.targets(batch.labels) != UNLABELLED).sum()
-        self._label_count = ranks.sum(labelled * (not idle)).clamp(min=1)
+        self._label_count = ranks.sum(send(labelled * (not idle), network.device)).clamp(min=1)
         self._guide_rows = [term.guide.rows(entries, order, budget, cached=not idle) for term in terms]
         if idle:
             self._order = []
@@ -85,37 +91,45 @@ class Step:
         self._random_states: dict[int, RandomState] = {}
         self._kept: dict[int, _Pass] = {}
         self._rows: dict[int, list[Rows]] = {}
+        self._fullest: int | None = None
+        # For each replay, whether it gave another result. On the device, and read once.
+        self._drifts: list[Tensor] = []
         self._directions: list[Sequence[Tensor]] = []
         self._similarity = torch.zeros(0, device=network.device)
         self._term = self._similarity.sum()
 
     def measure(self) -> None:
-        """The first pass. It ends on the fullest chunk, whose graph then needs no replay."""
-        chunks = self._chunks
-        order = sorted(range(len(chunks)), key=lambda i: len(chunks[i]) * max(chunks[i].lengths))
+        """The first pass. It ends on the fullest chunk, whose graph is kept whatever its size."""
+        chunks, room = self._chunks, self._keep_bytes
+        *others, fullest = sorted(range(len(chunks)), key=lambda i: len(chunks[i]) * max(chunks[i].lengths))
         with self._running() as tap:
-            for index in order[:-1]:
-                self._random_states[index] = RandomState(self._network.device)
-                self._rows[index] = [rows.detach() for rows in self._observe(tap, index, False).rows]
-            self._kept[order[-1]] = self._observe(tap, order[-1], True)
-            self._rows[order[-1]] = [rows.detach() for rows in self._kept[order[-1]].rows]
+            for index in others:
+                room -= self._first_pass(tap, index, room)
+            self._fullest, self._kept[fullest] = fullest, self._observe(tap, fullest)
+            self._rows[fullest] = [rows.detach() for rows in self._kept[fullest].rows]
             if self._terms:
                 self._compare()
 
     def losses(self) -> Generator[Tensor, None, None]:
         """The second pass. Backpropagate each loss before asking for the next; ranks then average."""
         with self._running() as tap:
-            for index in sorted(range(len(self._chunks)), key=lambda i: i not in self._kept):
+            for index in sorted(range(len(self._chunks)), key=lambda i: i != self._fullest):
                 yield self._loss(
                     index, self._kept.pop(index) if index in self._kept else self._replay(tap, index)
                 )
+        if self._drifts and torch.stack(self._drifts).any():
+            raise InputError(
+                "The model gave another result when a chunk was replayed: it changed in between, or "
+                "it draws random numbers outside torch's default generators. "
+                "Set keep_bytes=math.inf or token_budget=math.inf for one pass."
+            )
 
     def stats(self) -> StepStats:
         task_loss, cross_entropy = self._ranks.sum(torch.stack(list(self._totals.values())).sum(0))
         logits = None
         if self._logits:
             logits = torch.cat([self._logits[i] for i in sorted(self._logits)])[
-                torch.tensor(self._order).argsort()
+                send(torch.tensor(self._order).argsort(), self._network.device)
             ]
         return StepStats(task_loss + self._term, cross_entropy, self._similarity, logits, self._own_chunks)
 
@@ -125,18 +139,27 @@ class Step:
         with ExitStack() as stack:
             stack.enter_context(torch.enable_grad())
             stack.enter_context(self._autocast.off())
-            if differentiable:
-                # The fused attention and recurrent kernels have no second derivative.
-                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-                if any(isinstance(module, torch.nn.RNNBase) for module in self._network.module.modules()):
-                    stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            stack.enter_context(kernels_for(self._network.module, derivatives=2 * differentiable))
             layers = [probe.layer for probe in self._probes]
             yield stack.enter_context(Tap(self._network, layers, differentiable=differentiable))
 
-    def _observe(self, tap: Tap, index: int, create_graph: bool) -> _Pass:
+    def _first_pass(self, tap: Tap, index: int, room: float) -> float:
+        """Returns the room used up: all of it if this graph did not fit, since later ones are larger."""
+        network = self._network
+        self._random_states[index] = RandomState(network.device)
+        with graph_size(network.module, network.device) if 0 < room < math.inf else nullcontext(int) as size:
+            observation = self._observe(tap, index)
+        self._rows[index] = [rows.detach() for rows in observation.rows]
+        if room <= 0 or size() > room:
+            return room
+        self._kept[index] = observation
+        return size()
+
+    def _observe(self, tap: Tap, index: int) -> _Pass:
         chunk = self._chunks[index]
+        # With a graph even where it will be dropped: some operators have another backward without one.
         rows, logits, label_losses = observe(
-            tap, chunk, self._probes, self._target, self._autocast, create_graph
+            tap, chunk, self._probes, self._target, self._autocast, create_graph=True
         )
         if index >= self._own_chunks:
             rows, losses, label_losses = [each.emptied() for each in rows], label_losses[:0], label_losses[:0]
@@ -174,17 +197,12 @@ class Step:
 
     def _replay(self, tap: Tap, index: int) -> _Pass:
         if index not in self._random_states:
-            return self._observe(tap, index, True)
+            return self._observe(tap, index)
         with self._random_states[index].restored():
-            observation = self._observe(tap, index, True)
+            observation = self._observe(tap, index)
         for first, again in zip(self._rows.pop(index)[-1:], observation.rows[-1:], strict=True):
             drift = (again.values.detach() - first.values).abs().sum()
-            if drift > observation.resolution**0.5 * first.values.abs().sum():
-                raise InputError(
-                    "The model gave another result when a chunk was replayed: it changed in between, or "
-                    "it draws random numbers outside torch's default generators. "
-                    "Set token_budget=math.inf for one pass."
-                )
+            self._drifts.append(drift > observation.resolution**0.5 * first.values.abs().sum())
         return observation
 
     def _loss(self, index: int, observation: _Pass) -> Tensor:

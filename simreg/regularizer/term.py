@@ -11,6 +11,7 @@ from torch import Tensor
 
 from simreg.errors import InputError, suggest
 from simreg.loss import cka, coscor
+from simreg.regularizer.device import send
 from simreg.regularizer.guide import Guide, GuideReader
 from simreg.regularizer.layers import default_layers
 from simreg.regularizer.network import Layer, Network
@@ -41,7 +42,7 @@ class Term:
             if _UNPAIRED in counts:
                 _warn_of_means("A pair of layers has different numbers of rows per example")
                 z, h, counts = z.example_means(), h.example_means(), ()
-            groups[counts].append((position, z.values, h.values.to(z.values.device)))
+            groups[counts].append((position, z.values, send(h.values, z.values.device)))
         measure = coscor if self.measure == "coscor" else cka
         values: dict[int, Tensor] = {}
         for group in groups.values():

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from simreg.regularizer.device import without_cudnn_attention
 from simreg.training import world
 from simreg.training.learner import Feed
 from simreg.training.progress import progress_bar
@@ -28,7 +29,7 @@ def predict_logits(
     budget = min(budget, token_budget or budget)
     batches = batches_by_length(feed.lengths[rows], budget)[world.rank() :: world.size()]
     logits = torch.zeros(len(rows), classes)
-    with torch.no_grad(), progress_bar(title, len(batches), keep=False) as advance:
+    with torch.no_grad(), without_cudnn_attention(), progress_bar(title, len(batches), keep=False) as advance:
         for places in batches:
             output = model(**{name: value.to(device) for name, value in feed(rows[places]).items()})
             logits[places] = getattr(output, "logits", output).float().cpu()

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import simreg
+from simreg_kernels.backends import fused_backend
 from simreg_kernels.measures import Measure
 from tests.kernels.oracle import expected, related
 
@@ -106,3 +107,12 @@ def test_the_loss_works_without_triton():
     assert "needs the triton package" in run_python(
         USE_THE_LOSS.format(before="sys.modules['triton'] = None")
     )
+
+
+def test_auto_leaves_triton_where_there_is_no_c_compiler(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    with pytest.warns(UserWarning, match="Install gcc"):
+        backend = fused_backend.__wrapped__("auto", torch.device("cuda"), torch.float32)
+    assert backend.__name__ == "simreg_kernels.torch_backend"

@@ -62,7 +62,8 @@ def test_offsets_beyond_32_bits():
         pytest.skip("needs 6 GiB")
     z, h = related(600, dtype=torch.bfloat16)
     far_apart = torch.empty(600, 2**22, dtype=z.dtype, device="cuda")[:, : z.shape[1]].copy_(z)
-    assert torch.equal(simreg.coscor(far_apart, h), simreg.coscor(z, h))
+    # Other strides may get another launch shape, and so another order of summation.
+    torch.testing.assert_close(simreg.coscor(far_apart, h), simreg.coscor(z, h), rtol=1e-5, atol=0)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

@@ -1,0 +1,77 @@
+"""What matters on a GPU, as far as a CPU can show it. The meta device stands in: it has no values to read."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from simreg import Regularizer
+from simreg.regularizer.rows import Rows
+from tests.regularizer.models import build, ragged_batch
+
+aten = torch.ops.aten
+
+
+class Waits(TorchDispatchMode):
+    """Counts reads of a value, and copies that block. Any other use of the values raises on this device."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if func is aten._local_scalar_dense.default and args[0].is_meta:
+            self.count += 1
+            return False
+        if func is aten._to_copy.default and kwargs.get("device", args[0].device) != args[0].device:
+            self.count += not kwargs.get("non_blocking")
+        return func(*args, **kwargs)
+
+
+@pytest.mark.parametrize(("keep_bytes", "fresh", "cached"), [(math.inf, 0, 1), (0, 1, 2)])
+@pytest.mark.parametrize("tokens", ["all", "cls"])
+@pytest.mark.parametrize("target", ["representations", "gradients"])
+def test_a_step_waits_at_most_twice(target, tokens, keep_bytes, fresh, cached):
+    # Not a Transformers model, whose own forward pass reads the mask.
+    model, guide = (build("plain", seed, torch.float32).to("meta") for seed in (0, 1))
+    regularizer = Regularizer(
+        model, guide, ["embed", "first"], target, tokens=tokens, token_budget=20, keep_bytes=keep_bytes
+    )
+    for wanted in (fresh, cached):
+        with Waits() as waits:
+            stats = regularizer.backward(ragged_batch())
+        assert (waits.count, stats.loss.is_meta, stats.chunks > 2) == (wanted, True, True)
+
+
+def test_cudnn_does_not_plan_attention_for_each_chunk():
+    model, guide, seen = build("bert", 0), build("bert", 1), []
+    for each in (model, guide):
+        each.bert.embeddings.register_forward_hook(
+            lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled())
+        )
+    Regularizer(model, guide).backward(ragged_batch())
+    assert seen == [False, False] and torch.backends.cuda.cudnn_sdp_enabled()
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.lstm, self.head = nn.Embedding(40, 6), nn.LSTM(6, 6), nn.Linear(6, 3)
+
+    def forward(self, input_ids, attention_mask):
+        self.had_cudnn = torch.backends.cudnn.enabled
+        return self.head(self.lstm(self.embed(input_ids).transpose(0, 1))[0][0])
+
+
+@pytest.mark.parametrize(("target", "has_cudnn"), [("representations", True), ("gradients", False)])
+def test_a_recurrent_guide_leaves_cudnn_when_it_needs_a_backward(target, has_cudnn):
+    guide = Recurrent()
+    Regularizer(build("plain", 0, torch.float32), guide, ["embed"], target).backward(ragged_batch())
+    assert guide.had_cudnn == has_cudnn
+
+
+def test_means_of_bf16_rows_keep_the_differences_between_examples():
+    values = (10 + torch.randn(400, 8, generator=torch.Generator().manual_seed(0))).bfloat16()
+    means = Rows(values, [100] * 4).example_means().values
+    torch.testing.assert_close(means.double(), values.double().view(4, 100, 8).mean(1), rtol=1e-6, atol=0)
