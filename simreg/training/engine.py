@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -113,13 +114,21 @@ class Engine:
     def weights(self) -> dict[str, Tensor]:
         """Whole float32 copies on the first rank, and nothing on the others. Every rank must ask."""
         copies: dict[int, Tensor] = {}
-        tensors = self._model.state_dict(keep_vars=True)
+        tensors, masters = self._model.state_dict(keep_vars=True), self._master_weights()
         for identity, tensor in {id(tensor): tensor for tensor in tensors.values()}.items():
-            with _whole(tensor) as whole:
+            with _whole(masters.get(identity, tensor)) as whole:
                 if world.rank() == 0:
                     dtype = torch.float32 if whole.is_floating_point() else whole.dtype
                     copies[identity] = whole.detach().to("cpu", dtype, copy=True)
         return {name: copies[id(tensor)] for name, tensor in tensors.items() if copies}
+
+    def _master_weights(self) -> dict[int, Tensor]:
+        """Stage 0 in half precision updates float32 copies, which `safe_get_full_fp32_param` misses."""
+        optimizer = self._engine.optimizer
+        if self.has_sharded_state or not hasattr(optimizer, "fp32_groups"):
+            return {}
+        halves, masters = chain(*optimizer.fp16_groups), chain(*optimizer.fp32_groups)
+        return {id(half): master for half, master in zip(halves, masters, strict=True)}
 
     def close(self) -> None:
         self._engine.destroy()

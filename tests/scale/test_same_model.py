@@ -75,6 +75,9 @@ def test_half_precision_tracks_float32(tmp_path):
     }
     for name, (weights, log) in trained(cases, tmp_path, ranks=2).items():
         assert {tensor.dtype for tensor in weights.values()} == {torch.float32}
+        # The optimizer's own copies, not the rounded ones that the model ran on.
+        matrix = next(tensor for key, tensor in weights.items() if key.endswith("query.weight"))
+        assert not matrix.equal(matrix.half().float()) and not matrix.equal(matrix.bfloat16().float())
         assert ("loss_scale" in log[0]) == (name[1] == "fp16")
         assert_tracks_plain_loop(cases[name], weights, log, tolerance=0.4)
 
