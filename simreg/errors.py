@@ -1,4 +1,4 @@
-"""The error that commands print as one line, with no traceback."""
+"""The errors that commands print as one line, with no traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -13,6 +13,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
     options = list(known)
     nearest = get_close_matches(word, options, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU torch reports it as a bare RuntimeError, so only the text tells."""
+    phrases = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
 
 
 class Stopped(Exception):

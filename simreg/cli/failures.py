@@ -2,6 +2,8 @@
 
 import errno
 
+from simreg.errors import is_out_of_memory
+
 _RESUME = "Finished stages and checkpoints are kept, and the same command goes on from them."
 # torch, safetensors and gloo report these through RuntimeError or their own classes, so only the text tells.
 _NO_SPACE = (
@@ -11,7 +13,6 @@ _NO_SPACE = (
     "file write failed",
     "unexpected pos",
 )
-_NO_MEMORY = ("out of memory", "can't allocate memory")
 _TRAIN_EXTRA = {
     "datasets",
     "deepspeed",
@@ -41,7 +42,7 @@ def explain_failure(error: Exception) -> str | None:
     text = str(error)
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or _mentions(text, _NO_SPACE):
         return f"The disk is full. Free some space under `output` and in TMPDIR. {_RESUME}"
-    if isinstance(error, MemoryError) or _mentions(text, _NO_MEMORY):
+    if is_out_of_memory(error):
         return (
             "Out of memory. Add train.token_budget=512, or half of what it is now: the batch and its "
             "gradient stay as they are, and the run goes on from its last checkpoint. Failing that, lower "

@@ -12,7 +12,7 @@ from simreg.methods.base import Evidence
 from simreg.pipeline.inputs import describe, open_task, read_data
 from simreg.pipeline.judging import judge
 from simreg.pipeline.main_model import make_main_model
-from simreg.pipeline.run_folder import RunFolder, read_run
+from simreg.pipeline.run_folder import RunFolder, default_precision, read_run
 from simreg.pipeline.scores import Metrics, bias_logits_by_set, conflicting_rows, score_stages
 from simreg.plots import plot_confidence
 from simreg.recipes.schema import Recipe
@@ -25,6 +25,7 @@ from simreg.training.stages import Stages, fingerprint
 from simreg.training.task import Data, Task
 
 
+@world.joined()
 def run_recipe(
     recipe: Recipe,
     *,
@@ -34,7 +35,6 @@ def run_recipe(
     data: Data | None = None,
 ) -> Metrics:
     """`data` spares reading and describing the recipe's files again."""
-    world.join()
     for run in reuse:
         read_run(run)
     if data is None:
@@ -50,6 +50,8 @@ def run_recipe(
         if finished := world.on_first(lambda: folder.claim(recipe, inputs, overwrite, allow_code)):
             say(f"{folder.path} has finished already.")
             return finished
+        if deepspeed.precision == "bf16" and world.device().type == "cuda" and not world.gpu_has_bf16():
+            say("warning: this GPU only emulates bf16, which is slower than float32. Set precision to fp16.")
         stages = Stages(task, recipe.train, deepspeed, folder.path, reuse)
         if recipe.baseline:
             stages.train("baseline")
@@ -73,7 +75,8 @@ def run_recipe(
 
 
 def check_recipe(recipe: Recipe, data: Data, allow_code: bool) -> tuple[Task, DeepSpeedConfig]:
-    deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision)
+    default = default_precision(Path(recipe.output).expanduser())
+    deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, default)
     deepspeed.resolve(recipe.train, world.size())
     if deepspeed.stage == 3 and getattr(recipe.method, "target", None) == "gradients":
         raise InputError(

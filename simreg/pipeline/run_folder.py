@@ -12,6 +12,7 @@ from simreg.errors import InputError
 from simreg.pipeline.format_1 import as_begun
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import Recipe
+from simreg.settings import Precision
 from simreg.training import world
 from simreg.training.files import read_json, remove, write_json
 from simreg.training.interrupts import stopping_at_once
@@ -78,6 +79,7 @@ class RunFolder(ExitStack):
             "format": self._format,
             "recipe": recipe.model_dump(mode="json"),
             "inputs": inputs,
+            "default_precision": default_precision(self.path),
             "versions": versions,
         }
         write_json(self.path / RUN_FILE, record)
@@ -117,6 +119,13 @@ def read_run(folder: Path) -> dict[str, Any]:
             "Upgrade SimReg."
         )
     return record
+
+
+def default_precision(folder: Path) -> Precision:
+    """The device's, unless a run has begun in the folder: it goes on as it began, on any device."""
+    if (folder / RUN_FILE).is_file():
+        return read_run(folder).get("default_precision", "fp32")
+    return "bf16" if world.gpu_has_bf16() else "fp32"
 
 
 def _changes(

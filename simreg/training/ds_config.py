@@ -38,7 +38,8 @@ class DeepSpeedConfig:
     monitors: dict[str, dict[str, Any]]
 
     @classmethod
-    def open(cls, name: str, precision: Precision | None) -> Self:
+    def open(cls, name: str, precision: Precision | None, default: Precision = "fp32") -> Self:
+        """`default` holds where neither the recipe's `precision` nor the file has a word on it."""
         file = _SHIPPED / f"{name}.json" if name in shipped_configs() else Path(name).expanduser()
         if not file.is_file():
             raise InputError(
@@ -65,8 +66,10 @@ class DeepSpeedConfig:
             )
         halves: tuple[Precision, ...] = ("bf16", "fp16")
         stated = next((half for half in halves if entries.get(half, {}).get("enabled") is True), None)
+        if entries.get(default, {}).get("enabled") is False:
+            default = "fp32"
         enabled_monitors = _take_monitors(name, entries)
-        return cls(name, entries, precision or stated or "fp32", enabled_monitors)
+        return cls(name, entries, precision or stated or default, enabled_monitors)
 
     @property
     def stage(self) -> int:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from simreg.errors import InputError, Stopped
+from simreg.errors import InputError, Stopped, is_out_of_memory
+from simreg.regularizer import Regularizer, StepStats
 from simreg.settings import Train
 from simreg.training import world
 from simreg.training.batches import Batches
@@ -24,7 +25,7 @@ from simreg.training.layout import LOG_FILE
 from simreg.training.monitors import Monitors
 from simreg.training.objective import Objective
 from simreg.training.progress import progress_bar, say
-from simreg.training.schedule import Schedule, seed_step
+from simreg.training.schedule import Draw, Schedule, seed_step
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -66,15 +67,9 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
         advance = stack.enter_context(progress_bar(job.name, schedule.steps, done))
 
         for step, draw in enumerate(islice(schedule, done, None), start=done + 1):
-            seed_step(settings.seed, step, world.rank())
             lr, scale = engine.learning_rate, engine.loss_scale
             try:
-                with engine.update() as backward:
-                    stats = regularizers[draw.regularized].backward(
-                        job.batches(draw, dtype), through=backward
-                    )
-                    if not stats.loss.isfinite():
-                        raise NonFiniteGradient
+                stats = _update(job, engine, objective, regularizers, draw, step)
             except NonFiniteGradient:
                 raise InputError(
                     f"The {job.name} model's loss or gradient is not finite at step {step:,}, so training "
@@ -96,6 +91,40 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
         world.on_first(lambda: keep(weights))
         if world.anywhere(stop.is_set()):
             raise Stopped(f"{job.name} is finished and saved. The same command goes on from there.")
+
+
+def _update(
+    job: Job,
+    engine: Engine,
+    objective: Objective,
+    regularizers: dict[bool, Regularizer],
+    draw: Draw,
+    step: int,
+) -> StepStats:
+    """One update of the weights. A process that runs out of memory before it tries again with less."""
+    while True:
+        seed_step(job.settings.seed, step, world.rank())
+        batch, stats = job.batches(draw, _DTYPES[job.deepspeed.precision]), None
+        try:
+            with engine.update() as backward:
+                stats = _on_host(regularizers[draw.regularized].backward(batch, through=backward))
+                if not stats.loss.isfinite():
+                    raise NonFiniteGradient
+            return stats
+        except (RuntimeError, MemoryError) as error:
+            # Other ranks, or ZeRO's shards, would hold a part of the abandoned step.
+            can_repeat = stats is None and world.size() == 1 and not engine.has_sharded_state
+            if not (can_repeat and is_out_of_memory(error)):
+                raise
+            if (change := objective.use_less_memory(regularizers, engine.module)) is None:
+                raise
+        say(f"warning: {job.name} ran out of memory at step {step:,}, and goes on {change}.")
+
+
+def _on_host(stats: StepStats) -> StepStats:
+    """What is checked and logged, for one wait on the device."""
+    values = torch.cat([stats.loss[None], stats.cross_entropy[None], stats.similarity]).cpu()
+    return replace(stats, loss=values[0], cross_entropy=values[1], similarity=values[2:])
 
 
 def _judge(job: Job, step: int, collapse: Collapse | None) -> Exception | None:

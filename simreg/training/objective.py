@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from simreg.regularizer import Guide, Regularizer
+from simreg.regularizer.chunking import Budget
 from simreg.regularizer.head import copy_head
 from simreg.regularizer.network import Network
 from simreg.settings import Train
@@ -14,6 +15,9 @@ from simreg.training import balance, world
 from simreg.training.batches import GUIDE_INPUTS, Batches
 from simreg.training.progress import say
 from simreg.training.schedule import Schedule, seed_step
+
+# Below this a chunk is one example, whatever the budget.
+_LEAST_TOKEN_BUDGET = 16
 
 
 class Objective:
@@ -61,3 +65,16 @@ class Objective:
         if self._guide:
             steps[True] = Regularizer(model, self._guide, weight=self.weight, **self._shared | self._options)
         return steps
+
+    def use_less_memory(self, steps: dict[bool, Regularizer], model: nn.Module) -> str | None:
+        """Changes `steps`, and says how. None when there is nothing left to give up."""
+        budget, has_limit = self._shared["token_budget"], self._shared["micro_batch"] is not None
+        if True in steps and steps[True].keep_bytes and not (budget or has_limit):
+            steps[True].keep_bytes = 0
+            return "replaying chunks in place of keeping them, which gives the same weights"
+        half = int(budget or Budget.suited_to(world.device()).tokens) // 2
+        if half < _LEAST_TOKEN_BUDGET:
+            return None
+        self._shared["token_budget"] = half
+        steps.update(self.regularizers(model))
+        return f"with train.token_budget={half}"

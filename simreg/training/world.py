@@ -3,11 +3,13 @@
 import atexit
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.distributed.distributed_c10d import _abort_process_group
 
 from simreg.errors import InputError
 
@@ -32,6 +34,20 @@ def join() -> None:
     else:
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     atexit.register(dist.destroy_process_group)
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Joins. After an error the process leaves at once: NCCL's own exit waits for the other ranks."""
+    join()
+    try:
+        yield
+    except BaseException:
+        if size() > 1 and dist.get_backend() == "nccl":
+            atexit.unregister(dist.destroy_process_group)
+            atexit.unregister(_abort_process_group)
+            atexit.register(_abort_process_group)
+        raise
 
 
 def _loopback_store(own: int, ranks: int) -> dist.Store | None:
@@ -60,6 +76,11 @@ def device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
     return torch.device("cpu")
+
+
+def gpu_has_bf16() -> bool:
+    """A GPU before Ampere, such as the T4, only emulates it."""
+    return device().type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def rank() -> int:

@@ -101,6 +101,35 @@ def _after_a_backward_pass(action, *_, **__):
     deepspeed.DeepSpeedEngine.backward = lambda *arguments: (backward(*arguments), action())
 
 
+def _fail_within_a_backward_pass(times, regularizer, *_, **__):
+    """At the embeddings, when the layers above have their gradients."""
+    failures = iter(range(times))
+    next(regularizer._network.module.parameters()).register_hook(
+        lambda _: None if next(failures, None) is None else ask_for_too_much_memory()
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_one_process_out_of_memory_stops_keeping_graphs_and_ends_the_same(tmp_path, precision):
+    run, whole = (Run(tmp_path / name, "train.token_budget=null", f"precision={precision}") for name in "ab")
+    outcome = run.attempt(mishaps=[Mishap(STEP, BEFORE_MAIN + 3, partial(_fail_within_a_backward_pass, 1))])
+    assert outcome.code == 0 and "at step 3, and goes on replaying chunks" in outcome.output, outcome.output
+    whole.finish()
+    assert run.results() == whole.results()
+
+
+def test_one_process_out_of_memory_halves_its_chunks_while_it_can(tmp_path):
+    run, whole = (Run(tmp_path / name, "train.dropout=0") for name in "ab")
+    assert_one_line(
+        run.attempt(mishaps=[Mishap(STEP, 1, partial(_fail_within_a_backward_pass, 3))]), 1, "Out of memory"
+    )
+    outcome = run.attempt(mishaps=[Mishap(STEP, BEFORE_MAIN + 3, partial(_fail_within_a_backward_pass, 2))])
+    assert outcome.code == 0 and "goes on with train.token_budget=16" in outcome.output, outcome.output
+    whole.finish()
+    losses, wanted = ([line["loss"] for line in each.log()] for each in (run, whole))
+    assert losses == pytest.approx(wanted, abs=1e-4)
+
+
 def test_an_unreachable_hub(tmp_path):
     run = Run(tmp_path)
     no_waiting = Mishap("simreg.training.transformer._open_pretrained", 1, _skip_the_waits_between_retries)
