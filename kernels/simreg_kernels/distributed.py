@@ -3,6 +3,7 @@
 Every collective is in the forward pass, so a rank that skips the backward leaves no other waiting.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -11,15 +12,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from simreg_kernels import ops, torch_backend
-from simreg_kernels.backends import check_backend
+from simreg_kernels import ops
+from simreg_kernels.backends import check_backend, fused_backend
 from simreg_kernels.dispatch import similarity
 from simreg_kernels.inputs import FLOATS, as_rows
 from simreg_kernels.job import Job, value_dtype
 from simreg_kernels.measures import Measure
-from simreg_kernels.torch_backend import layer
-from simreg_kernels.torch_backend.peers import Peers, gather
-from simreg_kernels.torch_backend.rows import live_count, live_rows
+from simreg_kernels.peers import Peers, gather
+from simreg_kernels.torch_backend.rows import live_rows
 
 _Pair = tuple[Tensor, Tensor]
 
@@ -43,35 +43,38 @@ def global_similarity(
 
     check_backend(backend)
     zs, hs, mask = as_rows(z, h, mask)
-    pairs, live = list(zip(zs, hs, strict=True)), live_rows(mask)
-    counts = _exchange_counts(pairs, live, group)
-    by_rows = [
-        backend in ("triton", "reference") or _rows_are_smaller(pair, layer_counts, measure)
-        for pair, layer_counts in zip(pairs, counts, strict=True)
-    ]
+    live = live_rows(mask)
+    pairs = [(x, y) if live is None else (x[live], y[live]) for x, y in zip(zs, hs, strict=True)]
+    counts = _exchange_counts(pairs, group)
+    by_rows: list[int] = []
+    # Keyed by what all ranks agree on, so that they form the same groups.
+    by_moments: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for index, pair in enumerate(pairs):
+        if backend == "reference" or _rows_are_smaller(pair, counts[index], measure):
+            by_rows.append(index)
+        else:
+            by_moments[*counts[index], *((x.shape[1], x.dtype) for x in pair)].append(index)
+
     values: dict[int, Tensor] = {}
-    if chosen := [index for index, rows in enumerate(by_rows) if rows]:
-        own = [x if live is None else x[live] for side in (zs, hs) for x in (side[i] for i in chosen)]
-        whole = _exchange_rows(own, [counts[i] for i in chosen] * 2, group)
-        results = similarity(whole[: len(chosen)], whole[len(chosen) :], None, measure, backend)
-        values.update(zip(chosen, results.unbind(), strict=True))
-    for index in (index for index, rows in enumerate(by_rows) if not rows):
-        wanted = (torch.is_grad_enabled() and x.requires_grad for x in pairs[index])
-        job, peers = Job(measure, "moments", *wanted), Peers(group, sum(counts[index]))
-        values[index] = _ExchangeMoments.apply(*pairs[index], mask, live, job, peers)[0]
+    if by_rows:
+        own = [pairs[i][side] for side in (0, 1) for i in by_rows]
+        whole = _exchange_rows(own, [counts[i] for i in by_rows] * 2, group)
+        results = similarity(whole[: len(by_rows)], whole[len(by_rows) :], None, measure, backend)
+        values.update(zip(by_rows, results.unbind(), strict=True))
+    for alike in by_moments.values():
+        sides = [[pairs[i][side] for i in alike] for side in (0, 1)]
+        wanted = (torch.is_grad_enabled() and any(x.requires_grad for x in side) for side in sides)
+        job, peers = Job(measure, "moments", *wanted), Peers(group, counts[alike[0]])
+        results = _ExchangeMoments.apply(backend, job, peers, *sides[0], *sides[1])
+        values.update(zip(alike, results.unbind(), strict=True))
 
     result = values[0] if isinstance(z, Tensor) else torch.stack([values[i] for i in range(len(pairs))])
     return _ScaleGradient.apply(result, group.size())
 
 
-def _exchange_counts(
-    pairs: Sequence[_Pair], live: Tensor | None, group: "dist.ProcessGroup"
-) -> list[list[int]]:
+def _exchange_counts(pairs: Sequence[_Pair], group: "dist.ProcessGroup") -> list[list[int]]:
     """Each layer's live rows on each rank. Messages of unequal size would hang, so this checks the rest."""
-    own = [
-        [live_count(z, live), z.shape[1], h.shape[1], FLOATS.index(z.dtype), FLOATS.index(h.dtype)]
-        for z, h in pairs
-    ]
+    own = [[len(z), z.shape[1], h.shape[1], FLOATS.index(z.dtype), FLOATS.index(h.dtype)] for z, h in pairs]
     layers = gather(torch.tensor(own, device=pairs[0][0].device), group).transpose(0, 1).tolist()
     for index, ranks in enumerate(layers):
         for rank, header in enumerate(ranks):
@@ -114,25 +117,20 @@ def _exchange_rows(
 
 
 class _ExchangeMoments(torch.autograd.Function):
-    """The torch backend's moment route with its sums taken over ranks. Its backward is then local."""
+    """A backend's moment route with its sums taken over ranks. Its backward is then local."""
 
     @staticmethod
-    def forward(
-        ctx: Any, z: Tensor, h: Tensor, mask: Tensor | None, live: Tensor | None, job: Job, peers: Peers
-    ) -> Tensor:
-        ((size, dtype),) = torch_backend.state_sizes([z], [h], mask, job)
-        for precision in (dtype, torch.float64):
-            state = z.new_empty(size, dtype=precision)
-            value = layer.attempt((z, h), live, job, state, peers)
-            if value is not None:
-                break
-        ops.save(ctx, (z, h), mask, [state], ops.flat_options("torch", job))
-        return z.new_tensor([value], dtype=dtype)
+    def forward(ctx: Any, backend: str, job: Job, peers: Peers, *layers: Tensor) -> Tensor:
+        zs, hs = layers[: len(layers) // 2], layers[len(layers) // 2 :]
+        module = fused_backend(backend, zs[0].device, value_dtype(zs[0], hs[0]))
+        values, state = module.forward_across_ranks(zs, hs, job, peers)
+        ops.save(ctx, layers, None, state, ops.flat_options(backend, job))
+        return values
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (z_grad,), (h_grad,) = ops.gradients(ctx, grad)
-        return z_grad, h_grad, None, None, None, None
+        z_grads, h_grads = ops.gradients(ctx, grad)
+        return None, None, None, *z_grads, *h_grads
 
 
 class _ScaleGradient(torch.autograd.Function):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from simreg_kernels.measures import Measure
+from simreg_kernels.peers import Peers
 
 Route = Literal["auto", "tiles", "moments"]
 
@@ -34,6 +35,11 @@ class Backend(Protocol):
         self, zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
     ) -> tuple[Tensor, list[Tensor]]:
         """One value per layer, and the state that `backward` needs: 1-D tensors, written in full."""
+
+    def forward_across_ranks(
+        self, zs: Sequence[Tensor], hs: Sequence[Tensor], job: Job, peers: Peers
+    ) -> tuple[Tensor, list[Tensor]]:
+        """As `forward` on the moment route, for this rank's live rows and its peers' together."""
 
     def backward(
         self,

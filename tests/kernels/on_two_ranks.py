@@ -88,7 +88,36 @@ def test_one_long_row():
     check(z, h, 50, Measure.UNBIASED_CKA, "moments")
 
 
-def test_a_named_backend_exchanges_rows():
+@pytest.mark.parametrize("measure", Measure)
+def test_the_triton_kernels_exchange_moments(measure, small_chunks):
+    pytest.importorskip("triton")
+    triton_loss = loss_of(measure, backend="triton")
+    z, h = related(200, mean_cosine=0.99)
+    mask = oracle.random_mask(200, share=0.9).cpu()
+    z[~mask] = torch.nan
+    check(z, h, 30, measure, "moments", mask, triton_loss)
+    z, h = related(120)
+    z[:50] = (z[:50] + 1) * 5
+    z[7] = 0
+    check(z * 1e-24, h * 1e5, 50, measure, "moments", function=triton_loss)
+    check(z.bfloat16(), h.bfloat16(), 0, measure, "moments", function=triton_loss)
+
+
+def test_layers_share_the_triton_kernels_exchanges_though_one_rank_wants_no_gradient():
+    pytest.importorskip("triton")
+    pairs = [related(100, seed=seed) for seed in range(2)]
+    zs, hs = ([own(pair[side], 30) for pair in pairs] for side in (0, 1))
+    zs = [z.requires_grad_(dist.get_rank() == 1) for z in zs]
+    with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as all_reduce:
+        values = simreg.coscor(zs, hs, backend="triton", process_group=dist.group.WORLD)
+    wanted = [expected(*pair, None, Measure.PEARSON) for pair in pairs]
+    assert all_reduce.call_count == 1 and error(values, torch.stack([want[0] for want in wanted])) < 2e-5
+    if dist.get_rank() == 1:
+        for grad, want in zip(torch.autograd.grad(values.sum(), zs), wanted, strict=True):
+            assert error(grad / 2, own(want[1], 30)) < 2e-3
+
+
+def test_the_reference_exchanges_rows():
     check(*related(200), 50, Measure.PEARSON, "rows", function=loss_of(Measure.PEARSON, backend="reference"))
 
 

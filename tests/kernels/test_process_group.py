@@ -18,6 +18,7 @@ def test_two_ranks(tmp_path):
     shared = {
         "STORE": (tmp_path / "store").as_uri(),
         "OMP_NUM_THREADS": "1",
+        "TRITON_INTERPRET": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     logs = [tmp_path / f"{rank}.log" for rank in (0, 1)]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from simreg_kernels.job import Job, value_dtype
+from simreg_kernels.peers import Peers
 from simreg_kernels.torch_backend import layer
 from simreg_kernels.torch_backend.rows import live_rows
 
@@ -30,6 +31,20 @@ def forward(
     with torch.inference_mode():
         values = [layer.forward((z, h), live, job, state) for z, h, state in zip(zs, hs, states, strict=True)]
     return states[0].new_tensor(values), states
+
+
+def forward_across_ranks(
+    zs: Sequence[Tensor], hs: Sequence[Tensor], job: Job, peers: Peers
+) -> tuple[Tensor, list[Tensor]]:
+    values, states = [], []
+    for pair, (size, dtype) in zip(zip(zs, hs, strict=True), state_sizes(zs, hs, None, job), strict=True):
+        for precision in (dtype, torch.float64):
+            state = zs[0].new_empty(size, dtype=precision)
+            if (value := layer.attempt(pair, None, job, state, peers)) is not None:
+                break
+        values.append(value)
+        states.append(state)
+    return zs[0].new_tensor(values, dtype=dtype), states
 
 
 def backward(

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from simreg_kernels.job import Job, larger
+from simreg_kernels.peers import Peers
 from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, slope
 from simreg_kernels.torch_backend.moments import Moments
-from simreg_kernels.torch_backend.peers import Peers
 from simreg_kernels.torch_backend.rows import Side, live_count, rows_in, survey
 from simreg_kernels.torch_backend.tiles import Tiles
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from simreg_kernels.measures import Measure
+from simreg_kernels.peers import Peers, add_up
 from simreg_kernels.torch_backend.algebra import (
     ROW_TERMS,
     centred_inner,
@@ -13,7 +14,6 @@ from simreg_kernels.torch_backend.algebra import (
     pull_rate,
     row_terms,
 )
-from simreg_kernels.torch_backend.peers import Peers, add_up
 from simreg_kernels.torch_backend.products import lower_gram, lower_panels, mirror
 from simreg_kernels.torch_backend.rows import Side, chunks
 

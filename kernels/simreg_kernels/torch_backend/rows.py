@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from simreg_kernels.torch_backend.peers import Peers, gather
+from simreg_kernels.peers import Peers, gather
 
 # Enough rows for a matrix product to run at full speed, and few enough to stay in the cache.
 _CHUNK_ELEMENTS = 2**20

@@ -8,6 +8,8 @@ import triton
 from torch import Tensor
 
 from simreg_kernels.job import Job
+from simreg_kernels.peers import Peers
+from simreg_kernels.triton_backend.across_ranks import CallAcrossRanks
 from simreg_kernels.triton_backend.launch import Call
 from simreg_kernels.triton_backend.plan import make_plan
 
@@ -25,6 +27,13 @@ def forward(
 ) -> tuple[Tensor, list[Tensor]]:
     with _launching_on(zs[0].device):
         return Call(zs, hs, job).forward(mask)
+
+
+def forward_across_ranks(
+    zs: Sequence[Tensor], hs: Sequence[Tensor], job: Job, peers: Peers
+) -> tuple[Tensor, list[Tensor]]:
+    with _launching_on(zs[0].device):
+        return CallAcrossRanks(zs, hs, job, peers).forward(None)
 
 
 def backward(

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from simreg_kernels.triton_backend.layout import (
+    BATCH_COUNT,
     BOUND,
     FACTOR_GAIN,
     LEVEL,
@@ -75,7 +76,6 @@ def _self_weight(
     stats: tl.tensor,
     side: tl.tensor,
     slot: tl.tensor,
-    count: tl.tensor,
     slots: tl.tensor,
     joint: tl.tensor,
     ON_TILES: tl.constexpr,
@@ -87,7 +87,7 @@ def _self_weight(
         scalar_at(stats, side, MEAN_PULL)
     )
     shift = tl.load(scalar_at(stats, side, SHIFT))
-    weight = count * (pull + 2.0 * shift)
+    weight = tl.load(scalar_at(stats, side, BATCH_COUNT)) * (pull + 2.0 * shift)
     if ON_TILES and not UNIT_ROWS:
         weight = tl.zeros(slot.shape, tl.float32)
     elif ON_TILES and DROP_DIAGONAL:
@@ -128,8 +128,8 @@ def finish_gradient(
     count = live_count(order, rows)
     live = slot < count
     stats = layer_stats(stats, layer, slots, joint)
-    own = _self_weight(stats, side, slot, count, slots, joint, ON_TILES, UNIT_ROWS, DROP_DIAGONAL)
-    other = _self_weight(stats, 1 - side, slot, count, slots, joint, ON_TILES, UNIT_ROWS, DROP_DIAGONAL)
+    own = _self_weight(stats, side, slot, slots, joint, ON_TILES, UNIT_ROWS, DROP_DIAGONAL)
+    other = _self_weight(stats, 1 - side, slot, slots, joint, ON_TILES, UNIT_ROWS, DROP_DIAGONAL)
     weight = tl.load(scalar_at(stats, side, OWN)) * (own + tl.load(scalar_at(stats, side, LEVEL)))
     weight += tl.load(scalar_at(stats, side, OTHER)) * other
     undo_gain = tl.load(scalar_at(stats, side, BOUND)) / (FACTOR_GAIN * ROW_GAIN)

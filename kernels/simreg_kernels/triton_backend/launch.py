@@ -7,6 +7,7 @@ Triton's default for the target, which fits its shared memory.
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,6 +38,15 @@ _FOUR_WARPS = {"num_warps": 4, "enable_fp_fusion": True}
 _EIGHT_WARPS = {**_FOUR_WARPS, "num_warps": 8}
 
 
+class Sums(NamedTuple):
+    """Each is laid out by layer, then by split of the rows."""
+
+    moments: Tensor
+    splits: int
+    pulled: Tensor | None
+    pull_splits: int
+
+
 class Call:
     """One call's inputs, plan and state, with a method for each step."""
 
@@ -62,7 +72,7 @@ class Call:
             self._stage(source, staged, 0, note_terms=True)
             shares = self._empty(3 * plan.layers * _triangle(plan.slots // _SMALL_TILE))
             self._rsm_tiles(staged, shares, side=0, backward=False)
-            values = self._correlate(shares)
+            values = self._correlate(shares, self.stats, plan.rows, plan.slots)
         else:
             values = self._moments(source, staged, factors)
         return values, [self.stats, operands] if self.order is None else [self.stats, operands, self.order]
@@ -132,10 +142,11 @@ class Call:
             backward, self.drops_diagonal, self.split, _SMALL_TILE, self.depth, **_FOUR_WARPS,
         )  # fmt: skip
 
-    def _moments(self, source: tuple[object, ...], staged: Tensor, factors: Sequence[Tensor]) -> Tensor:
-        plan, sides = self.plan, self.job.grad_sides
-        tiles, splits = _triangle(plan.joint // _TILE), self.splits()
-        moments = self._empty(plan.layers * splits * tiles * _TILE**2)
+    def _add_up(self, source: tuple[object, ...], staged: Tensor, sides: Sequence[int]) -> Sums:
+        """The sums over rows, with pulled rows for the columns of `sides`."""
+        plan = self.plan
+        splits = self.splits()
+        moments = self._empty(plan.layers * splits * _triangle(plan.joint // _TILE) * _TILE**2)
         has_bias = sides and (self.unit_rows or self.drops_diagonal)
         pull_splits = max(1, min(MAX_PULL_SPLITS.value, plan.chunk // _MIN_SPLIT_ROWS))
         pulled = self._empty(plan.layers * pull_splits * 3 * plan.joint) if has_bias else None
@@ -148,12 +159,17 @@ class Call:
                     self.order, self.stats, plan.rows, plan.slots, plan.joint, self.split, _ROWS, 64,
                     **_FOUR_WARPS,
                 )  # fmt: skip
+        return Sums(moments, splits, pulled, pull_splits)
 
+    def _moments(self, source: tuple[object, ...], staged: Tensor, factors: Sequence[Tensor]) -> Tensor:
+        plan, sides = self.plan, self.job.grad_sides
+        moments, splits, pulled, pull_splits = self._add_up(source, staged, sides)
+        tiles = _triangle(plan.joint // _TILE)
         shares = self._empty(3 * plan.layers * tiles * _STRIPS)
         square_moments[tiles * _STRIPS, plan.layers](
             moments, shares, splits, plan.padded[0], plan.joint, _STRIPS, **_FOUR_WARPS
         )
-        values = self._correlate(shares)
+        values = self._correlate(shares, self.stats, plan.rows, plan.slots)
         for side, factor in zip(sides, factors, strict=True):
             moment_factor[plan.joint // _SMALL_TILE, plan.padded[side] // _SMALL_TILE, plan.layers](
                 moments, pulled, factor, splits, pull_splits, side, plan.padded[side],
@@ -174,11 +190,12 @@ class Call:
             **_EIGHT_WARPS,
         )  # fmt: skip
 
-    def _correlate(self, shares: Tensor) -> Tensor:
+    def _correlate(self, shares: Tensor, stats: Tensor, rows: int, slots: int) -> Tensor:
         plan = self.plan
         values = self._empty(plan.layers)
         correlate[(plan.layers,)](
-            shares, values, len(shares) // (3 * plan.layers), *self._shared(), bool(plan.on_tiles),
+            shares, values, len(shares) // (3 * plan.layers),
+            self.order, stats, rows, slots, plan.padded[0], plan.joint, bool(plan.on_tiles),
             self.unit_rows, self.drops_diagonal, self.job.measure.min_rows, self.split, 2048, **_EIGHT_WARPS,
         )  # fmt: skip
         return values

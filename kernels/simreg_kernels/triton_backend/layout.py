@@ -10,8 +10,11 @@ float32 input a second plane holds what the first one rounded away.
 bias row, and a few scalars for each side.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
+from torch import Tensor
 
 TILE = tl.constexpr(128)
 
@@ -33,10 +36,25 @@ LEVEL = tl.constexpr(3)  # The RSM's mean times the row count, where the measure
 OWN = tl.constexpr(4)  # The weight of this side's centred RSM in the value's derivative by its RSM.
 OTHER = tl.constexpr(5)  # The weight of the other side's.
 BOUND = tl.constexpr(6)  # No entry of the gradient's factor is larger.
+BATCH_COUNT = tl.constexpr(7)  # The live rows of all ranks together.
 
 
 def stats_size(slots: int, joint: int) -> int:
     return 6 * slots + 2 * joint + 16
+
+
+class StatsViews(NamedTuple):
+    """The host's view of `stats`. Each begins with a dimension for the layers."""
+
+    scalars: Tensor  # (side, name)
+    mean: Tensor  # (joint,)
+    row_terms: Tensor  # (RADIUS and PULL of both sides, slot)
+
+    @classmethod
+    def of(cls, stats: Tensor, slots: int, joint: int) -> "StatsViews":
+        parts = [16, joint, joint + 2 * slots, 4 * slots]
+        scalars, mean, _, row_terms = stats.view(-1, sum(parts)).split(parts, dim=1)
+        return cls(scalars.unflatten(1, (2, 8)), mean, row_terms.unflatten(1, (4, slots)))
 
 
 @triton.jit

@@ -49,16 +49,16 @@ def tile_limit(joint: int) -> int:
 def make_plan(zs: Sequence[Tensor], hs: Sequence[Tensor], job: Job) -> Plan:
     z, h = zs[0], hs[0]
     rows = z.shape[0]
-    slots = _whole_tiles(rows + at_most(rows, 0))
-    padded = (_whole_tiles(z.shape[1]), _whole_tiles(h.shape[1]))
+    slots = whole_tiles(rows + at_most(rows, 0))
+    padded = (whole_tiles(z.shape[1]), whole_tiles(h.shape[1]))
     joint = sum(padded)
     on_tiles = job.on_tiles(rows, tile_limit(joint))
-    chunk_limit = _whole_tiles(larger(_MIN_CHUNK_ROWS, _CHUNK_ELEMENTS // joint))
+    chunk_limit = whole_tiles(larger(_MIN_CHUNK_ROWS, _CHUNK_ELEMENTS // joint))
     keeps_staged = 1 - (1 - on_tiles) * (1 - at_most(rows, chunk_limit))
     chunk = keeps_staged * slots + (1 - keeps_staged) * chunk_limit
     planes = 2 if torch.float32 in (z.dtype, h.dtype) else 1
     return Plan(len(zs), rows, slots, padded, joint, planes, on_tiles, chunk, keeps_staged)
 
 
-def _whole_tiles(size: int) -> int:
+def whole_tiles(size: int) -> int:
     return (size + _TILE - 1) // _TILE * _TILE

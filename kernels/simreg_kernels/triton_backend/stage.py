@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from simreg_kernels.triton_backend.layout import (
+    BATCH_COUNT,
     PULL,
     RADIUS,
     ROW_GAIN,
@@ -115,4 +116,4 @@ def stage_rows(
             # The centred row's dot product with the mean, in a form that is accurate near cosine 1.
             tl.store(pull, -0.5 * (exact + (scale == 0).to(tl.float32)), live)
         elif DROP_DIAGONAL:
-            tl.store(pull, radius / tl.maximum(count - 2, 1))
+            tl.store(pull, radius / tl.maximum(tl.load(scalar_at(stats, side, BATCH_COUNT)) - 2.0, 1.0))

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from simreg_kernels.triton_backend.layout import (
+    BATCH_COUNT,
     SCALE,
     SHARED_SCALE,
     layer_stats,
@@ -162,6 +163,8 @@ def find_means(
             peaks = tl.maximum(peaks, tl.load(sums + joint + side, live, other=0.0))
 
     stats = layer_stats(stats, layer, slots, joint)
+    if first == side * z_padded:
+        tl.store(scalar_at(stats, side, BATCH_COUNT), count.to(tl.float32))
     mean = tl.sum(total, 0)
     if not UNIT_ROWS:
         scale = _shrinking_scale(tl.max(peaks))

@@ -11,7 +11,11 @@ from torch import Tensor
 @dataclass(frozen=True)
 class Peers:
     group: "dist.ProcessGroup"
-    count: int  # Live rows on all ranks together.
+    counts: Sequence[int]  # Live rows on each rank.
+
+    @property
+    def count(self) -> int:
+        return sum(self.counts)
 
 
 def gather(x: Tensor, group: "dist.ProcessGroup") -> Tensor:
