@@ -19,6 +19,7 @@ class Network:
         if not isinstance(module, nn.Module):
             raise InputError(f"The {role} must be a torch.nn.Module, not {type(module).__name__}.")
         self.module = _unwrap(module)
+        self.compiled = _compiled_form(module, self.module)
         self.role = role
         # Found by attribute, so that Transformers is never imported here.
         pretrained: Any = next(
@@ -36,6 +37,11 @@ class Network:
     @property
     def device(self) -> torch.device:
         return next(self.module.parameters(), torch.empty(0)).device
+
+    @property
+    def returns_layers(self) -> bool:
+        """Whether the module's own output can hold the numbered layers, as `hidden_states`."""
+        return self.pretrained is self.module and not self.is_encoder_decoder
 
     @property
     def is_sharded(self) -> bool:
@@ -122,8 +128,18 @@ def resolve_number(layer: int, depth: int, role: str) -> int:
     return layer % (depth + 1)
 
 
+def _compiled_form(given: nn.Module, bare: nn.Module) -> nn.Module | None:
+    """What runs `bare`, and no wrapper of it, under torch.compile."""
+    for each in given.modules():
+        if each is bare:
+            break
+        if getattr(each, "_orig_mod", None) is bare:
+            return each
+    return bare if bare._compiled_call_impl is not None else None
+
+
 def _unwrap(module: nn.Module) -> nn.Module:
-    """A step runs the bare module: it averages over ranks itself, and compiled graphs hide the layers."""
+    """A step averages over ranks itself, and finds the layers in the module as it was before compiling."""
     if isinstance(module, nn.parallel.DistributedDataParallel):
         return _unwrap(module.module)
     return _unwrap(module.get_submodule("_orig_mod")) if hasattr(module, "_orig_mod") else module

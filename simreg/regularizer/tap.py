@@ -30,8 +30,13 @@ class Tap(ExitStack):
         self._differentiable = differentiable
         self._stop_early = stop_early
         self._states: dict[Layer, Tensor] | None = None
+        # A compiled graph has no second derivative, and new hooks would make it compile anew in each step.
+        needs_hooks = self._layers != self._numbered or not network.returns_layers
+        self._compiled = None if differentiable or (self._layers and needs_hooks) else network.compiled
 
     def __enter__(self) -> Self:
+        if self._compiled is not None:
+            return self
         for name in self._layers - self._numbered:
             module = self.network.module.get_submodule(str(name))
             self.enter_context(module.register_forward_hook(partial(self._after_module, name)))
@@ -41,6 +46,8 @@ class Tap(ExitStack):
 
     def run(self, inputs: Mapping[str, Any]) -> tuple[Any, dict[Layer, Tensor]]:
         """The module's output (None when stopped early) and the chosen layers' states."""
+        if self._compiled is not None:
+            return self._run_compiled(self._compiled, inputs)
         states = self._states = {}
         try:
             output = self.network.module(**inputs)
@@ -51,6 +58,22 @@ class Tap(ExitStack):
         if missing := self._layers - states.keys():
             raise InputError(f"The {self.network.role}'s forward pass never ran layer {missing.pop()!r}.")
         return output, states
+
+    def _run_compiled(
+        self, compiled: nn.Module, inputs: Mapping[str, Any]
+    ) -> tuple[Any, dict[Layer, Tensor]]:
+        if not self._layers:
+            return compiled(**inputs), {}
+        output = compiled(**self._asking_for_layers(self.network.backbone, inputs))
+        return None if self._stop_early else output, {
+            each: output.hidden_states[each] for each in self._layers
+        }
+
+    def _asking_for_layers(self, backbone: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        options = {"output_hidden_states": True, "return_dict": True}
+        if getattr(backbone.config, "use_cache", False) and self.network.is_causal:
+            options["use_cache"] = False
+        return {**inputs, **options}
 
     def _hook_backbone(self) -> None:
         backbone = self.network.backbone
@@ -69,9 +92,7 @@ class Tap(ExitStack):
             )
 
     def _before_backbone(self, module: Any, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict]:
-        kwargs = {**kwargs, "output_hidden_states": True, "return_dict": True}
-        if getattr(module.config, "use_cache", False) and self.network.is_causal:
-            kwargs["use_cache"] = False
+        kwargs = self._asking_for_layers(module, kwargs)
         if self._differentiable and kwargs.get("inputs_embeds") is not None:
             kwargs["inputs_embeds"] = _tracked(kwargs["inputs_embeds"]).clone()
         return args, kwargs

@@ -19,9 +19,9 @@ each_target = pytest.mark.parametrize("target", ["representations", "gradients"]
 LAYERS = [0, 1, 2]
 
 
-def our_gradient(model, guide, target, layers=LAYERS):
+def our_gradient(model, guide, target, layers=LAYERS, **options):
     torch.manual_seed(3)
-    Regularizer(model, guide, layers, target, token_budget=20).backward(ragged_batch())
+    Regularizer(model, guide, layers, target, token_budget=20, **options).backward(ragged_batch())
     return taken_gradient(model)
 
 
@@ -31,7 +31,10 @@ def test_gradient_checkpointing_with_dropout(target, layers):
     model, guide = build("bert", 0).train(), build("bert", 1)
     wanted = our_gradient(model, guide, target, layers)
     model.gradient_checkpointing_enable()
-    assert relative_error(our_gradient(model, guide, target, layers), wanted) < 1e-9
+    for keep_bytes in (0, 2**30):
+        assert (
+            relative_error(our_gradient(model, guide, target, layers, keep_bytes=keep_bytes), wanted) < 1e-9
+        )
 
 
 @each_target
@@ -125,7 +128,28 @@ def test_model_and_guide_are_left_as_found(target):
     assert torch.equal(our_gradient(model, guide.eval(), target), in_training_mode), "the guide used dropout"
 
 
-def test_compiled_model_is_unwrapped():
+@pytest.mark.parametrize(("family", "keep_bytes"), [("bert", 2**30), ("gpt2", 0)])
+def test_a_compiled_model_stays_compiled_for_representations(family, keep_bytes):
+    model, guide, graphs, runs = build(family, 0).train(), build(family, 1), [], []
+
+    def counting(graph, _):
+        graphs.append(graph)
+        return lambda *inputs: (runs.append(1), graph(*inputs))[1]
+
+    wanted = our_gradient(model, guide, "representations")
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=counting, dynamic=True)
+    regularizer = Regularizer(compiled, guide, LAYERS, token_budget=20, keep_bytes=keep_bytes)
+    seen = []
+    for _ in range(2):
+        torch.manual_seed(3)
+        chunks = regularizer.backward(ragged_batch()).chunks
+        assert relative_error(taken_gradient(model), wanted) < 1e-9
+        seen.append(len(graphs))
+    assert seen[0] == seen[1] and len(runs) >= 2 * chunks
+
+
+def test_a_compiled_model_runs_eagerly_for_gradients():
     model, guide = build("bert", 0), build("bert", 1)
     assert torch.equal(
         our_gradient(torch.compile(model), guide, "gradients"), our_gradient(model, guide, "gradients")
