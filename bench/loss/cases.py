@@ -44,6 +44,7 @@ CPU_CASES = [
     Case(2560, (128, 768)),
     Case(2560, layers=3),
     Case(512, layers=5),
+    Case(64, layers=5),
     Case(64, layers=13),
     Case(5120, masked=True),
     *(Case(tokens, measure="cka") for tokens in (64, 2560)),

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from simreg_kernels.job import Job, value_dtype
+from simreg_kernels.job import Job, larger, value_dtype
 from simreg_kernels.peers import Peers
-from simreg_kernels.torch_backend import layer
+from simreg_kernels.torch_backend import layer, stacked
 from simreg_kernels.torch_backend.rows import live_rows
 
 
@@ -19,7 +19,10 @@ def state_sizes(
     zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
 ) -> list[tuple[int, torch.dtype]]:
     z, h = zs[0], hs[0]
-    size = layer.state_size(z.shape[0], (z.shape[1], h.shape[1]), mask is not None, job)
+    count, widths = z.shape[0], (z.shape[1], h.shape[1])
+    size = larger(
+        layer.state_size(count, widths, mask is not None, job), stacked.state_size(count, widths, job)
+    )
     return [(size, value_dtype(z, h))] * len(zs)
 
 
@@ -29,7 +32,11 @@ def forward(
     live = live_rows(mask)
     states = [zs[0].new_empty(size, dtype=dtype) for size, dtype in state_sizes(zs, hs, mask, job)]
     with torch.inference_mode():
-        values = [layer.forward((z, h), live, job, state) for z, h, state in zip(zs, hs, states, strict=True)]
+        values = stacked.forward(zs, hs, job, states) if live is None else None
+        if values is None:
+            values = [
+                layer.forward(pair, live, job, state) for *pair, state in zip(zs, hs, states, strict=True)
+            ]
     return states[0].new_tensor(values), states
 
 

@@ -18,6 +18,7 @@ class Outcome(IntEnum):
     FLAT = 1
     NAN = 2
     NEEDS_FLOAT64 = 3
+    HOLDS_GRADIENT = 4
 
 
 class Variation(NamedTuple):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from simreg_kernels.job import Job, larger
 from simreg_kernels.peers import Peers
+from simreg_kernels.torch_backend import stacked
 from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, slope
 from simreg_kernels.torch_backend.moments import Moments
 from simreg_kernels.torch_backend.rows import Side, live_count, rows_in, survey
@@ -93,9 +94,11 @@ def backward(
     grads: Sequence[Tensor],
 ) -> None:
     """Writes `weight` times the value's gradient to `grads`, one for each side in `job.grad_sides`."""
+    outcome = state[0].item()
+    if outcome == Outcome.HOLDS_GRADIENT:
+        return stacked.backward(weight, state, grads)
     widths = [x.shape[1] for x in pair]
     count = live_count(pair[0], live)
-    outcome = state[0].item()
     if outcome == Outcome.NEEDS_FLOAT64:
         state = state.new_empty(state.shape, dtype=torch.float64)
         forward(pair, live, job, state)

@@ -90,6 +90,12 @@ def live_count(x: Tensor, live: Tensor | None) -> int:
     return x.shape[0] if live is None else live.shape[0]
 
 
+def squares_fit(norms: Tensor) -> bool:
+    """Whether rows of these lengths can be multiplied as they are. Not so with a zero or a NaN."""
+    limits, (low, high) = torch.finfo(norms.dtype), torch.aminmax(norms)
+    return low.item() > limits.tiny**0.35 and high.item() < limits.max**0.45
+
+
 def _read(x: Tensor, live: Tensor | None, span: slice, dtype: torch.dtype) -> Tensor:
     rows = rows_in(x, span) if live is None else x.index_select(0, rows_in(live, span))
     return rows if rows.dtype == dtype else rows.to(dtype)
@@ -99,8 +105,7 @@ def _inverse_norms(rows: Tensor, out: Tensor) -> Tensor:
     """One over each row's length, or 0 for a zero row."""
     limits = torch.finfo(rows.dtype)
     norms = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
-    low, high = torch.aminmax(norms)
-    if low.item() > limits.tiny**0.35 and high.item() < limits.max**0.45:
+    if squares_fit(norms):
         return torch.reciprocal(norms, out=out)
     # Some squares left the dtype's range: measure each row in units of its largest entry.
     peak = rows.abs().amax(dim=1, keepdim=True).clamp_(min=limits.tiny)

@@ -11,6 +11,19 @@ from simreg_kernels.torch_backend.products import lower_gram, mirror
 from simreg_kernels.torch_backend.rows import Side
 
 
+def centre_rsms(grams: Tensor, is_zero: Tensor | bool, measure: Measure) -> None:
+    """Turns the Gram matrices (..., n, n) of centred rows into the measure's centred RSMs, in place."""
+    count, radius = grams.shape[-1], grams.diagonal(dim1=-2, dim2=-1)
+    if measure is not Measure.PLAIN_CKA:
+        offset = (radius + is_zero).mul_(pull_rate(count, measure))
+        offset -= offset.mean(dim=-1, keepdim=True)
+        if measure.drops_diagonal:
+            offset.add_(radius.sum(dim=-1, keepdim=True), alpha=0.5 / (count * (count - 1)))
+        grams.add_(offset.unsqueeze(-2)).add_(offset.unsqueeze(-1))
+    if measure.drops_diagonal:
+        radius.zero_()
+
+
 class Tiles:
     """Both centred RSMs."""
 
@@ -26,15 +39,7 @@ class Tiles:
         radius = both.diagonal(dim1=1, dim2=2)
         spread = radius.sum(dim=1, keepdim=True)
         lengths = torch.linalg.vector_norm(radius, dim=1).tolist()
-        if measure is not Measure.PLAIN_CKA:
-            is_zero = torch.cat([side.scale for side in sides]).view(2, count) == 0
-            offset = (radius + is_zero).mul_(pull_rate(count, measure))
-            offset -= offset.mean(dim=1, keepdim=True)
-            if measure.drops_diagonal:
-                offset.add_(spread, alpha=0.5 / (count * (count - 1)))
-            both.add_(offset.unsqueeze(1)).add_(offset.unsqueeze(2))
-        if measure.drops_diagonal:
-            radius.zero_()
+        centre_rsms(both, torch.cat([side.scale for side in sides]).view(2, count) == 0, measure)
 
         self.cross = torch.mul(*self.rsms).sum().item()
         inners = torch.linalg.vector_norm(both, dim=2).square_().sum(dim=1).tolist()
