@@ -22,7 +22,7 @@ def losses(backend: str, target: str, tokens: str, steps: int) -> torch.Tensor:
     history = []
     for step in range(steps):
         optimizer.zero_grad()
-        history.append(regularizer.backward(build_batch(SHAPE, step % 4, DEVICE)).loss)
+        history.append(regularizer.backward(build_batch(SHAPE, step % 4)).loss)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
     return torch.stack(history)

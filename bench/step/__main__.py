@@ -1,6 +1,7 @@
-"""Peak activation memory and time of one training step, guide included: python -m bench.step"""
+"""Memory, time and counts of one training step, guide included: python -m bench.step"""
 
 import argparse
+import math
 import platform
 from collections.abc import Sequence
 from statistics import mean
@@ -9,8 +10,9 @@ import torch
 import transformers
 
 from bench.step.contenders import Steps
+from bench.step.counts import count
 from bench.step.measure import Result, check_agreement, measure
-from bench.step.workload import SHAPES, build_batch, build_model
+from bench.step.workload import SHAPES, Batch, Shape, build_batch, build_model
 
 
 def parse_arguments(argv: Sequence[str] | None, on_gpu: bool) -> argparse.Namespace:
@@ -39,6 +41,24 @@ def table(results: Sequence[Result]) -> str:
     return "\n".join(lines)
 
 
+def counted(shape: Shape, batch: Batch, token_budget: float | None) -> str:
+    """The textbook step is left out: its shapes depend on values, which the meta device lacks."""
+    model, guide = (build_model(shape, seed, torch.device("meta")) for seed in (0, 1))
+    steps = Steps(model.train(), guide.eval(), token_budget, bf16=False, keep_bytes=math.inf)
+    found = [(each, count(each.prepare, batch)) for each in steps.contenders() if each.name != "textbook"]
+    plain = found[0][1]
+    lines = [
+        "| Target | Step | Operations | × plain | GFLOP | × plain | Waits |",
+        "|---|---|--:|--:|--:|--:|--:|",
+    ]
+    lines += [
+        f"| {each.target} | {each.name} | {own.operations:,} | {own.operations / plain.operations:.2f} "
+        f"| {own.flops / 1e9:.1f} | {own.flops / plain.flops:.2f} | {own.waits} |"
+        for each, own in found
+    ]
+    return "\n".join(lines)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     on_gpu = torch.cuda.is_available()
     arguments, device = parse_arguments(argv, on_gpu), torch.device("cuda" if on_gpu else "cpu")
@@ -47,8 +67,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     shape = SHAPES[arguments.shape]
     model, guide = build_model(shape, 0, device).train(), build_model(shape, 1, device).eval()
     batches = [
-        build_batch(shape, seed, device, ragged=not arguments.equal_lengths)
-        for seed in range(arguments.batches)
+        build_batch(shape, seed, ragged=not arguments.equal_lengths) for seed in range(arguments.batches)
     ]
     results = measure(
         Steps(model, guide, arguments.token_budget, arguments.bf16).contenders(), model, batches
@@ -66,6 +85,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         f"padded to {', '.join(str(mask.shape[1]) for mask in masks)}\n"
     )
     print(table(results))
+    print("\nCounted at a GPU's defaults, with memory to spare, on the first batch:\n")
+    print(counted(shape, batches[0], arguments.token_budget))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -10,6 +10,7 @@ from torch import nn
 from bench.step.textbook import WEIGHT, textbook_loss
 from bench.step.workload import Batch
 from simreg import Regularizer
+from simreg.regularizer.device import send
 from simreg.regularizer.layers import default_layers
 
 TARGETS = ("representations", "gradients")
@@ -28,6 +29,7 @@ class Steps:
     guide: nn.Module
     token_budget: float | None
     bf16: bool
+    keep_bytes: float | Literal["auto"] = "auto"
 
     def contenders(self) -> list[Contender]:
         """Within a target, the first is the one that the others must agree with."""
@@ -40,18 +42,21 @@ class Steps:
                 Contender(target, "textbook", self._textbook(target)),
                 Contender(target, "SimReg", self._ours(target, [self.guide], warm=False)),
                 Contender(
-                    target, "SimReg, keep_bytes=0", self._ours(target, [self.guide], False, keep_bytes=0)
+                    target, "SimReg, keep_bytes=0", self._ours(target, [self.guide], False, replays=True)
                 ),
                 Contender(target, "SimReg, guide cached", self._ours(target, [self.guide], warm=True)),
             ]
         return found
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16)
+        return torch.autocast(self.model.device.type if self.bf16 else "cpu", torch.bfloat16, self.bf16)
+
+    def _on_device(self, batch: Batch) -> Batch:
+        return {name: send(value, self.model.device) for name, value in batch.items()}
 
     def _plain(self, batch: Batch) -> None:
         with self._autocast():
-            loss = self.model(**batch).loss
+            loss = self.model(**self._on_device(batch)).loss
         loss.backward()
 
     def _textbook(self, target: str) -> Callable[[Batch], Callable[[], object]]:
@@ -60,18 +65,23 @@ class Steps:
 
         def step(batch: Batch) -> None:
             with self._autocast():
-                loss = textbook_loss(self.model, self.guide, batch, layers, target)
+                loss = textbook_loss(self.model, self.guide, self._on_device(batch), layers, target)
             loss.backward()
 
         return lambda batch: lambda: step(batch)
 
     def _ours(
-        self, target: str, guides: list[nn.Module], warm: bool, **options: float
+        self, target: str, guides: list[nn.Module], warm: bool, replays: bool = False
     ) -> Callable[[Batch], Callable[[], object]]:
         def prepare(batch: Batch) -> Callable[[], object]:
             # A new one for each step, whose cache is empty unless it is filled here.
             regularizer = Regularizer(
-                self.model, guides, target=target, weight=WEIGHT, token_budget=self.token_budget, **options
+                self.model,
+                guides,
+                target=target,
+                weight=WEIGHT,
+                token_budget=self.token_budget,
+                keep_bytes=0 if replays else self.keep_bytes,
             )
             if warm:
                 with self._autocast():

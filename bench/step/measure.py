@@ -27,7 +27,7 @@ def check_agreement(device: torch.device) -> None:
     """In float64 without dropout, every step of a target must give the same gradient."""
     shape = SHAPES["tiny"]
     model, guide = (build_model(shape, seed, device).double().eval() for seed in (0, 1))
-    batch = build_batch(shape, 0, device)
+    batch = build_batch(shape, 0)
     wanted: dict[str, Tensor] = {}
     for target, name, prepare in Steps(model, guide, 2 * shape.max_tokens, bf16=False).contenders():
         model.zero_grad()

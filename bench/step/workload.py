@@ -35,11 +35,12 @@ def build_model(shape: Shape, seed: int, device: torch.device) -> nn.Module:
         intermediate_size=4 * shape.width,
         num_labels=CLASSES,
     )
-    return BertForSequenceClassification(config).to(device)
+    with torch.device("meta" if device.type == "meta" else "cpu"):
+        return BertForSequenceClassification(config).to(device)
 
 
-def build_batch(shape: Shape, seed: int, device: torch.device, *, ragged: bool = True) -> Batch:
-    """Random tokens, padded to the batch's longest row. Unless `ragged`, every row has the mean length."""
+def build_batch(shape: Shape, seed: int, *, ragged: bool = True) -> Batch:
+    """Random tokens on the host, padded to the longest row. Unless `ragged`, each has the mean length."""
     rng = np.random.default_rng(seed)
     drawn = rng.gamma(_GAMMA_SHAPE, _MEAN_LENGTH / _GAMMA_SHAPE, shape.examples)
     lengths = np.where(ragged, drawn, _MEAN_LENGTH).round().clip(_SHORTEST, shape.max_tokens)
@@ -49,4 +50,4 @@ def build_batch(shape: Shape, seed: int, device: torch.device, *, ragged: bool =
         "attention_mask": mask,
         "labels": rng.integers(CLASSES, size=shape.examples),
     }
-    return {name: torch.tensor(array, dtype=torch.long, device=device) for name, array in arrays.items()}
+    return {name: torch.tensor(array, dtype=torch.long) for name, array in arrays.items()}
