@@ -20,7 +20,7 @@ bench: .venv/bench.done
 
 # Installs nothing, since a GPU machine may have no network. It uses .venv if there is one.
 gpu-check:
-	PYTHONPATH=.:kernels $(or $(wildcard $(BIN)/python),$(PYTHON)) -m bench.gpu_check
+	PYTHONPATH=.:kernels $(or $(wildcard $(BIN)/python),$(PYTHON)) -m bench.gpu_check $(if $(PART),--part $(PART))
 
 # torch goes first: DeepSpeed looks for it while it builds, and a GPU build brings the Triton that it needs.
 .venv/train.done: setup.py constraints.txt

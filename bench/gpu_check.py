@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from bench.loss import machine
 
-TOTAL_SECONDS = 450
+PART_SECONDS = 450
+_TARGET = "8192x768"
 _GRACE_SECONDS = 10
 _LOG_LINES = 40
 _NOT_RUN = "not run"
@@ -24,7 +25,6 @@ _NOT_RUN = "not run"
 class Step(NamedTuple):
     title: str
     arguments: Sequence[str]  # After `python -m`.
-    reserved_seconds: float = 0  # Earlier steps are stopped in time to leave it this long.
     needs: Sequence[str] = ()  # Modules beyond torch and Triton.
     result: Path | None = None  # A Markdown file to quote, in place of what the step prints.
     prints_markdown: bool = True
@@ -37,45 +37,39 @@ class Outcome(NamedTuple):
     text: str
 
 
-def steps(folder: Path, scratch: Path) -> list[Step]:
-    workers = str(min(8, os.cpu_count() or 1))
-    return [
-        Step(
+def steps(folder: Path, scratch: Path) -> dict[str, Step]:
+    """By the name of the part."""
+    # Compiling for absent GPUs and the CPU ranks learn nothing from this one.
+    kernel_tests = ["tests/kernels", "-q", "--tb=short", "-k", "not fit_the and not two_ranks"]
+
+    def loss(title: str, name: str, cases: str) -> Step:
+        arguments = ["bench.loss", "--output", str(folder / name), "-k", cases]
+        return Step(title, arguments, ["pytest_benchmark", "matplotlib"], folder / name / "loss.md")
+
+    return {
+        "tests": Step(
             "Kernel tests",
-            # Compiling for absent GPUs and the CPU ranks learn nothing from this one.
-            [
-                "pytest",
-                "tests/kernels",
-                "-q",
-                "--tb=short",
-                "-n",
-                workers,
-                "-k",
-                "not fit_the and not two_ranks",
-            ],
+            ["pytest", *kernel_tests, "-n", str(min(8, os.cpu_count() or 1))],
             needs=["pytest", "xdist", "hypothesis"],
             prints_markdown=False,
         ),
-        Step(
-            "The loss",
-            ["bench.loss", "--output", str(folder)],
-            reserved_seconds=160,
-            needs=["pytest_benchmark", "matplotlib"],
-            result=folder / "loss.md",
+        "target": loss("The loss at 8,192 tokens", "target", _TARGET),
+        "loss": loss("The loss at other shapes", "loss", f"not {_TARGET}"),
+        "products": Step("Triton's products and the vendor's", ["bench.loss.vendor"]),
+        "routes": Step("Routes", ["bench.loss.routes", "128", "768", "4096"]),
+        "step": Step("A training step", ["bench.step", "--bf16"], needs=["transformers"]),
+        "equal": Step(
+            "A step without padding", ["bench.step", "--bf16", "--equal-lengths"], ["transformers"]
         ),
-        Step("Triton's products and the vendor's", ["bench.loss.vendor"], 15),
-        Step("A training step", ["bench.step", "--bf16", "--batches", "10"], 45, needs=["transformers"]),
-        Step("A short training", ["bench.loss.training"], 25, needs=["transformers"]),
-        Step(
+        "training": Step("A short training", ["bench.loss.training"], needs=["transformers"]),
+        "demo": Step(
             "The demo",
             ["simreg", "train", "demo", "train.max_steps=50", f"output={scratch / 'demo'}"],
-            reserved_seconds=50,
             needs=["transformers", "datasets", "deepspeed", "pydantic"],
             optional=True,
             prints_markdown=False,
         ),
-        Step("Routes", ["bench.loss.routes", "128", "768", "4096"], 15),
-    ]
+    }
 
 
 def run(step: Step, limit: float) -> Outcome:
@@ -111,13 +105,12 @@ def run(step: Step, limit: float) -> Outcome:
     return Outcome(verdict, time.monotonic() - start, text.strip())
 
 
-def check(plan: Sequence[Step], result: Path, total_seconds: float) -> bool:
+def check(plan: Sequence[Step], result: Path, seconds_each: float) -> bool:
     """Runs the steps and says whether all passed. `result` is rewritten after each, in case of a crash."""
-    deadline, heading = time.monotonic() + total_seconds, f"# GPU check\n\n{machine.describe()}\n"
+    heading = f"# GPU check\n\n{machine.describe()}\n"
     summary, sections, passed = ["| Step | Result | Seconds |", "|---|---|--:|"], [], True
-    for done, step in enumerate(plan, start=1):
-        reserved = sum(later.reserved_seconds for later in plan[done:])
-        outcome = run(step, max(1, deadline - time.monotonic() - reserved))
+    for step in plan:
+        outcome = run(step, seconds_each)
         print(f"{step.title}: {outcome.verdict} ({outcome.seconds:.0f} s)", flush=True)
         passed &= outcome.verdict == "passed" or (step.optional and outcome.verdict.startswith(_NOT_RUN))
         summary.append(f"| {step.title} | {outcome.verdict} | {outcome.seconds:.0f} |")
@@ -143,13 +136,17 @@ def _quoted(log: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("runs/gpu-check"), help="gets gpu-check.md")
-    folder = parser.parse_args().output
+    known = list(steps(Path(), Path()))
+    parser.add_argument("--part", nargs="+", choices=known, help="only these, into a file named after them")
+    arguments = parser.parse_args()
+    folder, parts = arguments.output, arguments.part or []
     if not machine.ON_GPU:
         sys.exit("The GPU check needs a GPU, and torch sees none. `make bench` measures the CPU.")
     folder.mkdir(parents=True, exist_ok=True)
-    result = folder / "gpu-check.md"
+    result = folder / f"{'-'.join(['gpu-check', *parts])}.md"
     with tempfile.TemporaryDirectory() as scratch:
-        passed = check(steps(folder, Path(scratch)), result, TOTAL_SECONDS)
+        plan = steps(folder, Path(scratch))
+        passed = check([plan[part] for part in parts or known], result, PART_SECONDS)
     print(f"Saved as {result}")
     return 0 if passed else 1
 

@@ -29,7 +29,7 @@ _GIB = 2**30
 # task. These defaults push gently, and at one layer.
 _DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     ("representations", "away"): {"weight": 2.0, "tokens": "mean", "layers": [-1]},
-    ("gradients", "away"): {"weight": 0.1, "tokens": "mean", "layers": [0]},
+    ("gradients", "away"): {"weight": 0.02, "tokens": "mean", "layers": [0]},
 }
 _TOWARD_DEFAULTS: dict[str, Any] = {"weight": 10.0, "tokens": "all", "layers": None}
 # `weight: auto` makes the term's gradient this many times the cross-entropy's, at even odds of a biased row.

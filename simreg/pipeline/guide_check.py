@@ -66,4 +66,7 @@ def _likely_cause(stages: Stages, split: Split, solves_task: bool) -> str:
             return f"It saw almost no '{stages.task.labels[starved[0]]}' rows. Raise bias.threshold."
     if steps < _FEW_STEPS:
         return f"It had only {steps:,} steps on {rows:,} rows. Raise method.guide.train.epochs."
-    return "Its rows may be too hard or too noisy. Raise bias.threshold, or try a larger method.guide.model."
+    return (
+        "Its rows may be hard or noisy. Raise method.guide.train.epochs or bias.threshold, or try a larger "
+        "method.guide.model."
+    )

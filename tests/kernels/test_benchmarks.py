@@ -50,5 +50,7 @@ def test_the_gpu_check_reports_each_way_a_step_can_end(tmp_path):
     assert "an earlier result" not in text
     assert not gpu_check.check(plan[2:], tmp_path / "result.md", 600)
     assert gpu_check.check([plan[0], plan[2]._replace(optional=True)], tmp_path / "result.md", 600)
+    assert not gpu_check.check([plan[1], plan[0]], tmp_path / "result.md", 600)
+    assert "| good | passed" in (tmp_path / "result.md").read_text()
     endless = gpu_check.Step("slow", ["timeit", "import time; time.sleep(600)"])
     assert gpu_check.run(endless, 1).verdict == "stopped after 1 s"
