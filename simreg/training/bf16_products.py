@@ -1,7 +1,8 @@
-"""bf16 training on a CPU that has no bf16 instructions, at about the speed of float32.
+"""bf16 training on a CPU, with float32 for the products at which torch is slow in bf16.
 
-torch's fallback for such a CPU is several times to forty times slower. Hardware multiplies bf16 operands
-and sums in float32, so a float32 product of the same operands, rounded once, is the same arithmetic.
+Without bf16 instructions that is all of them, by up to forty times. With them it is attention's backward on
+short rows, by five times. Hardware multiplies bf16 operands and sums in float32, so a float32 product of the
+same operands, rounded once, is the same arithmetic.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -12,19 +13,15 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _aten = torch.ops.aten
-_PRODUCTS = {
-    _aten.mm.default,
-    _aten.addmm.default,
-    _aten.bmm.default,
-    _aten.baddbmm.default,
-    _aten._scaled_dot_product_flash_attention_for_cpu_backward.default,
-}
 _ATTENTION = _aten._scaled_dot_product_flash_attention_for_cpu.default
+_ATTENTION_BACKWARD = _aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+_PRODUCTS = (_aten.mm.default, _aten.addmm.default, _aten.bmm.default, _aten.baddbmm.default)
 
 
 def fast_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
-    is_emulated = device.type == "cpu" and dtype == torch.bfloat16 and not _has_bf16_instructions()
-    return Float32Products() if is_emulated else nullcontext()
+    if device.type != "cpu" or dtype != torch.bfloat16:
+        return nullcontext()
+    return Float32Products(only_attention_backward=_has_bf16_instructions())
 
 
 def _has_bf16_instructions() -> bool:
@@ -35,9 +32,13 @@ def _has_bf16_instructions() -> bool:
 
 
 class Float32Products(TorchDispatchMode):
+    def __init__(self, only_attention_backward: bool = False) -> None:
+        super().__init__()
+        self.widened = {_ATTENTION_BACKWARD, *(() if only_attention_backward else (*_PRODUCTS, _ATTENTION))}
+
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        if not (func in _PRODUCTS or func is _ATTENTION) or args[0].dtype != torch.bfloat16:
+        if func not in self.widened or args[0].dtype != torch.bfloat16:
             return func(*args, **kwargs)
         result = func(*map(_widened, args), **{name: _widened(value) for name, value in kwargs.items()})
         if func is _ATTENTION:

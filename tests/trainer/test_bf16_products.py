@@ -16,7 +16,8 @@ def test_a_product_is_the_exact_one_rounded_once():
     assert found.dtype == torch.bfloat16 and found.equal((a.double() @ b.double()).bfloat16())
 
 
-def test_a_step_is_as_close_to_float64_as_torch_s_own_bf16():
+@pytest.mark.parametrize("only_attention_backward", [False, True])
+def test_a_step_is_as_close_to_float64_as_torch_s_own_bf16(only_attention_backward):
     exact, batch = model_without_dropout(), torch.utils.data.default_collate(toy.load_rows(8))
 
     def gradient(model):
@@ -25,7 +26,7 @@ def test_a_step_is_as_close_to_float64_as_torch_s_own_bf16():
 
     native, widened = (copy.deepcopy(exact).bfloat16() for _ in range(2))
     wanted = gradient(exact)
-    with Float32Products():
+    with Float32Products(only_attention_backward):
         error = (gradient(widened) - wanted).norm()
     assert error < 1.5 * (gradient(native) - wanted).norm() < 0.2 * wanted.norm()
 
@@ -40,4 +41,6 @@ def test_products_are_widened_wherever_bf16_would_be_emulated(
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: accepted)
-    assert isinstance(fast_products(torch.device("cpu"), torch.bfloat16), Float32Products) == widened
+    assert (
+        torch.ops.aten.mm.default in fast_products(torch.device("cpu"), torch.bfloat16).widened
+    ) == widened
