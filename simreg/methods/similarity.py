@@ -17,7 +17,7 @@ from simreg.regularizer.head import why_not_copyable
 from simreg.regularizer.layers import default_layers
 from simreg.regularizer.network import Network, resolve_number
 from simreg.settings import ModelSource, Settings, TrainOverrides
-from simreg.training.plan import Plan, Regularization
+from simreg.training.plan import GRADIENT_RATIO, Plan, Regularization
 from simreg.training.progress import say
 
 if TYPE_CHECKING:
@@ -32,8 +32,6 @@ _DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     ("gradients", "away"): {"weight": 0.02, "tokens": "mean", "layers": [0]},
 }
 _TOWARD_DEFAULTS: dict[str, Any] = {"weight": 10.0, "tokens": "all", "layers": None}
-# `weight: auto` makes the term's gradient this many times the cross-entropy's, at even odds of a biased row.
-_GRADIENT_RATIO = 25.0
 _MOST_ODDS = 20.0
 
 
@@ -130,7 +128,7 @@ class SimReg(Method):
     def _gradient_ratio(self, biased: np.ndarray) -> float:
         """Biased rows pull toward the shortcut and the others pull back, so the term makes up their odds."""
         odds = 1 if self._is_format_1 else biased.sum() / max((~biased).sum(), 1)
-        return _GRADIENT_RATIO * float(np.clip(odds, 1, _MOST_ODDS))
+        return GRADIENT_RATIO * float(np.clip(odds, 1, _MOST_ODDS))
 
     def _can_copy_head(self, evidence: Evidence, guide: Trained) -> bool:
         model = evidence.stages.task.model

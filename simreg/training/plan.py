@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
     from simreg.training.learner import Feed
 
+# `weight: auto` makes the term's gradient this many times the cross-entropy's, at even odds of a biased row.
+GRADIENT_RATIO = 25.0
+
 
 @dataclass(frozen=True)
 class Regularization:
@@ -24,13 +27,13 @@ class Regularization:
     rows: np.ndarray
     # None sets it so that the term's gradient is `gradient_ratio` times the cross-entropy's.
     weight: float | None
-    gradient_ratio: float
-    # Whether the model starts from the guide's head.
-    copy_head: bool
-    # What decides the weights, and does not follow from the method's keys in every format.
-    key_parts: list[Any]
     # Further arguments of `Regularizer`.
     options: dict[str, Any]
+    gradient_ratio: float = GRADIENT_RATIO
+    # Whether the model starts from the guide's head.
+    copy_head: bool = False
+    # What decides the weights, and does not follow from the method's keys in every format.
+    key_parts: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ ROWS = toy.load_rows(8)
 
 def trainer_of(model, settings=None, **options):
     args = TrainingArguments(use_cpu=True, max_steps=1, max_grad_norm=0, save_strategy="no", **settings or {})
-    regularizer = Regularizer(model, toy.load_guide(), [0, 1], "gradients", micro_batch=3)
+    regularizer = Regularizer(model, toy.load_guide(), [0, 1], "gradients", micro_batch=3, copy_head=True)
     options = options if "model_init" in options else {"model": model, **options}
     return SimRegTrainer(args=args, train_dataset=ROWS, regularizer=regularizer, **options)
 

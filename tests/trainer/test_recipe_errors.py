@@ -66,7 +66,7 @@ def test_a_recipe_saved_on_windows_is_the_same_recipe(small, encoding):
 def test_the_name_alone_changes_the_method(capsys):
     recipe = load_recipe("demo", ["method.name=poe", "bias.kind=partial-input"])
     assert recipe.method.model_dump() == {"name": "poe"}
-    assert "poe has no use for direction, target, tokens, weight" in capsys.readouterr().err
+    assert "poe has no use for direction, target, weight" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
