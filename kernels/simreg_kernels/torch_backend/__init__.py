@@ -21,7 +21,8 @@ def state_sizes(
     z, h = zs[0], hs[0]
     count, widths = z.shape[0], (z.shape[1], h.shape[1])
     size = larger(
-        layer.state_size(count, widths, mask is not None, job), stacked.state_size(count, widths, job)
+        layer.state_size(count, widths, mask is not None, job),
+        stacked.state_size(len(zs), count, widths, job),
     )
     return [(size, value_dtype(z, h))] * len(zs)
 

@@ -19,10 +19,10 @@ from simreg_kernels.torch_backend.tiles import centre_rsms
 _MOST_ROWS = 128
 
 
-def state_size(count: int, widths: Sequence[int], job: Job) -> int:
+def state_size(layers: int, count: int, widths: Sequence[int], job: Job) -> int:
     """An `Outcome`, then each side's gradient."""
     size = 1 + count * sum(widths[side] for side in job.grad_sides)
-    return bool(job.grad_sides) * at_most(count, _MOST_ROWS) * size
+    return (layers > 1 and bool(job.grad_sides)) * at_most(count, _MOST_ROWS) * size
 
 
 def forward(
