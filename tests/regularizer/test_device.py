@@ -5,28 +5,11 @@ import math
 import pytest
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from bench.step.counts import count
 from simreg import Regularizer
 from simreg.regularizer.rows import Rows
 from tests.regularizer.models import build, ragged_batch
-
-aten = torch.ops.aten
-
-
-class Waits(TorchDispatchMode):
-    """Counts reads of a value, and copies that block. Any other use of the values raises on this device."""
-
-    count = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if func is aten._local_scalar_dense.default and args[0].is_meta:
-            self.count += 1
-            return False
-        if func is aten._to_copy.default and kwargs.get("device", args[0].device) != args[0].device:
-            self.count += not kwargs.get("non_blocking")
-        return func(*args, **kwargs)
 
 
 @pytest.mark.parametrize(("keep_bytes", "fresh", "cached"), [(math.inf, 0, 1), (0, 1, 2)])
@@ -39,9 +22,9 @@ def test_a_step_waits_at_most_twice(target, tokens, keep_bytes, fresh, cached):
         model, guide, ["embed", "first"], target, tokens=tokens, token_budget=20, keep_bytes=keep_bytes
     )
     for wanted in (fresh, cached):
-        with Waits() as waits:
-            stats = regularizer.backward(ragged_batch())
-        assert (waits.count, stats.loss.is_meta, stats.chunks > 2) == (wanted, True, True)
+        counts = count(lambda batch: lambda: regularizer.backward(batch), ragged_batch())
+        stats = regularizer.last_stats
+        assert (counts.waits, stats.loss.is_meta, stats.chunks > 2) == (wanted, True, True)
 
 
 def test_cudnn_does_not_plan_attention_for_each_chunk():
