@@ -36,6 +36,7 @@ setup(
         "dev": [
             "accelerate",
             "hypothesis",
+            "import-linter",
             "lightning",
             "mypy",
             "peft",

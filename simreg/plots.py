@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from simreg.data.wording import printable
-from simreg.data.writer import replacing
+from simreg.storage.files import replacing
 
 BLUE, ORANGE, GREY = "#2a6fb0", "#d9822b", "#6b7280"
 _PALETTE = (BLUE, ORANGE, "#2f8f6b", "#a4508b", "#c0392b", "#4fb3d9", "#8a6d1f", "#1f2937")

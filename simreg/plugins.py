@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationInfo
 
+from simreg.console import say
 from simreg.errors import suggest
 from simreg.settings import Settings
-from simreg.training.progress import say
 
 Kind = TypeVar("Kind", bound=Settings)
 

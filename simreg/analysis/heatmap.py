@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import simreg
-from simreg.analysis.states import Encoder, chosen_layers, each_batch
+from simreg.analysis.states import Encoder, chosen_layers
+from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.training.progress import say
-from simreg.training.transformer import TransformerLearner
+from simreg.models.learner import each_batch
+from simreg.models.transformer import TransformerLearner
 
 # The unbiased CKA is not defined for fewer.
 _LEAST_ROWS = 4

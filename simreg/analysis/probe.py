@@ -9,7 +9,7 @@ import numpy as np
 from simreg.analysis.online_code import compression
 from simreg.analysis.properties import ProbeSet
 from simreg.analysis.states import Encoder
-from simreg.training.progress import progress_bar
+from simreg.console import progress_bar
 
 # Not the seed that deals out planted tokens, so that one shuffle cannot undo the other.
 _SHUFFLE_SEED = 1

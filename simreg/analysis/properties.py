@@ -11,11 +11,11 @@ from simreg.analysis.samples import sample, take
 from simreg.audit.overlap import overlap_features
 from simreg.audit.words import words
 from simreg.bias.synthetic import with_tokens
+from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.names import in_order
 from simreg.data.wording import count_of, excerpt, listing
 from simreg.errors import InputError
-from simreg.training.progress import say
 
 # The first block, at 2%, then holds one row of each value.
 LEAST_ROWS_PER_VALUE = 50

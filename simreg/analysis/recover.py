@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from simreg.analysis.linear import fit, fit_scaler, new_classifier
-from simreg.analysis.runs import Run
 from simreg.analysis.samples import sample
-from simreg.analysis.states import each_batch, on_device
 from simreg.data.examples import Examples
 from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.errors import InputError
-from simreg.training import world
-from simreg.training.task import Data
-from simreg.training.transformer import TransformerLearner
+from simreg.models.learner import each_batch, logits_of
+from simreg.models.transformer import TransformerLearner
+from simreg.pipeline.finished import Run
+from simreg.ranks import world
+from simreg.stages.task import Data
 
 # A weak penalty: the new layer is meant to use whatever the features offer.
 _SPREAD = 16.0
@@ -127,7 +127,7 @@ def last_layer_inputs(
     received: list[Tensor] = []
     with last.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
         for rows in each_batch(feed.lengths, "encoding"):
-            given = model(**on_device(feed(rows))).logits
+            given = logits_of(model, feed(rows))
             if not given.isfinite().all():
                 raise InputError(f"The logits of {learner.source} are not finite. Did it diverge?")
             seen = received[-1]

@@ -1,6 +1,6 @@
 """A frozen model's hidden states, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -8,26 +8,11 @@ from torch import Tensor
 
 from simreg.data.examples import Examples
 from simreg.errors import InputError
+from simreg.models.learner import each_batch, on_device
+from simreg.models.transformer import TransformerLearner
+from simreg.ranks import world
 from simreg.regularizer.network import Network, resolve_number
 from simreg.regularizer.rows import select_rows
-from simreg.training import world
-from simreg.training.inference import batches_by_length
-from simreg.training.progress import progress_bar
-from simreg.training.transformer import TransformerLearner
-
-_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
-
-
-def each_batch(lengths: np.ndarray, title: str) -> Iterator[np.ndarray]:
-    batches = batches_by_length(lengths, _TOKENS_AT_ONCE[world.device().type])
-    with progress_bar(title, len(batches), keep=False) as advance:
-        for rows in batches:
-            yield rows
-            advance("")
-
-
-def on_device(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: value.to(world.device()) for name, value in inputs.items()}
 
 
 def chosen_layers(learner: TransformerLearner, layers: Sequence[int] | None) -> list[int]:

@@ -13,9 +13,9 @@ from simreg.settings import Settings, TrainOverrides
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
-    from simreg.training.learner import Learner
-    from simreg.training.stages import Stages, Trained
-    from simreg.training.task import Data, Task
+    from simreg.models.learner import Learner
+    from simreg.stages.runner import Stages, Trained
+    from simreg.stages.task import Data, Task
 
 SHIPPED = {
     "synthetic": "simreg.bias.synthetic:Synthetic",

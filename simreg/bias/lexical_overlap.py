@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from simreg.bias.base import TrainedBias, require_pairs
 
 if TYPE_CHECKING:
-    from simreg.training.learner import Learner
-    from simreg.training.task import Task
+    from simreg.models.learner import Learner
+    from simreg.stages.task import Task
 
 
 class LexicalOverlap(TrainedBias):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from simreg.bias.overlap_features import FEATURES, overlap_features
 from simreg.data.examples import Examples
-from simreg.training.transformer import TransformerLearner
+from simreg.models.transformer import TransformerLearner
 
 _WIDTH = 32
 _WEIGHTS_FILE = "model.safetensors"

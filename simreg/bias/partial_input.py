@@ -8,8 +8,8 @@ from simreg.bias.base import TrainedBias, require_pairs
 from simreg.settings import ModelSource
 
 if TYPE_CHECKING:
-    from simreg.training.learner import Learner
-    from simreg.training.task import Task
+    from simreg.models.learner import Learner
+    from simreg.stages.task import Task
 
 
 class PartialInput(TrainedBias):

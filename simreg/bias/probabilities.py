@@ -12,8 +12,8 @@ from simreg.bias.probability_file import read_probabilities
 from simreg.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from simreg.training.stages import Stages, Trained
-    from simreg.training.task import Task
+    from simreg.stages.runner import Stages, Trained
+    from simreg.stages.task import Task
 
 
 class Probabilities(Bias):

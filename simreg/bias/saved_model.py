@@ -10,9 +10,9 @@ from simreg.data.wording import listing
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
-    from simreg.training.stages import Stages, Trained
-    from simreg.training.task import Task
-    from simreg.training.transformer import TransformerLearner
+    from simreg.models.transformer import TransformerLearner
+    from simreg.stages.runner import Stages, Trained
+    from simreg.stages.task import Task
 
 
 class SavedModel(Bias):

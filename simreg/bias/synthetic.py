@@ -18,8 +18,8 @@ from simreg.data.store import BATCH_ROWS, spool
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
-    from simreg.training.learner import Learner
-    from simreg.training.task import Data, Task
+    from simreg.models.learner import Learner
+    from simreg.stages.task import Data, Task
 
 NO_TOKEN = -1
 

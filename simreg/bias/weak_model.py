@@ -11,9 +11,9 @@ from simreg.bias.base import TrainedBias
 from simreg.settings import ModelSource
 
 if TYPE_CHECKING:
-    from simreg.training.learner import Learner
-    from simreg.training.stages import Stages
-    from simreg.training.task import Task
+    from simreg.models.learner import Learner
+    from simreg.stages.runner import Stages
+    from simreg.stages.task import Task
 
 
 class WeakModel(TrainedBias):

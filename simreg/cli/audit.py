@@ -3,13 +3,13 @@
 import argparse
 import json
 import shlex
-import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import above_zero, add_phrase_flags, at_least
+from simreg.console import say
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
     examples = read_and_describe(source, default_split="train")
     role = examples.field_role(arguments.field)
     if "weight" in examples.table.column_names:
-        print("  the audit counts every row once, whatever its weight", file=sys.stderr)
+        say("  the audit counts every row once, whatever its weight")
 
     from simreg.audit.findings import Findings, give_aways
     from simreg.audit.verdict import sees, shortcuts, verdict
@@ -126,7 +126,7 @@ def _read_evals(examples: "Examples", sources: "list[DataSource]") -> "dict[str,
                 "as --eval '{path: FILE, KEY: VALUE}'."
             ) from None
         if folding := evals[name].match.describe():
-            print(f"  {folding}", file=sys.stderr)
+            say(f"  {folding}")
     return evals
 
 
@@ -165,7 +165,7 @@ def _advise(
     """Writes the recipe if one was asked for, and says what to do next."""
     from simreg.audit.recipe import bias_section, recipe_text
     from simreg.audit.verdict import seen_in_words, shortcuts
-    from simreg.data.writer import replacing
+    from simreg.storage.files import replacing
 
     if not (found := shortcuts(findings)):
         return "No recipe was written." if arguments.recipe else ""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from simreg.audit.findings import Findings, Sighting
 from simreg.audit.results import PRETRAINED, RANDOM, Score
 from simreg.audit.verdict import seen_in_words
-from simreg.cli.plain_tables import print_table, say
+from simreg.cli.plain_tables import print_table, show
 
 _MODEL_KINDS = {PRETRAINED: ", pretrained Transformer", RANDOM: ", random Transformer"}
 
@@ -33,9 +33,9 @@ def print_findings(findings: Findings, verdict: Sequence[str]) -> None:
                 for model, result in findings.models.items()
             ),
         )
-    say("Verdict", "bold")
+    show("Verdict", "bold")
     for paragraph in verdict:
-        say(paragraph)
+        show(paragraph)
 
 
 def _sighting(seen: Sighting) -> str:

@@ -70,10 +70,10 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
     from simreg.cli.comparison_files import tables, write_comparison
-    from simreg.cli.plain_tables import print_table, say
+    from simreg.cli.plain_tables import print_table, show
     from simreg.pipeline.compare import run_grid
     from simreg.pipeline.summary import recommendation, summarize
-    from simreg.training import world
+    from simreg.ranks import world
 
     output, reuse = Path(str(entries["output"])).expanduser(), [Path(run) for run in arguments.reuse]
     results = run_grid(settings, output, reuse, arguments.overwrite, arguments.allow_code)
@@ -83,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
         advice = recommendation(verdicts, development)
         for title, table in tables(rows, verdicts).items():
             print_table(title, *table)
-        say(advice)
+        show(advice)
         written = write_comparison(rows, verdicts, advice, development, output)
         print(f"Wrote {', '.join(map(str, written))}")
 
@@ -91,7 +91,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _verdicts(
     settings: "list[Setting]", development: str, arguments: argparse.Namespace
 ) -> "dict[str, Verdict]":
-    from simreg.analysis.runs import Run
+    from simreg.pipeline.finished import Run
     from simreg.verdict.rule import USUAL_MAX_LOSS, Verdict
 
     verdicts = {}

@@ -7,9 +7,10 @@ from dataclasses import astuple
 from pathlib import Path
 
 from simreg.data.wording import printable
-from simreg.data.writer import replacing, write_rows
+from simreg.data.writer import write_rows
 from simreg.pipeline.summary import Cell, Row
-from simreg.plots import plot_trade_off
+from simreg.plots import plot_trade_off, save_figure
+from simreg.storage.files import replacing
 from simreg.verdict.finding import CONFLICTING
 from simreg.verdict.rule import Verdict
 
@@ -81,7 +82,7 @@ def write_comparison(
     picture.unlink(missing_ok=True)
     if not curves:
         return [markdown, sheet]
-    plot_trade_off(curves, development).savefig(picture)
+    save_figure(plot_trade_off(curves, development), picture)
     return [markdown, sheet, picture]
 
 

@@ -37,10 +37,10 @@ def run(arguments: argparse.Namespace) -> None:
     from simreg.analysis.heatmap import heatmap
     from simreg.analysis.samples import sample
     from simreg.cli.plain_tables import print_table
+    from simreg.console import say
     from simreg.data.reader import read_examples
+    from simreg.models.transformer import TransformerLearner
     from simreg.plots import save_figure
-    from simreg.training.progress import say
-    from simreg.training.transformer import TransformerLearner
 
     examples = read_examples(source_from(arguments.data, arguments), need_labels=False)
     say(examples.describe())

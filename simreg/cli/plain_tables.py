@@ -13,7 +13,7 @@ from simreg.data.wording import printable
 _HEADING_WIDTH = 14
 
 
-def say(text: str, style: str = "") -> None:
+def show(text: str, style: str = "") -> None:
     console = Console()
     # The terminal wraps the line, so that a command in it can be copied whole.
     console.print(_plain(text, console, style), soft_wrap=True)
@@ -34,11 +34,11 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str
         table.add_row(*row)
     console.width = console.measure(table, options=console.options.update_width(sys.maxsize)).maximum
     if title:
-        say(title, "bold")
+        show(title, "bold")
     if cells:
         console.print(table)
     else:
-        say("  none")
+        show("  none")
     console.print()
 
 

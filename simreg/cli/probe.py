@@ -64,10 +64,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     from simreg.analysis.figures import plot_compression
     from simreg.analysis.probe import probe
-    from simreg.analysis.runs import models_in
     from simreg.analysis.states import Encoder, chosen_layers
+    from simreg.models.transformer import TransformerLearner
+    from simreg.pipeline.finished import models_in
     from simreg.plots import colours_of, save_figure
-    from simreg.training.transformer import TransformerLearner
 
     models, sets = models_in(arguments.models), _probe_sets(arguments)
     learners = {
@@ -109,8 +109,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _probe_sets(arguments: argparse.Namespace) -> "list[ProbeSet]":
     from simreg.analysis.properties import column_set, natural_sets, property_set
+    from simreg.console import say
     from simreg.data.reader import read_examples
-    from simreg.training.progress import say
 
     properties, columns = dict.fromkeys(arguments.property), dict.fromkeys(arguments.column)
     for name in properties.keys() & columns.keys():

@@ -1,7 +1,6 @@
 """Reading a data set for a command, which tells the user once what was understood."""
 
-import sys
-
+from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.reader import read_examples
 from simreg.data.source import DataSource
@@ -9,5 +8,5 @@ from simreg.data.source import DataSource
 
 def read_and_describe(source: DataSource, *, default_split: str | None = None) -> Examples:
     examples = read_examples(source, default_split=default_split)
-    print(examples.describe(), file=sys.stderr)
+    say(examples.describe())
     return examples

@@ -13,7 +13,7 @@ from simreg.errors import InputError
 
 if TYPE_CHECKING:
     from simreg.analysis.recover import Recovery
-    from simreg.training.task import Data
+    from simreg.stages.task import Data
 
     # By model, then by evaluation set.
     Results = dict[str, dict[str, Recovery]]
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _of_runs(arguments: argparse.Namespace) -> "Results":
     from simreg.analysis.recover import Retrainer
-    from simreg.analysis.runs import models_in, runs_in
+    from simreg.pipeline.finished import models_in, runs_in
 
     runs, retrainers = [], {}
     for path in arguments.models:
@@ -101,7 +101,7 @@ def _of_models(arguments: argparse.Namespace) -> "Results":
     import numpy as np
 
     from simreg.analysis.recover import Retrainer, recoveries
-    from simreg.analysis.runs import models_in
+    from simreg.pipeline.finished import models_in
 
     baselines = [arguments.baseline] if arguments.baseline else []
     models, data = models_in([*baselines, *arguments.models]), _read_data(arguments, arguments.eval)
@@ -117,7 +117,7 @@ def _read_data(arguments: argparse.Namespace, evals: Sequence[str]) -> "Data":
     from simreg.audit.findings import eval_set
     from simreg.audit.recipe import short_names as set_names
     from simreg.cli.reading import read_and_describe
-    from simreg.training.task import Data
+    from simreg.stages.task import Data
 
     train = read_and_describe(source_from(arguments.train, arguments), default_split="train")
     sources = [source_from(path) for path in evals]

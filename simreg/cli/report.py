@@ -35,14 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from simreg.data.writer import check_output
-    from simreg.training.layout import REPORT_FILE
+    from simreg.storage.layout import REPORT_FILE
 
     is_own = arguments.output is None and len(arguments.runs) == 1
     name = Path(arguments.runs[0], REPORT_FILE) if is_own else arguments.output or REPORT_FILE
     output = check_output(name, overwrite=arguments.overwrite or is_own, suffixes=(".html", ".htm"))
     plots = _checked_folder(arguments)
 
-    from simreg.analysis.runs import runs_in
+    from simreg.pipeline.finished import runs_in
     from simreg.report.chapter import Chapter
     from simreg.report.page import save_plots, write_page
     from simreg.report.scores import choose_focus
@@ -61,17 +61,17 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     write_page(chapters, output)
 
-    from simreg.cli.plain_tables import say
+    from simreg.cli.plain_tables import show
     from simreg.cli.tables import print_verdict
 
     for chapter in chapters:
         for line in (chapter.answer.headline, *chapter.verdicts):
-            say(line)
+            show(line)
         if chapter.answer.verdict:
             print_verdict(chapter.answer.verdict)
-    say(f"Wrote {output}")
+    show(f"Wrote {output}")
     if plots:
-        say(f"Wrote {save_plots(chapters, plots, arguments.format)} figures to {plots}")
+        show(f"Wrote {save_plots(chapters, plots, arguments.format)} figures to {plots}")
 
 
 def _checked_folder(arguments: argparse.Namespace) -> Path | None:

@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_report(report: dict[str, Any], output: str | None) -> None:
-    from simreg.cli.plain_tables import print_table, say
+    from simreg.cli.plain_tables import print_table, show
 
     for label, phrases in report["phrases"].items():
         share = report["shares"][label]
@@ -82,15 +82,15 @@ def _print_report(report: dict[str, Any], output: str | None) -> None:
             ),
         )
     before, after = report["excess"]["before"], report["excess"]["after"]
-    say(
+    show(
         "For these phrases, the likeliest label's p exceeds its share on average by "
         f"{before:.3f} before and {after:.3f} after."
     )
-    say(
+    show(
         f"The largest weight is {report['max_weight']:.1f}, and the {report['count']:,} rows "
         f"are worth {report['effective_count']:,.0f} of equal weight."
     )
-    say(f"Wrote {output}." if output else "To save the rows with their weights, add --output FILE.")
+    show(f"Wrote {output}." if output else "To save the rows with their weights, add --output FILE.")
 
 
 def _columns(examples: "Examples") -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import at_least
+from simreg.console import say
 
 EXAMPLES = """\
   simreg symmetric export fever/dev.jsonl --output sheet.csv --rows 200
@@ -83,7 +84,7 @@ def _build(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, overwrite=arguments.overwrite, reading=sheet.path)
     pairs, notes = crossed_pairs(sheet)
     for note in notes:
-        print(printable(f"{sheet.path}: {note}"), file=sys.stderr)
+        say(printable(f"{sheet.path}: {note}"))
     write_rows(arguments.output, pairs, overwrite=arguments.overwrite)
     count = len(pairs["label"])
     print(
@@ -104,7 +105,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from simreg.cli.plain_tables import print_table, say
+    from simreg.cli.plain_tables import print_table, show
     from simreg.data.wording import count_of, listing
 
     print_table(
@@ -123,11 +124,11 @@ def _print_report(report: dict[str, Any]) -> None:
     )
     if pairs := report["conflicts"]["pairs"]:
         rows = listing(report["conflicts"]["first_rows"])
-        say(f"More than one label is given to {count_of(pairs, 'pair')}, first at rows {rows}.")
+        show(f"More than one label is given to {count_of(pairs, 'pair')}, first at rows {rows}.")
     if report["symmetric"]:
-        say(f"Symmetric: no model that sees one field alone can beat chance ({report['chance']:.1%}).")
+        show(f"Symmetric: no model that sees one field alone can beat chance ({report['chance']:.1%}).")
     else:
-        say(
+        show(
             "Not symmetric. The ceiling is the best that a model could score from that field alone; "
             f"in a symmetric set it is chance ({report['chance']:.1%})."
         )

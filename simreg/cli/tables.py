@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from simreg.cli.plain_tables import print_table, say
+from simreg.cli.plain_tables import print_table, show
 from simreg.verdict.rule import Verdict
 
 _MOST_GROUP_VALUES = 12
@@ -23,9 +23,9 @@ def print_metrics(metrics: Mapping[str, Mapping[str, Any]]) -> None:
 
 def print_verdict(verdict: Verdict) -> None:
     print()
-    say(verdict.summary, "bold")
+    show(verdict.summary, "bold")
     for line in (*verdict.notes, verdict.advice, *(f"warning: {each}" for each in verdict.warnings)):
-        say(line)
+        show(line)
 
 
 def print_scores(name: str, scores: Mapping[str, Any]) -> None:

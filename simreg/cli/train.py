@@ -20,11 +20,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     recipe = load_recipe(*recipe_and_overrides(arguments), allow_code=arguments.allow_code)
 
-    from simreg.analysis.runs import Run
     from simreg.cli.tables import print_metrics, print_verdict
+    from simreg.pipeline.finished import Run
     from simreg.pipeline.run import run_recipe
+    from simreg.ranks import world
     from simreg.report.quick import write_quick_report
-    from simreg.training import world
 
     reuse = [Path(run) for run in arguments.reuse]
     metrics = run_recipe(recipe, reuse=reuse, overwrite=arguments.overwrite, allow_code=arguments.allow_code)

@@ -2,15 +2,14 @@
 
 import csv
 import json
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from simreg.data.spreadsheet import guard
 from simreg.errors import InputError
+from simreg.storage.files import replacing
 
 TABLE_SUFFIXES = (".jsonl", ".csv", ".tsv")
 _NEEDS_QUOTES = re.compile(r'["\t\r\n]')
@@ -30,22 +29,6 @@ def check_output(
     if target.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
     return target
-
-
-@contextmanager
-def replacing(target: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """A file that takes the place of `target` once it is complete."""
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", encoding=encoding, newline="") as file:
-            yield file
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def write_rows(path: str | Path, columns: Mapping[str, Sequence[Any]], *, overwrite: bool = False) -> None:

@@ -9,14 +9,14 @@ from pydantic import ValidationInfo
 
 from simreg.bias.base import Bias
 from simreg.bias.split import Split
+from simreg.console import say
 from simreg.plugins import build_named
 from simreg.settings import Settings
 from simreg.training.plan import Plan
-from simreg.training.progress import say
 
 if TYPE_CHECKING:
-    from simreg.training.stages import Stages, Trained
-    from simreg.training.task import Task
+    from simreg.stages.runner import Stages, Trained
+    from simreg.stages.task import Task
 
 SHIPPED = {
     "simreg": "simreg.methods.similarity:SimReg",

@@ -12,7 +12,7 @@ from simreg.methods.base import Evidence, Method
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
-    from simreg.training.task import Task
+    from simreg.stages.task import Task
 
 
 class PhraseReweight(Method):

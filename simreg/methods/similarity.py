@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PrivateAttr, SerializeAsAny, ValidationInfo, field_validator
 
 from simreg.bias.base import Bias
+from simreg.console import say
 from simreg.errors import InputError
 from simreg.methods.base import Evidence, Method, build_method
 from simreg.methods.subtract import Subtract
@@ -18,11 +19,10 @@ from simreg.regularizer.layers import default_layers
 from simreg.regularizer.network import Network, resolve_number
 from simreg.settings import ModelSource, Settings, TrainOverrides
 from simreg.training.plan import GRADIENT_RATIO, Plan, Regularization
-from simreg.training.progress import say
 
 if TYPE_CHECKING:
-    from simreg.training.stages import Trained
-    from simreg.training.task import Task
+    from simreg.stages.runner import Trained
+    from simreg.stages.task import Task
 
 _GIB = 2**30
 # On biased rows the bias model's layers spell out the label, so a strong push away from them forbids the

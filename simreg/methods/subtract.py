@@ -11,7 +11,7 @@ from simreg.errors import InputError
 from simreg.methods.base import Method
 
 if TYPE_CHECKING:
-    from simreg.training.task import Task
+    from simreg.stages.task import Task
 
 
 class Subtract(Method):
@@ -19,7 +19,7 @@ class Subtract(Method):
 
     def check(self, task: Task, bias: Bias | None) -> None:
         from simreg.bias.overlap_network import OverlapLearner
-        from simreg.training.transformer import TransformerLearner
+        from simreg.models.transformer import TransformerLearner
 
         assert bias is not None
         if not isinstance(bias.learner(task), TransformerLearner | OverlapLearner):

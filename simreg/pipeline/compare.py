@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from simreg.console import say
 from simreg.errors import InputError
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.inputs import describe, read_data
 from simreg.pipeline.run import check_recipe, run_recipe
 from simreg.pipeline.scores import Metrics
-from simreg.training import world
-from simreg.training.layout import RUN_FILE
-from simreg.training.progress import say
-from simreg.training.task import Data
+from simreg.ranks import world
+from simreg.stages.task import Data
+from simreg.storage.layout import RUN_FILE
 
 
 def run_grid(

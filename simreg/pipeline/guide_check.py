@@ -7,8 +7,8 @@ from scipy.special import softmax
 
 from simreg.bias.split import Split
 from simreg.data.labels import match_labels
-from simreg.training.layout import LOG_FILE, NOTES
-from simreg.training.stages import Stages
+from simreg.stages.runner import Stages
+from simreg.storage.layout import LOG_FILE, NOTES
 from simreg.verdict.chance import Skill
 
 _NEAR_CHANCE = 0.03, 0.1

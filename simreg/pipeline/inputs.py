@@ -1,11 +1,11 @@
 """Everything that a run reads, checked before any training."""
 
+from simreg.console import say
 from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.data.reader import read_examples
 from simreg.errors import InputError
 from simreg.recipes.schema import Recipe
-from simreg.training.progress import say
-from simreg.training.task import Data, Task
+from simreg.stages.task import Data, Task
 
 
 def read_data(recipe: Recipe) -> Data:

@@ -11,9 +11,9 @@ from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
 from simreg.errors import InputError
 from simreg.recipes.schema import development_set
-from simreg.training.files import read_json
-from simreg.training.layout import CURVE_FILE, logits_file, stage_folder
-from simreg.training.task import Data
+from simreg.stages.task import Data
+from simreg.storage.files import read_json
+from simreg.storage.layout import CURVE_FILE, logits_file, stage_folder
 from simreg.verdict.bootstrap import Answers
 from simreg.verdict.finding import measure
 from simreg.verdict.rule import Verdict

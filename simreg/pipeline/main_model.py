@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from simreg.console import say
 from simreg.methods.base import Evidence
 from simreg.methods.subtract import Subtract
 from simreg.pipeline.guide_check import guide_warning
 from simreg.pipeline.max_loss import trace_curve
 from simreg.pipeline.repairs import Blend, Repair, Subtraction
 from simreg.pipeline.scores import conflicting_rows
+from simreg.ranks import world
 from simreg.recipes.schema import Recipe, development_set
-from simreg.training import world
-from simreg.training.files import write_json
-from simreg.training.layout import CURVE_FILE, UNBLENDED
-from simreg.training.progress import say
-from simreg.training.stages import Trained, fingerprint
+from simreg.stages.runner import Trained, fingerprint
+from simreg.storage.files import write_json
+from simreg.storage.layout import CURVE_FILE, UNBLENDED
 
 
 def make_main_model(

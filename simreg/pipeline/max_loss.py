@@ -7,7 +7,7 @@ import numpy as np
 
 from simreg.data.labels import match_labels
 from simreg.pipeline.repairs import Repair
-from simreg.training.task import Task
+from simreg.stages.task import Task
 from simreg.verdict.finding import CONFLICTING
 
 _GRID = (0.0, 0.25, 0.5, 0.75, 1.0)

@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from simreg.data.examples import Examples, Role
+from simreg.ranks import world
 from simreg.settings import Train
-from simreg.training import world
+from simreg.stages.runner import Stages
+from simreg.stages.task import Data, Task
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan
-from simreg.training.stages import Stages
-from simreg.training.task import Data, Task
 
 
 def partial_input_accuracy(

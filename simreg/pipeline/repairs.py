@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from simreg.data.examples import Examples
+from simreg.models.learner import predict_logits
 from simreg.pipeline.subtraction import save_subtraction, subtracted
-from simreg.training.inference import predict_logits
-from simreg.training.layout import LOG_FILE, NOTES
-from simreg.training.stages import Trained
+from simreg.stages.runner import Trained
+from simreg.storage.layout import LOG_FILE, NOTES
 
 
 class Repair(Protocol):

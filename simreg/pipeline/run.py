@@ -7,6 +7,7 @@ import numpy as np
 
 from simreg.bias.base import Bias
 from simreg.bias.split import Split
+from simreg.console import say
 from simreg.errors import InputError
 from simreg.methods.base import Evidence
 from simreg.pipeline.inputs import describe, open_task, read_data
@@ -15,14 +16,13 @@ from simreg.pipeline.main_model import make_main_model
 from simreg.pipeline.run_folder import RunFolder, default_precision, read_run
 from simreg.pipeline.scores import Metrics, bias_logits_by_set, conflicting_rows, score_stages
 from simreg.plots import plot_confidence
+from simreg.ranks import world
 from simreg.recipes.schema import Recipe
-from simreg.training import world
+from simreg.stages.runner import Stages, fingerprint
+from simreg.stages.task import Data, Task
+from simreg.storage.files import write_json
+from simreg.storage.layout import HISTOGRAM_FILE, SPLIT_FILE, VERDICT_FILE
 from simreg.training.ds_config import DeepSpeedConfig
-from simreg.training.files import write_json
-from simreg.training.layout import HISTOGRAM_FILE, SPLIT_FILE, VERDICT_FILE
-from simreg.training.progress import say
-from simreg.training.stages import Stages, fingerprint
-from simreg.training.task import Data, Task
 
 
 @world.joined()

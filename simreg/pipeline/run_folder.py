@@ -10,13 +10,13 @@ from typing import Any, Self
 
 from simreg.errors import InputError
 from simreg.pipeline.format_1 import as_begun
+from simreg.ranks import world
+from simreg.ranks.signals import stopping_at_once
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import Recipe
 from simreg.settings import Precision
-from simreg.training import world
-from simreg.training.files import read_json, remove, write_json
-from simreg.training.interrupts import stopping_at_once
-from simreg.training.layout import (
+from simreg.storage.files import read_json, remove, write_json
+from simreg.storage.layout import (
     CURVE_FILE,
     FORMAT,
     HISTOGRAM_FILE,

@@ -7,17 +7,17 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
+from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
 from simreg.data.reader import read_examples
 from simreg.data.scoring import score
 from simreg.data.source import DataSource
 from simreg.errors import InputError
+from simreg.models.learner import predict_logits
+from simreg.models.transformer import TransformerLearner
 from simreg.pipeline.subtraction import BASELINE, Subtrahend
-from simreg.training.inference import predict_logits
-from simreg.training.layout import SUBTRACT_FILE
-from simreg.training.progress import say
-from simreg.training.transformer import TransformerLearner
+from simreg.storage.layout import SUBTRACT_FILE
 
 
 @dataclass(frozen=True)

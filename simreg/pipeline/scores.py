@@ -8,9 +8,9 @@ import numpy as np
 from simreg.bias.base import Bias
 from simreg.data.labels import match_labels
 from simreg.data.scoring import score
-from simreg.training.layout import SCORED_STAGES
-from simreg.training.stages import Stages
-from simreg.training.task import Task
+from simreg.stages.runner import Stages
+from simreg.stages.task import Task
+from simreg.storage.layout import SCORED_STAGES
 
 Metrics = dict[str, dict[str, dict[str, Any]]]
 

@@ -10,12 +10,11 @@ from scipy.special import log_softmax
 
 from simreg.bias.overlap_network import OverlapLearner
 from simreg.data.examples import Examples
-from simreg.training.files import read_json, write_json
-from simreg.training.inference import predict_logits
-from simreg.training.layout import NOTES, SUBTRACT_FILE
-from simreg.training.learner import Learner
-from simreg.training.stages import Trained
-from simreg.training.transformer import TransformerLearner
+from simreg.models.learner import Learner, predict_logits
+from simreg.models.transformer import TransformerLearner
+from simreg.stages.runner import Trained
+from simreg.storage.files import read_json, write_json
+from simreg.storage.layout import NOTES, SUBTRACT_FILE
 
 BASELINE, _BIAS, _WORD_VECTORS = "baseline", "bias", "word-vectors"
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from simreg.console import say
 from simreg.errors import InputError
 from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
@@ -11,9 +12,8 @@ from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_cur
 from simreg.report.scores import Focus, score_table
 from simreg.report.study import Study
 from simreg.report.texts import changed_examples, find_phrases
-from simreg.training.files import read_json
-from simreg.training.layout import SPLIT_FILE
-from simreg.training.progress import say
+from simreg.storage.files import read_json
+from simreg.storage.layout import SPLIT_FILE
 
 Section = TypeVar("Section")
 _QUICK_PHRASE_ROWS = 20_000

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from simreg.plots import GREY, Colours, add_legend, as_text, caption, new_axes
 from simreg.report.scores import Focus
 from simreg.report.study import Study
-from simreg.training.files import read_json
-from simreg.training.layout import CURVE_FILE, LOG_FILE, NOTES
+from simreg.storage.files import read_json
+from simreg.storage.layout import CURVE_FILE, LOG_FILE, NOTES
 from simreg.verdict.finding import CONFLICTING
 
 # Inches. At this width, text in a figure is still readable on a phone.

@@ -13,15 +13,15 @@ from simreg.analysis.properties import ProbeSet, natural_sets, property_set
 from simreg.analysis.recover import Recovery, Retrainer
 from simreg.analysis.samples import sample
 from simreg.analysis.states import Encoder, chosen_layers
+from simreg.console import say
 from simreg.data.labels import training_ids
 from simreg.errors import InputError
+from simreg.models.transformer import TransformerLearner
 from simreg.plots import Colours
 from simreg.report.answer import Answer
 from simreg.report.figures import WIDTH, Picture, plot_compression_against_accuracy
 from simreg.report.scores import scores_of
 from simreg.report.study import Model, Study
-from simreg.training.progress import say
-from simreg.training.transformer import TransformerLearner
 
 HEATMAP_ROWS, PROBE_ROWS, RECOVERY_ROWS = 1000, 2000, 5000
 PROBE_SEEDS = (0, 1, 2, 3, 4)

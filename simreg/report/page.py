@@ -17,10 +17,10 @@ import yaml
 from matplotlib.figure import Figure
 
 from simreg.data.wording import count_of, printable
-from simreg.data.writer import replacing
 from simreg.plots import save_figure
 from simreg.report.answer import meaning
 from simreg.report.chapter import Chapter, Missing
+from simreg.storage.files import replacing
 
 _MOST_CARDS_ACROSS = 4
 # Control characters, the marks that reverse what follows them, and halves of a surrogate pair.

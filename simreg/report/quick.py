@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from simreg.analysis.runs import Run
+from simreg.console import say
+from simreg.pipeline.finished import Run
 from simreg.report.chapter import Chapter
 from simreg.report.page import write_page
 from simreg.report.scores import choose_focus
 from simreg.report.study import Study
-from simreg.training.layout import REPORT_FILE
-from simreg.training.progress import say
+from simreg.storage.layout import REPORT_FILE
 
 
 def write_quick_report(folder: Path, allow_code: bool = False) -> Path | None:

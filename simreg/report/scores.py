@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from simreg.analysis.runs import Run
 from simreg.errors import InputError, suggest
+from simreg.pipeline.finished import Run
 from simreg.pipeline.summary import Cell
 from simreg.report.study import Model, Study
 from simreg.verdict.finding import CHALLENGE_DROP

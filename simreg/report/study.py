@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from simreg.analysis.runs import Run
 from simreg.errors import InputError
-from simreg.training.task import Data
+from simreg.pipeline.finished import Run
+from simreg.stages.task import Data
 
 _NO_PART_OF_A_SETTING = ("output", "train.seed", "train.save_steps", "data.train.", "data.eval.")
 _STAGE_ORDER = ("baseline", "main", "guide", "bias")

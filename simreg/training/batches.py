@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from simreg.training import world
-from simreg.training.learner import Feed
+from simreg.models.learner import Feed
+from simreg.ranks import world
 from simreg.training.plan import Plan
 from simreg.training.schedule import Draw
 

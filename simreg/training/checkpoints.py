@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from simreg.console import say
 from simreg.errors import InputError
-from simreg.training import world
+from simreg.ranks import world
+from simreg.storage.files import draft_of, publish, read_json, remove, write_json
 from simreg.training.engine import Engine
-from simreg.training.files import draft_of, publish, read_json, remove, write_json
-from simreg.training.progress import say
 
 _KEPT = 2
 _MANIFEST = "manifest.json"

@@ -7,13 +7,12 @@ import torch
 from torch import nn
 
 from simreg.errors import InputError
-from simreg.training import world
+from simreg.models.learner import each_batch, logits_of
+from simreg.ranks import world
 from simreg.training.batches import Batches, cast
-from simreg.training.inference import batches_by_length
 
 _EVERY_STEPS = 50
 _SAMPLE_ROWS = 64
-_TOKENS_AT_ONCE = 2048
 _LEAST_SPREAD = 1e-4
 # With one class this common, predicting only it is a normal phase of training.
 _MOST_COMMON_CLASS = 0.8
@@ -65,11 +64,9 @@ class CollapseWatch:
     def _logits(self, model: nn.Module) -> torch.Tensor:
         """Every rank runs the whole sample, since under ZeRO-3 they must make the same passes."""
         model.eval()
-        parts = []
-        with torch.no_grad():
-            for places in batches_by_length(self._feed.lengths[self._rows], _TOKENS_AT_ONCE):
-                inputs = cast(self._feed(self._rows[places]), self._dtype)
-                output = model(**{name: value.to(world.device()) for name, value in inputs.items()})
-                parts.append(getattr(output, "logits", output).float())
+        parts = [
+            logits_of(model, cast(self._feed(self._rows[places]), self._dtype))
+            for places in each_batch(self._feed.lengths[self._rows], None)
+        ]
         model.train()
         return torch.cat(parts)

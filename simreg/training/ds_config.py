@@ -14,12 +14,13 @@ from pydantic import ValidationError
 
 from simreg.errors import InputError, suggest
 from simreg.settings import Precision, Train
-from simreg.training import monitors
-from simreg.training.deepspeed_import import import_deepspeed
+from simreg.training.deepspeed_setup import import_deepspeed
 
 _SHIPPED = files("simreg.ds_configs")
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _SECTIONS = ("bf16", "bfloat16", "fp16", "optimizer", "scheduler", "torch_autocast", "zero_optimization")
+# The monitors' sections, and the package that each needs.
+_MONITORS = {"tensorboard": "tensorboard", "csv_monitor": "csv", "wandb": "wandb", "comet": "comet_ml"}
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 
@@ -55,7 +56,7 @@ class DeepSpeedConfig:
         clipping = entries.get("gradient_clipping", "auto")
         if clipping != "auto" and not (isinstance(clipping, int | float) and clipping >= 0):
             raise InputError(f"{name}: gradient_clipping must be a number, 0 or more, not {clipping!r}.")
-        for key in (*_SECTIONS, *monitors.PACKAGES):
+        for key in (*_SECTIONS, *_MONITORS):
             if not isinstance(entries.get(key, {}), dict):
                 raise InputError(f"{name}: {key} must be a JSON object, not {entries[key]!r}.")
         if "bfloat16" in entries:
@@ -200,10 +201,10 @@ def refusals_explained(name: str) -> Iterator[None]:
 
 
 def _take_monitors(name: str, entries: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    sections = {key: _without_auto(entries.pop(key, {})) for key in monitors.PACKAGES}
+    sections = {key: _without_auto(entries.pop(key, {})) for key in _MONITORS}
     enabled = {key: section for key, section in sections.items() if section.get("enabled")}
     for key in enabled:
-        if find_spec(package := monitors.PACKAGES[key]) is None:
+        if find_spec(package := _MONITORS[key]) is None:
             raise InputError(f"{name} enables {key}, which needs a package. Run: pip install {package}")
     return enabled
 

@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from simreg.ranks import world
 from simreg.settings import Train
-from simreg.training import world
-from simreg.training.deepspeed_import import import_deepspeed
+from simreg.training.deepspeed_setup import import_deepspeed, load_without_code
 from simreg.training.ds_config import EngineConfig, refusals_explained
-from simreg.training.safe_pickle import load_without_code
 from simreg.training.schedule import learning_rate_factor
 
 

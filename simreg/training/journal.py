@@ -1,21 +1,22 @@
 """One line of measurements per step, in a file and on DeepSpeed's monitors."""
 
+import importlib
 import json
 import resource
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from simreg.ranks import world
 from simreg.regularizer import StepStats
-from simreg.training import world
-from simreg.training.monitors import Monitors
 
 
 class Journal:
-    def __init__(self, path: Path, monitors: Monitors, layers: list[Any], steps_done: int) -> None:
+    def __init__(self, path: Path, monitors: "Monitors", layers: list[Any], steps_done: int) -> None:
         """`layers` are the (model, guide) pairs that the similarities belong to."""
         self._path, self._monitors, self._layers = path, monitors, layers
         world.on_first(lambda: self._rewind(steps_done))
@@ -52,3 +53,33 @@ def peak_memory_bytes() -> int:
     if world.device().type == "cuda":
         return torch.cuda.max_memory_allocated()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+class Monitors:
+    """DeepSpeed's monitors, kept apart from its engine.
+
+    The engine would write to them too, counting in samples, and Weights & Biases drops any point whose count
+    is lower than the last. For the same reason each stage is a run of its own there.
+    """
+
+    def __init__(self, sections: Mapping[str, dict[str, Any]], run: Path, stage: str) -> None:
+        from deepspeed.monitor.config import get_monitor_config
+        from deepspeed.monitor.monitor import MonitorMaster
+
+        places = {
+            name: {"output_path": str(run), "job_name": name} for name in ("tensorboard", "csv_monitor")
+        }
+        config = {name: places.get(name, {}) | section for name, section in sections.items()}
+        self._master, self._stage = MonitorMaster(get_monitor_config(config)), stage
+        self._wandb = importlib.import_module("wandb") if "wandb" in sections and world.rank() == 0 else None
+        if self._wandb:
+            self._wandb.run.name = f"{run.name}/{stage}"
+
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        self._master.write_events([(f"{self._stage}/{name}", value, step) for name, value in values.items()])
+
+    def close(self) -> None:
+        if self._master.tb_monitor:
+            self._master.tb_monitor.summary_writer.close()
+        if self._wandb:
+            self._wandb.finish()

@@ -9,22 +9,21 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from simreg.console import progress_bar, say
 from simreg.errors import InputError, Stopped, is_out_of_memory
+from simreg.ranks import world
+from simreg.ranks.signals import stop_requests
 from simreg.regularizer import Regularizer, StepStats
 from simreg.settings import Train
-from simreg.training import world
+from simreg.storage.layout import LOG_FILE
 from simreg.training.batches import Batches
 from simreg.training.bf16_products import fast_products
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.engine import Engine, NonFiniteGradient
-from simreg.training.interrupts import stop_requests
-from simreg.training.journal import Journal
-from simreg.training.layout import LOG_FILE
-from simreg.training.monitors import Monitors
+from simreg.training.journal import Journal, Monitors
 from simreg.training.objective import Objective
-from simreg.training.progress import progress_bar, say
 from simreg.training.schedule import Draw, Schedule, seed_step
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

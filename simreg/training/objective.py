@@ -1,23 +1,26 @@
 """A stage's plan as the `Regularizer` objects that take its steps."""
 
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 import torch
 from torch import nn
 
+from simreg.console import say
+from simreg.errors import InputError
+from simreg.ranks import world
 from simreg.regularizer import Guide, Regularizer
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.head import copy_head
 from simreg.regularizer.network import Network
 from simreg.settings import Train
-from simreg.training import balance, world
 from simreg.training.batches import GUIDE_INPUTS, Batches
-from simreg.training.progress import say
 from simreg.training.schedule import Schedule, seed_step
 
 # Below this a chunk is one example, whatever the budget.
 _LEAST_TOKEN_BUDGET = 16
+_BATCHES_FOR_WEIGHT = 4
 
 
 class Objective:
@@ -50,10 +53,10 @@ class Objective:
         self.weight = 1.0 if regularization.weight is None else regularization.weight
         if regularization.weight is None:
             seed_step(settings.seed, 0, world.rank())
-            draws = islice((draw for draw in schedule if draw.regularized), balance.BATCHES)
+            draws = islice((draw for draw in schedule if draw.regularized), _BATCHES_FOR_WEIGHT)
             unit = self.regularizers(model)
             samples = (batches(draw, torch.float32) for draw in draws)
-            self.weight = balance.balanced_weight(
+            self.weight = _automatic_weight(
                 model, unit[False], unit[True], samples, regularization.gradient_ratio
             )
             say(f"{stage}: method.weight: auto is {self.weight:g}")
@@ -78,3 +81,26 @@ class Objective:
         self._shared["token_budget"] = half
         steps.update(self.regularizers(model))
         return f"with train.token_budget={half}"
+
+
+def _automatic_weight(
+    model: nn.Module, plain: Regularizer, unit: Regularizer, batches: Iterable[dict[str, Any]], ratio: float
+) -> float:
+    """`unit` has weight 1. Measured once, before training: on biased examples the cross-entropy's gradient
+    soon vanishes, and a weight that followed it would vanish too."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+    def norm(regularizer: Regularizer, batch: dict[str, Any]) -> float:
+        gradients = torch.autograd.grad(regularizer.loss(batch), parameters, allow_unused=True)
+        return float(nn.utils.get_total_norm([gradient for gradient in gradients if gradient is not None]))
+
+    task = term = 0.0
+    for batch in batches:
+        task += norm(plain, batch)
+        term += norm(unit, batch | {"weights": torch.zeros(len(batch["labels"]))})
+    if not term > 0:
+        raise InputError(
+            "method.weight: auto found no gradient of the similarity to balance. Choose other method.layers "
+            "or method.tokens, or a larger train.batch_size."
+        )
+    return float(f"{ratio * task / term:.2g}")

@@ -12,7 +12,7 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from simreg.training.learner import Feed
+    from simreg.models.learner import Feed
 
 # `weight: auto` makes the term's gradient this many times the cross-entropy's, at even odds of a biased row.
 GRADIENT_RATIO = 25.0

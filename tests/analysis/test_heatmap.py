@@ -6,7 +6,7 @@ from bench.loss.memory import peak_bytes
 from simreg.analysis import states
 from simreg.analysis.heatmap import heatmap
 from simreg.data.examples import Examples
-from simreg.training.transformer import TransformerLearner
+from simreg.models.transformer import TransformerLearner
 from tests.analysis.saved import outputs_one_by_one, printed, rows_of_facts, save_classifier
 from tests.trainer.small import refusal, write_csv
 

@@ -3,7 +3,7 @@ import pytest
 
 from simreg.analysis.states import Encoder
 from simreg.data.examples import Examples
-from simreg.training.transformer import TransformerLearner
+from simreg.models.transformer import TransformerLearner
 from tests.analysis.saved import outputs_one_by_one, printed, rows_of_facts
 from tests.trainer.small import refusal, write_csv
 

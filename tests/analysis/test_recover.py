@@ -5,7 +5,7 @@ import transformers as tf
 
 from simreg.analysis.recover import Recovery, last_layer_inputs
 from simreg.data.examples import Examples
-from simreg.training.transformer import TransformerLearner
+from simreg.models.transformer import TransformerLearner
 from tests.analysis.saved import LABELS, outputs_one_by_one, printed, read_csv, rows_of_facts
 from tests.trainer.small import refusal, write_csv
 

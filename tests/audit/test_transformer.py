@@ -2,8 +2,8 @@
 
 from transformers import BertModel
 
+from simreg.models.new_model import new_config, new_tokenizer
 from simreg.settings import NewModel
-from simreg.training.new_model import new_config, new_tokenizer
 from tests.audit.planted import as_examples, as_file, planted
 
 

@@ -6,7 +6,7 @@ import torch.distributed as dist
 
 from simreg import Guide, Regularizer
 from simreg.errors import InputError
-from simreg.training import world
+from simreg.ranks import world
 from tests.regularizer.models import build, ragged_batch
 from tests.regularizer.textbook import gradient_of, relative_error, taken_gradient, textbook_loss
 from tests.scale.processes import results_of

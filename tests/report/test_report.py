@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from simreg.analysis.runs import Run
 from simreg.cli.main import main
 from simreg.errors import InputError
+from simreg.pipeline.finished import Run
 from simreg.report.answer import find_answer
 from simreg.report.inside import run_probes
 from simreg.report.quick import write_quick_report

@@ -9,14 +9,14 @@ import torch
 from safetensors.torch import load_file
 
 from simreg.data.examples import Examples
+from simreg.ranks import world
 from simreg.settings import NewModel, Train
-from simreg.training import world
-from simreg.training.deepspeed_import import import_deepspeed
+from simreg.stages.runner import Stages
+from simreg.stages.task import Data, Task
+from simreg.training.deepspeed_setup import import_deepspeed
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan, Regularization
 from simreg.training.schedule import Schedule
-from simreg.training.stages import Stages
-from simreg.training.task import Data, Task
 from tests.regularizer import textbook
 
 LAYERS = [(0, 0), (1, 1), (2, 2)]

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import transformers
 
 from simreg.cli.main import build_parser
-from simreg.training.deepspeed_import import import_deepspeed
+from simreg.training.deepspeed_setup import import_deepspeed
 from tests.regularizer.models import build
 
 build_parser()

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from simreg.training import world
+from simreg.ranks import world
 from simreg.training.ds_config import DeepSpeedConfig
 from tests.scale.runs import BEFORE_MAIN, STEP, Mishap, Run, die
 
@@ -18,7 +18,7 @@ def _pretend_bf16(has_it, *_):
 
 
 def device_with_bf16(has_it):
-    return Mishap("simreg.training.world.join", 1, partial(_pretend_bf16, has_it))
+    return Mishap("simreg.ranks.world.join", 1, partial(_pretend_bf16, has_it))
 
 
 @pytest.mark.parametrize(("began_with_bf16", "precision"), [(True, "bf16"), (False, "fp32")])

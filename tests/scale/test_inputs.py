@@ -9,12 +9,12 @@ import torch
 from simreg.bias.overlap_network import FeatureFeed
 from simreg.data.examples import Examples
 from simreg.errors import InputError
+from simreg.models.learner import predict_logits
+from simreg.models.transformer import TransformerLearner
+from simreg.ranks import world
 from simreg.recipes.load import load_recipe
 from simreg.settings import NewModel
-from simreg.training import world
-from simreg.training.inference import predict_logits
-from simreg.training.task import Data, Task
-from simreg.training.transformer import TransformerLearner
+from simreg.stages.task import Data, Task
 from tests.scale.one_stage import ragged_examples
 from tests.scale.processes import results_of
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from simreg.errors import InputError
-from simreg.training import world
+from simreg.ranks import world
 from tests.scale.processes import ROOT, TIMEOUT_SECONDS, environment, free_port
 from tests.scale.runs import Run
 

@@ -73,8 +73,7 @@ def test_ranks_that_do_not_share_the_folder_are_told(tmp_path):
     for place in places:
         place.mkdir()
     mishaps = [
-        Mishap("simreg.training.world.join", 1, partial(enter, place), rank)
-        for rank, place in enumerate(places)
+        Mishap("simreg.ranks.world.join", 1, partial(enter, place), rank) for rank, place in enumerate(places)
     ]
     for outcome in run.start(mishaps=mishaps).wait():
         assert_one_line(outcome, 2, "file system that all of them share")
@@ -98,7 +97,7 @@ def test_the_record_the_log_and_the_monitors(tmp_path):
     config = {"csv_monitor": {"enabled": True}, "wandb": {"enabled": True, "project": "mine"}}
     (tmp_path / "monitored.json").write_text(json.dumps(config))
     run = Run(tmp_path, f"deepspeed={tmp_path / 'monitored.json'}")
-    stand_in = Mishap("simreg.training.world.join", 1, partial(use_a_stand_in_for_wandb, tmp_path / "wandb"))
+    stand_in = Mishap("simreg.ranks.world.join", 1, partial(use_a_stand_in_for_wandb, tmp_path / "wandb"))
     assert run.attempt(mishaps=[stand_in]).code == 0
 
     record = json.loads((run.output / "run.json").read_text())

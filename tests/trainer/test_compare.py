@@ -7,7 +7,7 @@ from scipy import stats
 from simreg.cli.main import main
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.summary import recommend, summarize
-from simreg.training import stages
+from simreg.stages import runner as stages
 from tests.trainer.small import read_json, refusal
 from tests.verdict.findings import finding, verdict_of
 

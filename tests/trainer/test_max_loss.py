@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from simreg.cli.main import main
 from simreg.pipeline.max_loss import largest_share
-from simreg.training import stages
+from simreg.stages import runner as stages
 from tests.report.runs import words_of
 from tests.trainer.small import fact_checks, read_json, refusal, write_csv, write_small_recipe
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from simreg.bias.probability_file import read_probabilities
+from simreg.console import say
 from simreg.data.labels import match_labels
 from simreg.errors import InputError
 from simreg.pipeline.inputs import read_data
@@ -18,11 +19,10 @@ from simreg.pipeline.run_folder import read_run
 from simreg.pipeline.scores import Metrics
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import development_set
-from simreg.training.files import read_json
-from simreg.training.layout import METRICS_FILE, NOTES, RUN_FILE, STAGE_FILE, VERDICT_FILE, stage_folder
-from simreg.training.progress import say
-from simreg.training.stages import fingerprint
-from simreg.training.task import Data
+from simreg.stages.runner import fingerprint
+from simreg.stages.task import Data
+from simreg.storage.files import read_json
+from simreg.storage.layout import METRICS_FILE, NOTES, RUN_FILE, STAGE_FILE, VERDICT_FILE, stage_folder
 from simreg.verdict.finding import CONFLICTING
 from simreg.verdict.rule import Verdict
 

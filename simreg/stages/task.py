@@ -7,8 +7,8 @@ import numpy as np
 from simreg.data.examples import ROLES, Examples
 from simreg.data.labels import training_ids
 from simreg.data.names import label_key
+from simreg.models.transformer import TransformerLearner
 from simreg.settings import NewModel
-from simreg.training.transformer import TransformerLearner
 
 
 @dataclass(frozen=True)

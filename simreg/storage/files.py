@@ -4,25 +4,33 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from simreg.errors import InputError
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    draft = _beside(path, "part")
+@contextmanager
+def replacing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """A file that takes the place of `path` once it is complete. Bytes go to its `buffer`."""
+    draft = _beside(path, f"{os.getpid()}.part")
     try:
-        draft.write_bytes(content)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding=encoding, newline="") as file:
+            yield file
         _sync(draft)
         draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
 def read_json(path: Path) -> Any:

@@ -1,7 +1,6 @@
 """Trains each model of a run once. A stage whose settings match a finished one is taken from there."""
 
 import hashlib
-import io
 import json
 import os
 import shutil
@@ -16,20 +15,19 @@ import numpy as np
 import torch
 from torch import nn
 
+from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.errors import InputError
+from simreg.models.learner import Learner, predict_logits
+from simreg.ranks import world
 from simreg.settings import Train
-from simreg.training import world
+from simreg.stages.task import Task
+from simreg.storage.files import drafting, read_json, remove, replacing, write_json
+from simreg.storage.layout import LOG_FILE, NOTES, STAGE_FILE, WORK, logits_file, stage_folder
 from simreg.training.batches import Batches
 from simreg.training.ds_config import DeepSpeedConfig
-from simreg.training.files import drafting, read_json, remove, write_bytes, write_json
-from simreg.training.inference import predict_logits
-from simreg.training.layout import LOG_FILE, NOTES, STAGE_FILE, WORK, logits_file, stage_folder
-from simreg.training.learner import Learner
 from simreg.training.loop import Job, fit
 from simreg.training.plan import Plan
-from simreg.training.progress import say
-from simreg.training.task import Task
 
 
 @dataclass(frozen=True)
@@ -172,8 +170,8 @@ def _key_of(folder: Path) -> str | None:
 
 
 def _write_logits(path: Path, logits: np.ndarray) -> None:
-    np.save(content := io.BytesIO(), logits)
-    write_bytes(path, content.getvalue())
+    with replacing(path) as file:
+        np.save(file.buffer, logits)
 
 
 @contextmanager

@@ -1,12 +1,16 @@
 """Ctrl-C and SIGTERM: a request to stop at the end of the step while training, and at once otherwise."""
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from simreg.training import world
+from simreg.ranks import world
+
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 @contextmanager
@@ -35,3 +39,25 @@ def _handled_by(handler: Callable[..., Any]) -> Iterator[None]:
     finally:
         for number, earlier in previous.items():
             signal.signal(number, earlier)
+
+
+def stop_with_the_launcher() -> None:
+    """Passes `kill` on to the ranks. The `deepspeed` command does not: it dies, and leaves them training.
+
+    The command starts a process that starts the ranks, and that process gets a new parent when it dies.
+    """
+    if "LOCAL_SIZE" not in os.environ:
+        return
+    import psutil
+
+    starter = psutil.Process(os.getppid())
+    command = starter.ppid()
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            while starter.ppid() == command:
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if "deepspeed.launcher.launch" in starter.cmdline():
+        threading.Thread(target=watch, daemon=True).start()

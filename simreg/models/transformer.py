@@ -16,13 +16,13 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
+from simreg.console import say
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.errors import InputError
+from simreg.models.new_model import new_config, new_tokenizer
+from simreg.models.tokens import TokenFeed
 from simreg.settings import NewModel
-from simreg.training.layout import SUBTRACT_FILE
-from simreg.training.new_model import new_config, new_tokenizer
-from simreg.training.progress import say
-from simreg.training.tokens import TokenFeed
+from simreg.storage.layout import SUBTRACT_FILE
 
 _UNSTATED_LENGTH = 100_000
 _DEFAULT_LENGTH = 512

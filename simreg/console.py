@@ -1,5 +1,6 @@
 """What people see while they wait. It goes to standard error, from the first rank only."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -7,13 +8,12 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from simreg.training import world
-
 _SECONDS_BETWEEN_LOG_LINES = 20
 
 
 def _console() -> Console:
-    return Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=world.rank() != 0)
+    is_first = os.environ.get("RANK", "0") == "0"
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, quiet=not is_first)
 
 
 def say(message: str) -> None:

@@ -1,11 +1,31 @@
-"""Reads DeepSpeed's checkpoints, which are pickles, without running what a pickle may ask for."""
+"""DeepSpeed, imported only when a run needs it: quiet, with nothing to compile and no pickled code to run."""
 
+import logging
+import os
+import warnings
+from functools import cache
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
 
 from simreg.errors import InputError
+from simreg.ranks import world
+
+
+@cache
+def import_deepspeed() -> Any:
+    # Its log lines, written to standard output, would bury ours.
+    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+    # It calls collectives by names that torch has deprecated, which warn at every step.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+    if world.device().type == "cpu":
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
+    import deepspeed
+
+    # This optional CPU collective takes minutes to compile at first start; gloo does the same job.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    return deepspeed
 
 
 def load_without_code(path: str, map_location: Any = None) -> Any:

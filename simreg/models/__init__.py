@@ -1,0 +1,1 @@
+"""The models that a run can train: opening, feeding, running and saving them."""

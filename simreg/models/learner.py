@@ -1,0 +1,85 @@
+"""What training asks of any kind of model, and the one loop that runs a model over a data set."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from simreg.console import progress_bar
+from simreg.data.examples import Examples
+from simreg.ranks import world
+from simreg.regularizer.device import without_cudnn_attention
+
+_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
+
+
+class Feed(Protocol):
+    """A data set as one model reads it."""
+
+    lengths: np.ndarray
+
+    def __call__(self, rows: np.ndarray) -> dict[str, Tensor]:
+        """The keyword arguments of the model's forward pass, for these rows."""
+
+
+class Learner(Protocol):
+    def identity(self) -> Any:
+        """JSON that differs whenever training would."""
+
+    def feed(self, examples: Examples) -> Feed: ...
+
+    def build(self, dropout: float | None, start: Path | None = None) -> nn.Module:
+        """An untrained module, or the one that `save` left in `start`."""
+
+    def save(self, module: nn.Module, weights: dict[str, Tensor], folder: Path) -> None: ...
+
+
+def predict_logits(
+    model: nn.Module,
+    feed: Feed,
+    classes: int,
+    title: str,
+    rows: np.ndarray | None = None,
+    token_budget: int | None = None,
+) -> np.ndarray:
+    """One row of logits for each of `rows`, by default the whole data set. Each rank takes its share."""
+    model.to(world.device()).eval()
+    rows = np.arange(len(feed.lengths)) if rows is None else rows
+    logits = torch.zeros(len(rows), classes)
+    for places in each_batch(feed.lengths[rows], title, token_budget, shared=True):
+        logits[places] = logits_of(model, feed(rows[places])).cpu()
+    return world.total(logits).numpy()
+
+
+def logits_of(model: nn.Module, inputs: dict[str, Tensor]) -> Tensor:
+    with torch.no_grad(), without_cudnn_attention():
+        output = model(**on_device(inputs))
+    return getattr(output, "logits", output).float()
+
+
+def on_device(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: value.to(world.device()) for name, value in inputs.items()}
+
+
+def each_batch(
+    lengths: np.ndarray, title: str | None, token_budget: int | None = None, shared: bool = False
+) -> Iterator[np.ndarray]:
+    """Places in `lengths`, longest first. A `title` shows progress; `shared` deals them out to the ranks."""
+    budget = _TOKENS_AT_ONCE[world.device().type]
+    budget = min(budget, token_budget or budget)
+    order = np.argsort(-lengths, kind="stable")
+    batches, start = [], 0
+    while start < len(order):
+        size = max(budget // max(int(lengths[order[start]]), 1), 1)
+        batches.append(order[start : start + size])
+        start += size
+    if shared:
+        batches = batches[world.rank() :: world.size()]
+    with progress_bar(title, len(batches), keep=False) if title else nullcontext(str) as advance:
+        for places in batches:
+            yield places
+            advance("scoring")
