@@ -92,6 +92,9 @@ class TransformerLearner:
         return isinstance(other, TransformerLearner) and self._reading == other._reading
 
     def identity(self) -> Any:
+        return self.format_1_identity()
+
+    def format_1_identity(self) -> Any:
         folder = Path(self.source or "")
         files = sorted(folder.glob("*.safetensors")) if self.source and folder.is_dir() else []
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
