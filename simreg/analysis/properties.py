@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from simreg.analysis.samples import sample, take
 from simreg.audit.overlap import overlap_features
-from simreg.audit.words import words
 from simreg.bias.synthetic import with_tokens
 from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.names import in_order
 from simreg.data.wording import count_of, excerpt, listing
+from simreg.data.words import words
 from simreg.errors import InputError
 
 # The first block, at 2%, then holds one row of each value.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simreg.audit.words import words
+from simreg.data.words import words
 
 FOLDS = 5
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from simreg.audit.words import words
+from simreg.data.words import words
 
 
 def overlap_features(firsts: Iterable[str], seconds: Iterable[str]) -> np.ndarray:

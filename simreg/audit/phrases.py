@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import xlogy
 
-from simreg.audit.words import each_text, phrases_in
 from simreg.data.examples import Examples, Role
 from simreg.data.wording import listing
+from simreg.data.words import each_text, phrases_in
 from simreg.errors import InputError
 
 LONGEST_PHRASE = 5

@@ -13,9 +13,9 @@ from simreg.audit.folds import Folds
 from simreg.audit.overlap import overlap_features
 from simreg.audit.phrases import PhraseMatrix
 from simreg.audit.results import OVERLAP, EvalSet, ProbeResult, Score
-from simreg.audit.words import each_text
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.labels import training_ids
+from simreg.data.words import each_text
 
 _NGRAMS = (1, 2)
 

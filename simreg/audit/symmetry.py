@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from simreg.audit.words import each_text
 from simreg.data.examples import ROLES, Examples
 from simreg.data.labels import labels_to_tell_apart
+from simreg.data.words import each_text
 from simreg.errors import InputError
 
 _ROWS_SHOWN = 5

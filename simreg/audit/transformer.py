@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from simreg.audit.folds import Folds
 from simreg.audit.results import PRETRAINED, ProbeResult, Score
-from simreg.audit.words import each_text
 from simreg.data.examples import Examples, Role
 from simreg.data.labels import training_ids
+from simreg.data.words import each_text
 from simreg.errors import InputError
 
 

@@ -82,7 +82,7 @@ class Header:
         return next((found for name in usual if (found := self.find(name)) and found not in taken), None)
 
 
-def find_layout(header: Header, columns: Columns, *, need_labels: bool) -> Layout:
+def find_layout(header: Header, columns: Columns, *, need_labels: bool, keep: Sequence[str] = ()) -> Layout:
     texts = _find_texts(header, columns)
     label = header.choose(columns.label, _LABELS, texts)
     if label is None and need_labels:
@@ -98,6 +98,9 @@ def find_layout(header: Header, columns: Columns, *, need_labels: bool) -> Layou
         groups = {name: found for name in _GROUPS if (found := header.choose(None, [name], used))}
     else:
         groups = {name: header.require(name) for name in columns.groups if name}
+    for name in keep:
+        if (found := header.choose(None, [name], used)) and found not in groups.values():
+            groups[name] = found
     if reserved := [name for name in groups if name in _RESERVED]:
         raise InputError(f"{header.file}: a group column cannot be called '{reserved[0]}'. Rename it.")
     return Layout(texts, label, weight, groups)

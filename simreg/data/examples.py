@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -33,6 +33,8 @@ class Examples:
     other_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     split: str | None = None
+    # Every column of the source, read or not.
+    header: tuple[str, ...] = ()
 
     @classmethod
     def from_arrow(
@@ -72,6 +74,12 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def take(self, rows: np.ndarray, name: str | None = None) -> "Examples":
+        """The rows at these positions, as a data set of its own."""
+        table = self.table.with_format("arrow")[:].take(rows)
+        part = Examples.from_arrow(table, self.name, self.fields, self.label_names)
+        return replace(self, table=part.table, fingerprint=part.fingerprint, name=name or self.name)
 
     def column(self, name: str) -> pa.ChunkedArray:
         """A column of `table` without a copy into Python objects."""

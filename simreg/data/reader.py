@@ -1,6 +1,7 @@
 """The one reader that every command shares."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,14 +27,21 @@ _MINUS_ONE = (
 
 
 def read_examples(
-    source: DataSource, *, need_labels: bool = True, default_split: str | None = None
+    source: DataSource,
+    *,
+    need_labels: bool = True,
+    default_split: str | None = None,
+    keep: Sequence[str] = (),
 ) -> Examples:
-    """Without `need_labels`, unlabelled rows are kept, with None for a label if others have one."""
+    """Without `need_labels`, unlabelled rows are kept, with None for a label if others have one.
+
+    The columns of `keep` are read as group columns, where the source has them.
+    """
     source, remarks = with_hub_defaults(source), Remarks()
     raw = open_table(source, expected_names(source.columns), remarks, default_split)
     if source.split and not remarks.split:
         raise InputError(f"{source.path} has no splits. Leave `split` out.")
-    layout = find_layout(Header(source.path, raw.names), source.columns, need_labels=need_labels)
+    layout = find_layout(Header(source.path, raw.names), source.columns, need_labels=need_labels, keep=keep)
     cleaner = _RowCleaner(source, raw, layout, remarks, need_labels)
     table = spool(cleaner.batches(), cleaner.schema)
     cleaner.check_whole(table)
@@ -50,7 +58,7 @@ def read_examples(
         table = table.drop_columns("label")
 
     others = {"label": layout.label, "weight": layout.weight, "groups": " and ".join(layout.groups)}
-    return Examples.from_arrow(
+    examples = Examples.from_arrow(
         table,
         source.path,
         [name.strip() for name in layout.texts],
@@ -60,6 +68,7 @@ def read_examples(
         remarks.lines(raw.unit),
         remarks.split,
     )
+    return replace(examples, header=tuple(raw.names))
 
 
 def with_columns_of(model: DataSource, source: DataSource) -> DataSource:

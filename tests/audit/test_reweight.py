@@ -6,8 +6,8 @@ from scipy import optimize, sparse
 
 from simreg.audit.findings import give_aways
 from simreg.audit.reweight import SoftObjective, minimise, phrase_weights
-from simreg.audit.words import words
 from simreg.data.examples import Examples
+from simreg.data.words import words
 from simreg.errors import InputError
 from tests.audit.planted import as_examples, as_file, planted
 from tests.data.helpers import SHARED, load_jsonl, needs_shared, read
