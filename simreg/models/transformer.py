@@ -1,8 +1,6 @@
 """Any Transformers sequence classifier, as a learner."""
 
 import copy
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,6 +17,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from simreg.console import say
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.errors import InputError
+from simreg.models.identity import config_settings, file_stamps, json_digest, tokenizer_digest, weights_digest
 from simreg.models.new_model import new_config, new_tokenizer
 from simreg.models.tokens import TokenFeed
 from simreg.settings import NewModel
@@ -26,6 +25,8 @@ from simreg.storage.layout import SUBTRACT_FILE
 
 _UNSTATED_LENGTH = 100_000
 _DEFAULT_LENGTH = 512
+# Of starting weights, so that each source is read once.
+_DIGESTS: dict[tuple, str] = {}
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,9 @@ class TransformerLearner:
         return isinstance(other, TransformerLearner) and self._reading == other._reading
 
     def identity(self) -> Any:
-        return self.format_1_identity()
+        """Reads the starting weights, so a model that cannot be loaded is refused here."""
+        tokenization = [self._reading, self._tokenizer_digest]
+        return [self._starting_weights(), config_settings(self.config), tokenization]
 
     def format_1_identity(self) -> Any:
         folder = Path(self.source or "")
@@ -125,18 +128,12 @@ class TransformerLearner:
         for name, value in config.to_dict().items():
             if dropout is not None and ("dropout" in name or "pdrop" in name) and type(value) in (int, float):
                 setattr(config, name, dropout)
-        options: dict[str, Any] = {"dtype": torch.float32, "trust_remote_code": self.allow_code}
         source = str(start) if start else self.source
         if source is None:
-            return AutoModelForSequenceClassification.from_config(config, **options)
-        with _explaining(source):
-            return AutoModelForSequenceClassification.from_pretrained(
-                source,
-                config=config,
-                ignore_mismatched_sizes=True,
-                use_safetensors=None if self.allow_code else True,
-                **options,
+            return AutoModelForSequenceClassification.from_config(
+                config, dtype=torch.float32, trust_remote_code=self.allow_code
             )
+        return self._load(source, config)[0]
 
     def save(self, module: Any, weights: dict[str, Tensor], folder: Path) -> None:
         module.save_pretrained(folder, state_dict=weights)
@@ -148,12 +145,40 @@ class TransformerLearner:
         tokenizer.model_max_length = self.max_length
         tokenizer.save_pretrained(folder)
 
+    def _load(self, source: str, config: Any) -> tuple[nn.Module, set[str]]:
+        """The model, and the names of the weights that were drawn at random."""
+        with _explaining(source):
+            model, report = AutoModelForSequenceClassification.from_pretrained(
+                source,
+                config=config,
+                ignore_mismatched_sizes=True,
+                use_safetensors=None if self.allow_code else True,
+                output_loading_info=True,
+                dtype=torch.float32,
+                trust_remote_code=self.allow_code,
+            )
+        return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+
+    def _starting_weights(self) -> str | None:
+        if self.source is None:
+            return None
+        key = (self.source, file_stamps(self.source), len(self.labels), self.allow_code)
+        if key not in _DIGESTS:
+            with torch.random.fork_rng(devices=[]):
+                model, drawn = self._load(self.source, self.config)
+            _DIGESTS[key] = weights_digest({k: v for k, v in model.state_dict().items() if k not in drawn})
+        return _DIGESTS[key]
+
+    @cached_property
+    def _tokenizer_digest(self) -> str:
+        return tokenizer_digest(self.tokenizer)
+
     @cached_property
     def _reading(self) -> str:
         """Equal for two learners only when they turn a text into the same tokens."""
         sample = self.tokenizer("Is it Cased, née?", "so it is")
         rules = [sorted(self.tokenizer.get_vocab().items()), dict(sample), self.fields, self.max_length]
-        return hashlib.sha256(json.dumps(rules).encode()).hexdigest()
+        return json_digest(rules)
 
 
 def _open_pretrained(source: str, allow_code: bool) -> tuple[Any, Any]:
