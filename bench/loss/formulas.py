@@ -36,8 +36,8 @@ def moment_coscor(z: Tensor, h: Tensor) -> Tensor:
         unit = normalize(x, dim=2)
         mean = unit.mean(dim=1, keepdim=True)
         centred = unit - mean
-        pull = _wide(centred @ mean.mT).squeeze(2)
-        return centred, pull, 2 * pull + _squared_lengths(centred)
+        effect = _wide(centred @ mean.mT).squeeze(2)
+        return centred, effect, 2 * effect + _squared_lengths(centred)
 
     def inner(p: tuple[Tensor, ...], q: tuple[Tensor, ...]) -> Tensor:
         pairs = _total(p[2]) * _total(q[2]) / (count * (count - 1))

@@ -7,12 +7,12 @@ import torch
 
 from bench.loss import machine
 from bench.loss.cases import Case, inputs
+from simreg_kernels.backends import Route
 from simreg_kernels.dispatch import similarity
-from simreg_kernels.job import Route
 from simreg_kernels.measures import Measure
 
 if machine.ON_GPU:
-    from simreg_kernels.triton_backend.plan import tile_limit
+    from simreg_kernels.triton_backend.layout import tile_limit
 else:
     from simreg_kernels.torch_backend.layer import tile_limit
 

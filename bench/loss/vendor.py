@@ -5,7 +5,7 @@ import argparse
 import torch
 
 from bench.loss import machine
-from simreg_kernels.job import Job
+from simreg_kernels.backends import Options
 from simreg_kernels.measures import Measure
 from simreg_kernels.triton_backend.launch import Call
 
@@ -18,17 +18,17 @@ def vendor_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 def compare(tokens: int, width: int, layers: int) -> list[tuple[str, float, float]]:
     """Each product's name and its seconds in Triton and in the vendor's library."""
     zs = [torch.empty(tokens, width, dtype=torch.float16, device=machine.DEVICE)] * layers
-    call = Call(zs, zs, Job(Measure.PEARSON, "moments", z_grad=True, h_grad=False))
+    call = Call(zs, zs, Options(Measure.PEARSON, "moments", z_grad=True, h_grad=False))
     call.order = None
-    plan, splits = call.plan, call.splits()
-    if plan.chunk != tokens:
-        raise SystemExit(f"tokens must be a multiple of 128 that fits in one chunk, such as {plan.chunk}")
+    sizes, splits = call.sizes, call.splits()
+    if sizes.chunk != tokens:
+        raise SystemExit(f"tokens must be a multiple of 128 that fits in one chunk, such as {sizes.chunk}")
     rows, factor = (
         torch.randn(layers, *shape, dtype=torch.float16, device=machine.DEVICE)
-        for shape in ((tokens, plan.joint), (plan.joint, plan.padded[0]))
+        for shape in ((tokens, sizes.joint), (sizes.joint, sizes.padded[0]))
     )
-    moments = rows.new_empty(layers * splits * plan.joint**2, dtype=torch.float32)
-    raw = rows.new_empty(layers, tokens, plan.padded[0], dtype=torch.float32)
+    moments = rows.new_empty(layers * splits * sizes.joint**2, dtype=torch.float32)
+    raw = rows.new_empty(layers, tokens, sizes.padded[0], dtype=torch.float32)
     z, h = rows.chunk(2, dim=2)
     products = {
         # The vendor cannot form a triangle, but can leave out one of the four blocks.

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from simreg_kernels import ops, reference
-from simreg_kernels.backends import check_backend
+from simreg_kernels.backends import Options, Route, check_backend, value_dtype
 from simreg_kernels.inputs import as_rows
-from simreg_kernels.job import Job, Route, value_dtype
 from simreg_kernels.measures import Measure
 
 
@@ -60,5 +59,5 @@ def _run(
         values = [reference.similarity(*pair, mask, measure) for pair in zip(zs, hs, strict=True)]
         return torch.stack(values).to(value_dtype(z, h))
     tracked = torch.is_grad_enabled()
-    job = Job(measure, route, tracked and z.requires_grad, tracked and h.requires_grad)
-    return ops.similarity(zs, hs, mask, backend, job)
+    options = Options(measure, route, tracked and z.requires_grad, tracked and h.requires_grad)
+    return ops.similarity(zs, hs, mask, backend, options)

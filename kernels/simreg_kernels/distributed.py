@@ -13,10 +13,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from simreg_kernels import ops
-from simreg_kernels.backends import check_backend, fused_backend
+from simreg_kernels.backends import Options, check_backend, fused_backend, value_dtype
 from simreg_kernels.dispatch import similarity
 from simreg_kernels.inputs import FLOATS, as_rows
-from simreg_kernels.job import Job, value_dtype
 from simreg_kernels.measures import Measure
 from simreg_kernels.peers import Peers, gather
 from simreg_kernels.torch_backend.rows import live_rows
@@ -64,8 +63,8 @@ def global_similarity(
     for alike in by_moments.values():
         sides = [[pairs[i][side] for i in alike] for side in (0, 1)]
         wanted = (torch.is_grad_enabled() and any(x.requires_grad for x in side) for side in sides)
-        job, peers = Job(measure, "moments", *wanted), Peers(group, counts[alike[0]])
-        results = _ExchangeMoments.apply(backend, job, peers, *sides[0], *sides[1])
+        options, peers = Options(measure, "moments", *wanted), Peers(group, counts[alike[0]])
+        results = _ExchangeMoments.apply(backend, options, peers, *sides[0], *sides[1])
         values.update(zip(alike, results.unbind(), strict=True))
 
     result = values[0] if isinstance(z, Tensor) else torch.stack([values[i] for i in range(len(pairs))])
@@ -120,11 +119,11 @@ class _ExchangeMoments(torch.autograd.Function):
     """A backend's moment route with its sums taken over ranks. Its backward is then local."""
 
     @staticmethod
-    def forward(ctx: Any, backend: str, job: Job, peers: Peers, *layers: Tensor) -> Tensor:
+    def forward(ctx: Any, backend: str, options: Options, peers: Peers, *layers: Tensor) -> Tensor:
         zs, hs = layers[: len(layers) // 2], layers[len(layers) // 2 :]
         module = fused_backend(backend, zs[0].device, value_dtype(zs[0], hs[0]))
-        values, state = module.forward_across_ranks(zs, hs, job, peers)
-        ops.save(ctx, layers, None, state, ops.flat_options(backend, job))
+        values, state = module.forward_across_ranks(zs, hs, options, peers)
+        ops.save(ctx, layers, None, state, ops.flat_options(backend, options))
         return values
 
     @staticmethod

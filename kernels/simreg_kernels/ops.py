@@ -6,20 +6,19 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from simreg_kernels.backends import fused_backend
-from simreg_kernels.job import Backend, Job, Route, value_dtype
+from simreg_kernels.backends import Backend, Options, Route, fused_backend, value_dtype
 from simreg_kernels.measures import Measure
 
 # Not `torch.library.custom_op`: its first call imports the whole compiler stack.
-_OPTIONS = "str backend, int measure, str route, bool z_grad, bool h_grad"
+_FLAT_OPTIONS = "str backend, int measure, str route, bool z_grad, bool h_grad"
 torch.library.define(
     "simreg::similarity",
-    f"(Tensor[] z, Tensor[] h, Tensor? mask, {_OPTIONS}) -> (Tensor, Tensor[])",
+    f"(Tensor[] z, Tensor[] h, Tensor? mask, {_FLAT_OPTIONS}) -> (Tensor, Tensor[])",
     tags=torch.Tag.pt2_compliant_tag,
 )
 torch.library.define(
     "simreg::similarity_backward",
-    f"(Tensor grad, Tensor[] z, Tensor[] h, Tensor? mask, Tensor[] state, {_OPTIONS}) -> Tensor[]",
+    f"(Tensor grad, Tensor[] z, Tensor[] h, Tensor? mask, Tensor[] state, {_FLAT_OPTIONS}) -> Tensor[]",
     tags=torch.Tag.pt2_compliant_tag,
 )
 _forward_op = torch.ops.simreg.similarity.default
@@ -28,62 +27,60 @@ _backward_op = torch.ops.simreg.similarity_backward.default
 _Layers = Sequence[Tensor]
 
 
-def similarity(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, job: Job) -> Tensor:
+def similarity(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, options: Options) -> Tensor:
     """One differentiable value per layer."""
-    options = flat_options(backend, job)
+    flat = flat_options(backend, options)
     if torch.compiler.is_compiling():
-        return _forward_op(zs, hs, mask, *options)[0]
-    return _EagerSimilarity.apply(mask, options, *zs, *hs)
+        return _forward_op(zs, hs, mask, *flat)[0]
+    return _EagerSimilarity.apply(mask, flat, *zs, *hs)
 
 
-def flat_options(backend: str, job: Job) -> tuple[Any, ...]:
+def flat_options(backend: str, options: Options) -> tuple[Any, ...]:
     """The operators' last five arguments."""
-    return backend, int(job.measure), job.route, job.z_grad, job.h_grad
+    return backend, int(options.measure), options.route, options.z_grad, options.h_grad
 
 
 def _backend(name: str, zs: _Layers, hs: _Layers) -> Backend:
     return fused_backend(name, zs[0].device, value_dtype(zs[0], hs[0]))
 
 
-def _job(measure: int, route: Route, z_grad: bool, h_grad: bool) -> Job:
-    return Job(Measure(measure), route, z_grad, h_grad)
+def _options(measure: int, route: Route, z_grad: bool, h_grad: bool) -> Options:
+    return Options(Measure(measure), route, z_grad, h_grad)
 
 
-def _forward(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, *job: Any) -> Any:
-    return _backend(backend, zs, hs).forward(zs, hs, mask, _job(*job))
+def _forward(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, *flat: Any) -> Any:
+    return _backend(backend, zs, hs).forward(zs, hs, mask, _options(*flat))
 
 
-def _forward_shapes(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, *job: Any) -> Any:
-    sizes = _backend(backend, zs, hs).state_sizes(zs, hs, mask, _job(*job))
+def _forward_shapes(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, *flat: Any) -> Any:
+    sizes = _backend(backend, zs, hs).state_sizes(zs, hs, mask, _options(*flat))
     values = zs[0].new_empty(len(zs), dtype=value_dtype(zs[0], hs[0]))
     return values, [zs[0].new_empty(size, dtype=dtype) for size, dtype in sizes]
 
 
 def _backward(
-    grad: Tensor, zs: _Layers, hs: _Layers, mask: Tensor | None, state: _Layers, backend: str, *job: Any
+    grad: Tensor, zs: _Layers, hs: _Layers, mask: Tensor | None, state: _Layers, backend: str, *flat: Any
 ) -> list[Tensor]:
-    return _backend(backend, zs, hs).backward(grad, zs, hs, mask, state, _job(*job))
+    return _backend(backend, zs, hs).backward(grad, zs, hs, mask, state, _options(*flat))
 
 
 def _backward_shapes(
-    grad: Tensor, zs: _Layers, hs: _Layers, mask: Tensor | None, state: _Layers, backend: str, *job: Any
+    grad: Tensor, zs: _Layers, hs: _Layers, mask: Tensor | None, state: _Layers, backend: str, *flat: Any
 ) -> list[Tensor]:
-    return [x.new_empty(x.shape) for side in _job(*job).grad_sides for x in (zs, hs)[side]]
+    return [x.new_empty(x.shape) for side in _options(*flat).grad_sides for x in (zs, hs)[side]]
 
 
-def save(ctx: Any, layers: _Layers, mask: Tensor | None, state: _Layers, options: Sequence[Any]) -> None:
+def save(ctx: Any, layers: _Layers, mask: Tensor | None, state: _Layers, flat: Sequence[Any]) -> None:
     """Keeps what `gradients` needs. `layers` holds every z, then every h."""
     ctx.save_for_backward(mask, *layers, *state)
     ctx.layer_count = len(layers) // 2
-    ctx.options = options
+    ctx.flat = flat
 
 
 def gradients(ctx: Any, grad: Tensor) -> tuple[Sequence[Tensor | None], Sequence[Tensor | None]]:
-    count, (*_, z_grad, h_grad) = ctx.layer_count, ctx.options
+    count, (*_, z_grad, h_grad) = ctx.layer_count, ctx.flat
     mask, *saved = ctx.saved_tensors
-    grads = _backward_op(
-        grad, saved[:count], saved[count : 2 * count], mask, saved[2 * count :], *ctx.options
-    )
+    grads = _backward_op(grad, saved[:count], saved[count : 2 * count], mask, saved[2 * count :], *ctx.flat)
     return grads[:count] if z_grad else [None] * count, grads[-count:] if h_grad else [None] * count
 
 
@@ -94,10 +91,10 @@ class _EagerSimilarity(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, mask: Tensor | None, options: Sequence[Any], *layers: Tensor) -> Tensor:
+    def forward(ctx: Any, mask: Tensor | None, flat: Sequence[Any], *layers: Tensor) -> Tensor:
         count = len(layers) // 2
-        values, state = _forward_op(layers[:count], layers[count:], mask, *options)
-        save(ctx, layers, mask, state, options)
+        values, state = _forward_op(layers[:count], layers[count:], mask, *flat)
+        save(ctx, layers, mask, state, flat)
         return values
 
     @staticmethod
@@ -107,18 +104,18 @@ class _EagerSimilarity(torch.autograd.Function):
 
 
 def _setup_context(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, list[Tensor]]) -> None:
-    zs, hs, mask, *options = inputs
-    for name, layers, wanted in zip("zh", (zs, hs), options[-2:], strict=True):
+    zs, hs, mask, *flat = inputs
+    for name, layers, wanted in zip("zh", (zs, hs), flat[-2:], strict=True):
         if not wanted and any(x.requires_grad for x in layers):
             raise ValueError(f"simreg::similarity: {name} requires a gradient, but {name}_grad is False")
-    save(ctx, (*zs, *hs), mask, output[1], options)
+    save(ctx, (*zs, *hs), mask, output[1], flat)
     ctx.mark_non_differentiable(*output[1])
     ctx.set_materialize_grads(False)
 
 
 def _autograd(ctx: Any, grad: Tensor | None, _state_grads: Any) -> tuple[Any, ...]:
     grads = ([None] * ctx.layer_count,) * 2 if grad is None else gradients(ctx, grad)
-    return *grads, None, *(None for _ in ctx.options)
+    return *grads, None, *(None for _ in ctx.flat)
 
 
 def _no_second_derivative(ctx: Any, *grads: Any) -> NoReturn:

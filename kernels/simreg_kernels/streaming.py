@@ -19,12 +19,12 @@ from simreg_kernels.torch_backend.algebra import (
     Variation,
     centred_inner,
     classify,
+    cross_weight,
     moment_variation,
     row_terms,
-    slope,
 )
 from simreg_kernels.torch_backend.products import lower_gram, mirror
-from simreg_kernels.torch_backend.rows import Side, chunks, live_count, survey
+from simreg_kernels.torch_backend.rows import Side, chunks, live_count, scale_and_centre
 
 
 class _Move(NamedTuple):
@@ -35,12 +35,12 @@ class _Move(NamedTuple):
 
     def apply(self, block: Tensor) -> None:
         """Rewrites the features that run down `block`."""
-        centred, lengths, ones = block[:-ROW_TERMS], block[-ROW_TERMS:-1], block[-1]
+        c, sq_norms, ones = block[:-ROW_TERMS], block[-ROW_TERMS:-1], block[-1]
         if self.ratio != 1:
-            centred *= self.ratio
-            lengths *= self.ratio**2
-        lengths += self.offset.dot(self.offset) * ones - 2 * self.offset @ centred
-        centred.addr_(self.offset, ones, alpha=-1)
+            c *= self.ratio
+            sq_norms *= self.ratio**2
+        sq_norms += self.offset.dot(self.offset) * ones - 2 * self.offset @ c
+        c.addr_(self.offset, ones, alpha=-1)
 
 
 class _Layer:
@@ -69,9 +69,9 @@ class _Layer:
 
     def features(self, batch: Side, span: slice) -> Tensor:
         features = self.centre.new_empty(span.stop - span.start, len(self.block))
-        centred = batch.centred(span, out=features[:, :-ROW_TERMS])
-        radius = torch.linalg.vector_norm(centred, dim=1).square_()
-        features[:, -ROW_TERMS:] = row_terms(radius, batch.scale[span, 0]).T
+        c = batch.centred(span, out=features[:, :-ROW_TERMS])
+        sq_norm = torch.linalg.vector_norm(c, dim=1).square_()
+        features[:, -ROW_TERMS:] = row_terms(sq_norm, batch.scale[span, 0]).T
         return features
 
 
@@ -93,7 +93,7 @@ class StreamedMoments:
         count = live_count(layers[0], live)
         if count == 0:
             return
-        batches = [survey(x, live, self.measure.unit_rows, self.precision) for x in layers]
+        batches = [scale_and_centre(x, live, self.measure.unit_rows, self.precision) for x in layers]
         self._follow(batches)
         for layer, batch in zip(self.layers, batches, strict=True):
             batch.mean = layer.centre
@@ -154,7 +154,7 @@ class StreamedMoments:
     def _value(self, cross: float, *sides: Variation) -> float:
         outcome = classify(cross, sides, self.precision)
         if outcome is Outcome.REGULAR:
-            return cross * slope(cross, sides, self.measure)
+            return cross * cross_weight(cross, sides, self.measure)
         return math.nan if outcome is Outcome.NAN else 0.0
 
 

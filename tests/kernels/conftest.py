@@ -63,6 +63,6 @@ def quicker_interpreter(monkeypatch):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Both backends work through 128 rows at a time, so that a small batch takes several chunks."""
-    for module in ("torch_backend.rows", "triton_backend.plan"):
+    for module in ("torch_backend.rows", "triton_backend.layout"):
         monkeypatch.setattr(f"simreg_kernels.{module}._MIN_CHUNK_ROWS", 128)
         monkeypatch.setattr(f"simreg_kernels.{module}._CHUNK_ELEMENTS", 1)

@@ -15,7 +15,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from simreg_kernels.job import Job
+from simreg_kernels.backends import Options
 from simreg_kernels.measures import Measure
 from simreg_kernels.triton_backend.launch import Call
 
@@ -67,9 +67,9 @@ class AbsentGpu:
 def run_case(count, measure, dtype, masked, widths):
     zs, hs = ([torch.empty(count, width, dtype=dtype, device="meta")] * 3 for width in widths)
     mask = torch.empty(count, dtype=torch.bool, device="meta") if masked else None
-    job = Job(measure, "auto", z_grad=True, h_grad=True)
-    values, state = Call(zs, hs, job).forward(mask)
-    Call(zs, hs, job).backward(values, state)
+    options = Options(measure, "auto", z_grad=True, h_grad=True)
+    values, state = Call(zs, hs, options).forward(mask)
+    Call(zs, hs, options).backward(values, state)
 
 
 def describe(kernel):

@@ -9,33 +9,33 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import simreg
 from bench.loss.memory import peak_bytes
 from simreg_kernels import torch_backend
-from simreg_kernels.job import Job
+from simreg_kernels.backends import Options
 from simreg_kernels.measures import Measure
 from tests.kernels.oracle import related
 
 triton = pytest.importorskip("triton")
 launch = pytest.importorskip("simreg_kernels.triton_backend.launch")
 
-Z_ONLY = Job(Measure.PEARSON, "auto", z_grad=True, h_grad=False)
+Z_ONLY = Options(Measure.PEARSON, "auto", z_grad=True, h_grad=False)
 
 
 @pytest.fixture
 def launches(monkeypatch):
     """Counts launches by kernel, and runs none."""
     counts = Counter()
-    kernel_type = type(launch.stage_rows)
+    kernel_type = type(launch.pack_rows)
     monkeypatch.setattr(kernel_type, "run", lambda kernel, *_, **__: counts.update([kernel.__name__]))
     return counts
 
 
-def host_code(count, layers=1, width=768, job=Z_ONLY, device="meta"):
+def host_code(count, layers=1, width=768, options=Z_ONLY, device="meta"):
     """Forward and backward of the Triton backend, on tensors whose values do not matter."""
     zs = [torch.empty(count, width, dtype=torch.bfloat16, device=device)] * layers
     mask = torch.empty(count, dtype=torch.bool, device=device)
 
     def step():
-        values, state = launch.Call(zs, zs, job).forward(mask)
-        return launch.Call(zs, zs, job).backward(values, state)
+        values, state = launch.Call(zs, zs, options).forward(mask)
+        return launch.Call(zs, zs, options).backward(values, state)
 
     return step
 
@@ -52,7 +52,7 @@ def test_triton_does_no_work_for_a_side_without_gradient(launches):
     host_code(8192)()
     one_side = launches.copy()
     launches.clear()
-    host_code(8192, job=Z_ONLY._replace(h_grad=True))()
+    host_code(8192, options=Z_ONLY._replace(h_grad=True))()
     assert launches - one_side == {"moment_factor": 1, "apply_factor": 1, "finish_gradient": 1}
 
 
@@ -81,7 +81,7 @@ class Multiplications(TorchDispatchMode):
         return function(*args, **(kwargs or {}))
 
 
-def test_torch_uses_symmetry_and_skips_masked_rows_and_idle_sides():
+def test_torch_uses_symmetry_and_skips_masked_rows_and_sides_without_gradient():
     z, h = related(2400, 768, 768)
     mask = torch.arange(2400, device=z.device) % 4 != 0
     unit = 1800 * 768**2

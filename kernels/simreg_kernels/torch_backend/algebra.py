@@ -1,4 +1,16 @@
-"""From sums over rows to the value. Every sum here adds up over chunks, batches and ranks."""
+"""From sums over rows to the value. Every sum here adds up over chunks, batches and ranks.
+
+For each side, with n rows, and c the scaled rows less their mean, K is the measure's centred RSM:
+
+    sq_norm[i] = |c[i]|²        trace = Σ sq_norm        mean_trace = n |mean|²
+    effect[i]  = effect_rate · (sq_norm[i] + [row i is zero]), less its mean over rows
+    shift      = trace / (2n(n − 1)) where the diagonal is dropped, else 0
+    K[i, j]    = c[i]·c[j] + effect[i] + effect[j] + 2 shift, or 0 on a dropped diagonal
+
+Forward.   cross = ⟨K_z, K_h⟩        inner = ⟨K, K⟩        N = inner, plus mean_trace² for `frobenius`
+           value = beta · cross      beta = 1 / √(N_z N_h), with the sign of cross for cosines
+Backward.  G = ∂value/∂K_z = alpha K_z + beta K_h        alpha = −value / N_z, and likewise for h
+"""
 
 import math
 from collections.abc import Sequence
@@ -26,19 +38,19 @@ class Variation(NamedTuple):
 
     inner: float  # The centred RSM's inner product with itself.
     noise: float  # What rounding alone could make of `inner`.
-    spread: float  # The squared lengths of the centred rows, summed.
-    level: float  # The squared length of the mean row, times the row count.
+    trace: float
+    mean_trace: float
 
     def is_constant(self, precision: torch.dtype) -> bool:
         """Whether the rows differ by no more than rounding."""
-        return self.spread <= rounding(precision) ** 2 * self.level
+        return self.trace <= rounding(precision) ** 2 * self.mean_trace
 
-    def kept_level(self, measure: Measure) -> float:
+    def kept_mean(self, measure: Measure) -> float:
         """The norm of the RSM's mean, where the measure divides by the uncentred RSM."""
-        return self.level if measure is Measure.FROBENIUS else 0.0
+        return self.mean_trace if measure is Measure.FROBENIUS else 0.0
 
     def squared_norm(self, measure: Measure) -> float:
-        return self.inner + self.kept_level(measure) ** 2
+        return self.inner + self.kept_mean(measure) ** 2
 
 
 def rounding(precision: torch.dtype) -> float:
@@ -53,32 +65,33 @@ def classify(cross: float, sides: Sequence[Variation], precision: torch.dtype) -
     return Outcome.REGULAR
 
 
-def slope(cross: float, sides: Sequence[Variation], measure: Measure) -> float:
-    """The value divided by `cross`, the inner product of the two centred RSMs."""
+def cross_weight(cross: float, sides: Sequence[Variation], measure: Measure) -> float:
+    """beta: the value divided by `cross`."""
     z_norm, h_norm = (math.sqrt(side.squared_norm(measure)) for side in sides)
     return (-1 if measure.unit_rows and cross < 0 else 1) / (z_norm * h_norm)
 
 
-def row_terms(radius: Tensor, scale: Tensor) -> Tensor:
+def row_terms(sq_norm: Tensor, scale: Tensor) -> Tensor:
     """For each row: the squared length of the centred row, the same plus 1 for a zero row, and 1.
 
-    The second, times `pull_rate`, is the row's pull: what it adds to every entry in its row and column of
-    the centred RSM, up to a constant. For unit rows that is the centred row's dot product with the mean,
-    which in this form stays accurate when rows are nearly parallel.
+    The second gives the row effect. For unit rows that is c[i]·mean up to a constant, in a form that stays
+    accurate when rows are nearly parallel.
     """
-    return torch.stack([radius, radius + (scale == 0), torch.ones_like(radius)], dim=-2)
+    return torch.stack([sq_norm, sq_norm + (scale == 0), torch.ones_like(sq_norm)], dim=-2)
 
 
-def pull_rate(count: int, measure: Measure) -> float:
+def effect_rate(count: int, measure: Measure) -> float:
     if measure.unit_rows:
         return -0.5
     return 1 / (count - 2) if measure.drops_diagonal else 0.0
 
 
 def centred_inner(squares: float, term_sums: Sequence[Sequence[float]], measure: Measure) -> float:
-    """The inner product of two centred RSMs.
+    """⟨K_p, K_q⟩ without forming either. With t = sq_norm + 2 effect, it is
 
-    `squares` is the squared norm of the two sides' centred cross moments. `term_sums` (3, 3) holds the
+        squares + 2n effect_p·effect_q − t_p·t_q − trace_p trace_q / (n(n − 1))
+
+    where the last two terms drop the diagonal, and `squares` is |c_pᵀ c_q|². `term_sums` (3, 3) holds the
     products of their `row_terms`, summed over rows in float64: the covariances below cancel most digits.
     """
     count = round(term_sums[2][2])
@@ -86,11 +99,11 @@ def centred_inner(squares: float, term_sums: Sequence[Sequence[float]], measure:
     def covariance(left: int, right: int) -> float:
         return term_sums[left][right] - term_sums[left][2] * term_sums[2][right] / count
 
-    rate = pull_rate(count, measure)
-    pulls = rate**2 * covariance(1, 1)
-    inner = squares + 2 * count * pulls
+    rate = effect_rate(count, measure)
+    effects = rate**2 * covariance(1, 1)
+    inner = squares + 2 * count * effects
     if measure.drops_diagonal:
-        diagonals = term_sums[0][0] + 2 * rate * (covariance(0, 1) + covariance(1, 0)) + 4 * pulls
+        diagonals = term_sums[0][0] + 2 * rate * (covariance(0, 1) + covariance(1, 0)) + 4 * effects
         inner -= diagonals + term_sums[0][2] * term_sums[2][0] / (count * (count - 1))
     return inner
 
@@ -98,10 +111,10 @@ def centred_inner(squares: float, term_sums: Sequence[Sequence[float]], measure:
 def moment_variation(
     squares: float,
     term_sums: Sequence[Sequence[float]],
-    level: float,
+    mean_trace: float,
     measure: Measure,
     precision: torch.dtype,
 ) -> Variation:
     """One side's `Variation`, from the arguments of `centred_inner` for that side with itself."""
     inner = centred_inner(squares, term_sums, measure)
-    return Variation(inner, rounding(precision) * squares, term_sums[0][2], level)
+    return Variation(inner, rounding(precision) * squares, term_sums[0][2], mean_trace)

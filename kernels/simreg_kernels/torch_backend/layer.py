@@ -1,7 +1,9 @@
-"""One layer's value and gradient, by either route.
+"""One layer's value and gradient, by either route. `algebra.py` has the forward and its letters.
 
-The state is one vector: an `Outcome`, the row scales and means of both sides, then a factor for each side
-that needs a gradient.
+Backward.  A route gives y, half the value's derivative by the scaled rows. With unit[i] = c[i] + mean:
+           grad[i] = 2 upstream scale[i] (y[i] − (y[i]·unit[i]) unit[i]), the last term for cosines only
+
+The state is one vector: an `Outcome`, both sides' scales and means, then a factor for each gradient.
 """
 
 import math
@@ -10,12 +12,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from simreg_kernels.job import Job, larger
+from simreg_kernels.backends import Options, larger
 from simreg_kernels.peers import Peers
 from simreg_kernels.torch_backend import stacked
-from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, slope
+from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, cross_weight
 from simreg_kernels.torch_backend.moments import Moments
-from simreg_kernels.torch_backend.rows import Side, live_count, rows_in, survey
+from simreg_kernels.torch_backend.rows import Side, live_count, rows_in, scale_and_centre
 from simreg_kernels.torch_backend.tiles import Tiles
 
 # Float32 moments that stand less than this far above their rounding noise have lost too many digits.
@@ -27,40 +29,40 @@ def tile_limit(joint_width: int) -> int:
     return max(256, joint_width)
 
 
-def state_size(count: int, widths: Sequence[int], masked: bool, job: Job) -> int:
-    if not job.grad_sides:
+def state_size(count: int, widths: Sequence[int], masked: bool, options: Options) -> int:
+    if not options.grad_sides:
         return 0
     limit = tile_limit(sum(widths))
-    on_tiles = job.on_tiles(count, limit)
-    size = on_tiles * sum(_part_sizes(Tiles, count, widths, job))
-    moments = sum(_part_sizes(Moments, count, widths, job))
-    if masked and job.route == "auto":
+    on_tiles = options.on_tiles(count, limit)
+    size = on_tiles * sum(_part_sizes(Tiles, count, widths, options))
+    moments = sum(_part_sizes(Moments, count, widths, options))
+    if masked and options.route == "auto":
         # Few enough live rows send a long batch down the tile route.
-        moments = larger(moments, sum(_part_sizes(Tiles, limit, widths, job)))
+        moments = larger(moments, sum(_part_sizes(Tiles, limit, widths, options)))
     return size + (1 - on_tiles) * moments
 
 
-def forward(pair: Sequence[Tensor], live: Tensor | None, job: Job, state: Tensor) -> float:
+def forward(pair: Sequence[Tensor], live: Tensor | None, options: Options, state: Tensor) -> float:
     """The value. Fills `state`, whose dtype is the working precision, unless it is empty."""
-    value = attempt(pair, live, job, state)
+    value = attempt(pair, live, options, state)
     if value is None:
-        no_grad = job._replace(z_grad=False, h_grad=False)
+        no_grad = options._replace(z_grad=False, h_grad=False)
         return forward(pair, live, no_grad, state.new_empty(0, dtype=torch.float64))
     return value
 
 
 def attempt(
-    pair: Sequence[Tensor], live: Tensor | None, job: Job, state: Tensor, peers: Peers | None = None
+    pair: Sequence[Tensor], live: Tensor | None, options: Options, state: Tensor, peers: Peers | None = None
 ) -> float | None:
     """As `forward`, but None if the rows need float64. With `peers`, their rows count too."""
-    count, measure = live_count(pair[0], live), job.measure
+    count, measure = live_count(pair[0], live), options.measure
     if peers is None and count < measure.min_rows:
         finite = all((x if live is None else x[live]).isfinite().all() for x in pair)
         return _without_factors(state, Outcome.FLAT if finite else Outcome.NAN)
 
-    sides = [survey(x, live, measure.unit_rows, state.dtype, peers) for x in pair]
+    sides = [scale_and_centre(x, live, measure.unit_rows, state.dtype, peers) for x in pair]
     widths = [side.width for side in sides]
-    route = _route(count, widths, job)
+    route = _route(count, widths, options)
     products = Tiles(sides, measure) if route is Tiles else Moments(sides, measure, peers)
     cross, variations = products.cross, products.variations
     if route is Moments and _needs_float64(variations, state):
@@ -69,39 +71,39 @@ def attempt(
     if outcome is not Outcome.REGULAR:
         return _without_factors(state, outcome)
 
-    rate = slope(cross, variations, measure)
-    value = rate * cross
-    if job.grad_sides:
-        sizes = _part_sizes(route, count, widths, job)
+    beta = cross_weight(cross, variations, measure)
+    value = beta * cross
+    if options.grad_sides:
+        sizes = _part_sizes(route, count, widths, options)
         header, scales, means, *factors, unused = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
         header.fill_(outcome)
         torch.cat([side.scale for side in sides], out=scales.unsqueeze(1))
         torch.cat([side.mean for side in sides], out=means)
-        for side, factor in zip(job.grad_sides, factors, strict=True):
-            own = -value / variations[side].squared_norm(measure)
-            products.write_factor(factor, side, own, rate, variations[side].kept_level(measure))
+        for side, factor in zip(options.grad_sides, factors, strict=True):
+            alpha = -value / variations[side].squared_norm(measure)
+            products.write_factor(factor, side, alpha, beta, variations[side].kept_mean(measure))
         if unused.numel():
             unused.zero_()
     return value
 
 
 def backward(
-    weight: float,
+    upstream: float,
     pair: Sequence[Tensor],
     live: Tensor | None,
-    job: Job,
+    options: Options,
     state: Tensor,
     grads: Sequence[Tensor],
 ) -> None:
-    """Writes `weight` times the value's gradient to `grads`, one for each side in `job.grad_sides`."""
+    """Writes `upstream` times the value's gradient to `grads`, one for each side in `options.grad_sides`."""
     outcome = state[0].item()
     if outcome == Outcome.HOLDS_GRADIENT:
-        return stacked.backward(weight, state, grads)
+        return stacked.backward(upstream, state, grads)
     widths = [x.shape[1] for x in pair]
     count = live_count(pair[0], live)
     if outcome == Outcome.NEEDS_FLOAT64:
         state = state.new_empty(state.shape, dtype=torch.float64)
-        forward(pair, live, job, state)
+        forward(pair, live, options, state)
         outcome = state[0].item()
 
     if live is not None or outcome == Outcome.FLAT:
@@ -113,30 +115,32 @@ def backward(
     if outcome != Outcome.REGULAR:
         return
 
-    route = _route(count, widths, job)
-    sizes = _part_sizes(route, count, widths, job)
+    route = _route(count, widths, options)
+    sizes = _part_sizes(route, count, widths, options)
     _, scales, means, *factors, _ = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
     frames = zip(pair, scales.view(2, count, 1).unbind(), means.split_with_sizes(widths), strict=True)
     sides = [Side(x, live, scale, mean) for x, scale, mean in frames]
-    for side, factor, grad in zip(job.grad_sides, factors, grads, strict=True):
+    for side, factor, grad in zip(options.grad_sides, factors, grads, strict=True):
         in_place = live is None and grad.dtype == state.dtype
-        for span, centred, rows in route.gradient(sides, side, factor, grad if in_place else None):
-            if job.measure.unit_rows:
-                unit = centred.add_(sides[side].mean)
-                rows.addcmul_(unit, (rows * unit).sum(dim=1, keepdim=True), value=-1)
-            rows.mul_(rows_in(sides[side].scale, span) * (2 * weight))
+        for span, c, y in route.gradient(sides, side, factor, grad if in_place else None):
+            if options.measure.unit_rows:
+                unit = c.add_(sides[side].mean)
+                y.addcmul_(unit, (y * unit).sum(dim=1, keepdim=True), value=-1)
+            y.mul_(rows_in(sides[side].scale, span) * (2 * upstream))
             if live is not None:
-                grad.index_copy_(0, live[span], rows.to(grad.dtype))
+                grad.index_copy_(0, live[span], y.to(grad.dtype))
             elif not in_place:
-                grad[span] = rows
+                grad[span] = y
 
 
-def _route(count: int, widths: Sequence[int], job: Job) -> type[Tiles] | type[Moments]:
-    return Tiles if job.on_tiles(count, tile_limit(sum(widths))) else Moments
+def _route(count: int, widths: Sequence[int], options: Options) -> type[Tiles] | type[Moments]:
+    return Tiles if options.on_tiles(count, tile_limit(sum(widths))) else Moments
 
 
-def _part_sizes(route: type[Tiles] | type[Moments], count: int, widths: Sequence[int], job: Job) -> list[int]:
-    factors = [route.factor_size(count, widths[side], sum(widths)) for side in job.grad_sides]
+def _part_sizes(
+    route: type[Tiles] | type[Moments], count: int, widths: Sequence[int], options: Options
+) -> list[int]:
+    factors = [route.factor_size(count, widths[side], sum(widths)) for side in options.grad_sides]
     return [1, 2 * count, sum(widths), *factors]
 
 

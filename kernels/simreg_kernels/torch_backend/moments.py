@@ -1,4 +1,10 @@
-"""The moment route: sums over rows of d × d products, in time linear in the rows."""
+"""The moment route, in time linear in the rows. The letters are those of `algebra.py`.
+
+Forward.   moments = jointᵀ joint, with joint = [c_z c_h]. Its blocks' norms give cross and inner.
+Backward.  y[i] = joint[i] matrix + bias − w[i] c_z[i], and likewise for h, where
+           matrix = [alpha c_zᵀc_z; beta c_hᵀc_z]        bias = (alpha effect_z + beta effect_h)ᵀ c_z
+           w = alpha (row_sums_z + kept_mean) + beta row_sums_h        row_sums = n (effect + 2 shift)
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,8 +16,8 @@ from simreg_kernels.peers import Peers, add_up
 from simreg_kernels.torch_backend.algebra import (
     ROW_TERMS,
     centred_inner,
+    effect_rate,
     moment_variation,
-    pull_rate,
     row_terms,
 )
 from simreg_kernels.torch_backend.products import lower_gram, lower_panels, mirror
@@ -33,22 +39,22 @@ class Moments:
             add_up([term_sums], peers.group, terms.device)
         mirror(self.moments)
 
-        by_row = torch.stack([torch.linalg.vector_norm(self.moments[:, c], dim=1) for c in self.columns])
-        squares = torch.stack([by_row[:, c].square().sum(dim=1) for c in self.columns]).tolist()
+        by_row = torch.stack([torch.linalg.vector_norm(self.moments[:, s], dim=1) for s in self.columns])
+        squares = torch.stack([by_row[:, s].square().sum(dim=1) for s in self.columns]).tolist()
         sums = term_sums.view(2, ROW_TERMS, 2, ROW_TERMS).transpose(1, 2).tolist()
         self.cross = centred_inner(squares[0][1], sums[0][1], measure)
         self.variations = [
-            moment_variation(squares[i][i], sums[i][i], side.level(count), measure, terms.dtype)
+            moment_variation(squares[i][i], sums[i][i], side.mean_trace(count), measure, terms.dtype)
             for i, side in enumerate(sides)
         ]
 
-        spread, mean_term = terms.new_tensor([[[sums[i][i][term][2]] for i in (0, 1)] for term in (0, 1)])
+        trace, mean_term = terms.new_tensor([[[sums[i][i][term][2]] for i in (0, 1)] for term in (0, 1)])
         mean_term /= count
-        rate = pull_rate(count, measure)
-        # Centred rows sum to zero only up to rounding, which the mean pull would magnify.
-        self.pulled = rate * (weighted[:, 1] - mean_term * weighted[:, 2])
-        self.diagonal = count * rate * (terms[:, 1] - mean_term)
-        self.diagonal += spread * (measure.drops_diagonal / (count - 1))
+        rate = effect_rate(count, measure)
+        # Centred rows sum to zero only up to rounding, which the mean effect would magnify.
+        self.biases = rate * (weighted[:, 1] - mean_term * weighted[:, 2])
+        self.row_sums = count * rate * (terms[:, 1] - mean_term)
+        self.row_sums += trace * (measure.drops_diagonal / (count - 1))
 
     def _add_rows(self, sides: Sequence[Side]) -> tuple[Tensor, Tensor]:
         """Forms the moments. Returns each side's `row_terms`, and the rows summed with those as weights."""
@@ -59,8 +65,8 @@ class Moments:
         weighted = like.new_zeros(2, ROW_TERMS, joint_width)
         for span, joint in _joint_chunks(sides):
             lower_gram(self.moments, joint.T, accumulate=span.start > 0)
-            lengths = torch.stack([torch.linalg.vector_norm(joint[:, c], dim=1) for c in self.columns])
-            terms[..., span] = row_terms(lengths.square_(), scale[:, span])
+            norms = torch.stack([torch.linalg.vector_norm(joint[:, s], dim=1) for s in self.columns])
+            terms[..., span] = row_terms(norms.square_(), scale[:, span])
             weighted.flatten(0, 1).addmm_(terms.flatten(0, 1)[:, span], joint)
         return terms, weighted
 
@@ -68,28 +74,25 @@ class Moments:
     def factor_size(count: int, width: int, joint_width: int) -> int:
         return joint_width * width + width + count
 
-    def write_factor(self, out: Tensor, side: int, own: float, other: float, level: float) -> None:
-        """A matrix, a bias and a weight per row, which turn centred rows into their gradient."""
+    def write_factor(self, out: Tensor, side: int, alpha: float, beta: float, kept_mean: float) -> None:
         columns, others = self.columns[side], self.columns[1 - side]
-        matrix, bias, diagonal = _unpack(out, columns.stop - columns.start, self.moments.shape[0])
-        torch.mul(self.moments[columns, columns], own, out=matrix[columns])
-        torch.mul(self.moments[others, columns], other, out=matrix[others])
-        torch.add(own * self.pulled[side, columns], self.pulled[1 - side, columns], alpha=other, out=bias)
-        torch.add(own * (self.diagonal[side] + level), self.diagonal[1 - side], alpha=other, out=diagonal)
+        matrix, bias, w = _unpack(out, columns.stop - columns.start, self.moments.shape[0])
+        torch.mul(self.moments[columns, columns], alpha, out=matrix[columns])
+        torch.mul(self.moments[others, columns], beta, out=matrix[others])
+        torch.add(alpha * self.biases[side, columns], self.biases[1 - side, columns], alpha=beta, out=bias)
+        torch.add(alpha * (self.row_sums[side] + kept_mean), self.row_sums[1 - side], alpha=beta, out=w)
 
     @staticmethod
     def gradient(
         sides: Sequence[Side], side: int, factor: Tensor, out: Tensor | None
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Yields a span, its centred rows and their gradient, which lies in `out` if that is given."""
+        """Yields a span, its c and its y, which lies in `out` if that is given."""
         widths = [each.width for each in sides]
-        matrix, bias, diagonal = _unpack(factor, widths[side], sum(widths))
+        matrix, bias, w = _unpack(factor, widths[side], sum(widths))
         for span, joint in _joint_chunks(sides):
-            centred = joint.split(widths, dim=1)[side]
-            grad = torch.addcmul(
-                bias, centred, diagonal[span, None], value=-1, out=None if out is None else out[span]
-            )
-            yield span, centred, grad.addmm_(joint, matrix)
+            c = joint.split(widths, dim=1)[side]
+            y = torch.addcmul(bias, c, w[span, None], value=-1, out=None if out is None else out[span])
+            yield span, c, y.addmm_(joint, matrix)
 
 
 def _joint_chunks(sides: Sequence[Side]) -> Iterator[tuple[slice, Tensor]]:
@@ -105,5 +108,5 @@ def _joint_chunks(sides: Sequence[Side]) -> Iterator[tuple[slice, Tensor]]:
 
 
 def _unpack(factor: Tensor, width: int, joint_width: int) -> tuple[Tensor, Tensor, Tensor]:
-    matrix, bias, diagonal = factor.tensor_split([joint_width * width, (joint_width + 1) * width])
-    return matrix.view(joint_width, width), bias, diagonal
+    matrix, bias, w = factor.tensor_split([joint_width * width, (joint_width + 1) * width])
+    return matrix.view(joint_width, width), bias, w

@@ -1,4 +1,4 @@
-"""One side's live rows: how to scale and centre them, a chunk at a time."""
+"""One side's live rows, a chunk at a time: c[i] = scale[i] x[i] − mean. `layer.py` has the way back."""
 
 import math
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Side:
     def width(self) -> int:
         return self.x.shape[1]
 
-    def level(self, count: int) -> float:
+    def mean_trace(self, count: int) -> float:
         return count * self.mean.dot(self.mean).item()
 
     def centred(self, span: slice, out: Tensor | None = None) -> Tensor:
@@ -52,7 +52,7 @@ class Side:
         return torch.addcmul(self.mean.neg(), rows, rows_in(self.scale, span), out=out)
 
 
-def survey(
+def scale_and_centre(
     x: Tensor, live: Tensor | None, unit_rows: bool, dtype: torch.dtype, peers: Peers | None = None
 ) -> Side:
     """Finds the scale and mean: rows get unit length, or share a power of two that brings them below 1."""

@@ -1,4 +1,9 @@
-"""The RSM route, for batches with fewer rows than columns: there an RSM is smaller than the moments."""
+"""The RSM route, where an RSM is smaller than the moments. The letters are those of `algebra.py`.
+
+Forward.   K is formed whole from c cᵀ, and cross and inner are sums over it.
+Backward.  y = factor c        factor = G − diag(w)        w[i] = Σⱼ G[i, j] + alpha kept_mean
+           w stands in for the mean, since mean = −c[i] once the part along row i is removed. For CKA it is 0.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,22 +11,22 @@ import torch
 from torch import Tensor
 
 from simreg_kernels.measures import Measure
-from simreg_kernels.torch_backend.algebra import Variation, pull_rate, rounding
+from simreg_kernels.torch_backend.algebra import Variation, effect_rate, rounding
 from simreg_kernels.torch_backend.products import lower_gram, mirror
 from simreg_kernels.torch_backend.rows import Side
 
 
 def centre_rsms(grams: Tensor, is_zero: Tensor | bool, measure: Measure) -> None:
     """Turns the Gram matrices (..., n, n) of centred rows into the measure's centred RSMs, in place."""
-    count, radius = grams.shape[-1], grams.diagonal(dim1=-2, dim2=-1)
+    count, sq_norm = grams.shape[-1], grams.diagonal(dim1=-2, dim2=-1)
     if measure is not Measure.PLAIN_CKA:
-        offset = (radius + is_zero).mul_(pull_rate(count, measure))
-        offset -= offset.mean(dim=-1, keepdim=True)
+        effect = (sq_norm + is_zero).mul_(effect_rate(count, measure))
+        effect -= effect.mean(dim=-1, keepdim=True)
         if measure.drops_diagonal:
-            offset.add_(radius.sum(dim=-1, keepdim=True), alpha=0.5 / (count * (count - 1)))
-        grams.add_(offset.unsqueeze(-2)).add_(offset.unsqueeze(-1))
+            effect.add_(sq_norm.sum(dim=-1, keepdim=True), alpha=0.5 / (count * (count - 1)))
+        grams.add_(effect.unsqueeze(-2)).add_(effect.unsqueeze(-1))
     if measure.drops_diagonal:
-        radius.zero_()
+        sq_norm.zero_()
 
 
 class Tiles:
@@ -36,34 +41,33 @@ class Tiles:
             lower_gram(rsm, side.centred(slice(0, count)))
             mirror(rsm)
 
-        radius = both.diagonal(dim1=1, dim2=2)
-        spread = radius.sum(dim=1, keepdim=True)
-        lengths = torch.linalg.vector_norm(radius, dim=1).tolist()
+        sq_norm = both.diagonal(dim1=1, dim2=2)
+        trace = sq_norm.sum(dim=1, keepdim=True)
+        lengths = torch.linalg.vector_norm(sq_norm, dim=1).tolist()
         centre_rsms(both, torch.cat([side.scale for side in sides]).view(2, count) == 0, measure)
 
         self.cross = torch.mul(*self.rsms).sum().item()
         inners = torch.linalg.vector_norm(both, dim=2).square_().sum(dim=1).tolist()
         self.variations = [
-            Variation(inner, count * (rounding(both.dtype) * length) ** 2, total, side.level(count))
-            for side, inner, length, (total,) in zip(sides, inners, lengths, spread.tolist(), strict=True)
+            Variation(inner, count * (rounding(both.dtype) * length) ** 2, total, side.mean_trace(count))
+            for side, inner, length, (total,) in zip(sides, inners, lengths, trace.tolist(), strict=True)
         ]
 
     @staticmethod
     def factor_size(count: int, width: int, joint_width: int) -> int:
         return count * count
 
-    def write_factor(self, out: Tensor, side: int, own: float, other: float, level: float) -> None:
-        """The matrix that turns centred rows into their gradient: `own` and `other` weigh the RSMs."""
-        factor = torch.mul(self.rsms[side], own, out=out.view_as(self.rsms[side]))
-        factor.add_(self.rsms[1 - side], alpha=other)
+    def write_factor(self, out: Tensor, side: int, alpha: float, beta: float, kept_mean: float) -> None:
+        factor = torch.mul(self.rsms[side], alpha, out=out.view_as(self.rsms[side]))
+        factor.add_(self.rsms[1 - side], alpha=beta)
         if self.measure.unit_rows:
-            factor.diagonal().sub_(factor.sum(dim=1)).sub_(own * level)
+            factor.diagonal().sub_(factor.sum(dim=1)).sub_(alpha * kept_mean)
 
     @staticmethod
     def gradient(
         sides: Sequence[Side], side: int, factor: Tensor, out: Tensor | None
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Yields a span, its centred rows and their gradient, which lies in `out` if that is given."""
+        """Yields a span, its c and its y, which lies in `out` if that is given."""
         count = sides[side].count
-        centred = sides[side].centred(slice(0, count))
-        yield slice(0, count), centred, torch.mm(factor.view(count, count), centred, out=out)
+        c = sides[side].centred(slice(0, count))
+        yield slice(0, count), c, torch.mm(factor.view(count, count), c, out=out)

@@ -7,33 +7,33 @@ import torch
 import triton
 from torch import Tensor
 
-from simreg_kernels.job import Job
+from simreg_kernels.backends import Options
 from simreg_kernels.peers import Peers
 from simreg_kernels.triton_backend.across_ranks import CallAcrossRanks
 from simreg_kernels.triton_backend.launch import Call
-from simreg_kernels.triton_backend.plan import make_plan
+from simreg_kernels.triton_backend.layout import sizes_of
 
 _INTERPRETED: bool = triton.knobs.runtime.interpret
 
 
 def state_sizes(
-    zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
+    zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, options: Options
 ) -> list[tuple[int, torch.dtype]]:
-    return make_plan(zs, hs, job).state_sizes(job, masked=mask is not None)
+    return sizes_of(zs, hs, options).state_sizes(options, masked=mask is not None)
 
 
 def forward(
-    zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, job: Job
+    zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, options: Options
 ) -> tuple[Tensor, list[Tensor]]:
     with _launching_on(zs[0].device):
-        return Call(zs, hs, job).forward(mask)
+        return Call(zs, hs, options).forward(mask)
 
 
 def forward_across_ranks(
-    zs: Sequence[Tensor], hs: Sequence[Tensor], job: Job, peers: Peers
+    zs: Sequence[Tensor], hs: Sequence[Tensor], options: Options, peers: Peers
 ) -> tuple[Tensor, list[Tensor]]:
     with _launching_on(zs[0].device):
-        return CallAcrossRanks(zs, hs, job, peers).forward(None)
+        return CallAcrossRanks(zs, hs, options, peers).forward(None)
 
 
 def backward(
@@ -42,10 +42,10 @@ def backward(
     hs: Sequence[Tensor],
     mask: Tensor | None,
     state: Sequence[Tensor],
-    job: Job,
+    options: Options,
 ) -> list[Tensor]:
     with _launching_on(zs[0].device):
-        return Call(zs, hs, job).backward(grad, state)
+        return Call(zs, hs, options).backward(grad, state)
 
 
 def _launching_on(device: torch.device) -> AbstractContextManager[object]:

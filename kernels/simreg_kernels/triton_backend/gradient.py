@@ -1,38 +1,39 @@
-"""The backward of both routes: one matrix product, then a pass that finishes each row."""
+"""The backward of both routes: one matrix product, then a pass that finishes each row.
+
+For z, and likewise for h, in the letters of `correlate.py`, with the factor and bias of either route:
+    raw      = factor c_z on tiles, [c_z c_h] factor on moments
+    w[i]     = alpha (row_sums_z[i] + kept_mean) + beta row_sums_h[i]
+    y[i]     = raw[i] + bias − w[i] c[i]
+    along[i] = y[i]·(c[i] + mean) for cosines, else 0
+    grad[i]  = 2 upstream scale[i] (y[i] − along[i] (c[i] + mean))
+w stands in for the mean, since mean = −c[i] once the part along row i is removed.
+"""
 
 import triton
 import triton.language as tl
 
+from simreg_kernels.triton_backend import layout
 from simreg_kernels.triton_backend.layout import (
+    ALPHA,
     BATCH_COUNT,
+    BETA,
     BOUND,
+    EFFECT,
     FACTOR_GAIN,
-    LEVEL,
-    MEAN_PULL,
-    OTHER,
-    OWN,
-    PULL,
-    RADIUS,
+    KEPT_MEAN,
+    MEAN_EFFECT,
     ROW_GAIN,
     SHIFT,
+    SQ_NORM,
     TILE,
-    bias_at,
-    layer_planes,
-    layer_stats,
-    live_count,
-    mean_at,
-    pick,
-    row_of,
-    scalar_at,
-    vector_at,
 )
-from simreg_kernels.triton_backend.planes import load_planes, product
-from simreg_kernels.triton_backend.stage import row_scales
+from simreg_kernels.triton_backend.products import load_split, product
+from simreg_kernels.triton_backend.rows import row_scales
 
 
 @triton.jit(do_not_specialize=["rows"])
 def apply_factor(
-    staged: tl.tensor,
+    packed: tl.tensor,
     factor: tl.tensor,
     raw: tl.tensor,
     first_column: tl.tensor,
@@ -50,29 +51,31 @@ def apply_factor(
     # Neighbouring programs share their rows, which keeps those in the cache.
     top, left = tl.program_id(0) // (padded // TILE) * TILE, tl.program_id(0) % (padded // TILE) * TILE
     layer = tl.program_id(1)
-    count = live_count(order, rows)
+    count = layout.live_count(order, rows)
     if start + top >= count:
         return
-    staged_plane = chunk.to(tl.int64) * joint
-    staged = layer_planes(staged, layer, staged_plane, SPLIT)
+    to_low = chunk.to(tl.int64) * joint
+    packed = layout.layer_at(packed, layer, to_low, SPLIT)
     if ON_TILES:
-        a_plane, a_stride, b_plane, b_stride = chunk.to(tl.int64) * chunk, chunk, staged_plane, joint
-        a, b = layer_planes(factor, layer, a_plane, SPLIT), staged + first_column
+        lhs_to_low, lhs_stride, rhs_to_low, rhs_stride = chunk.to(tl.int64) * chunk, chunk, to_low, joint
+        lhs, rhs = layout.layer_at(factor, layer, lhs_to_low, SPLIT), packed + first_column
         steps = tl.cdiv(count, DEPTH)
     else:
-        a_plane, a_stride, b_plane, b_stride = staged_plane, joint, joint.to(tl.int64) * padded, padded
-        a, b = staged, layer_planes(factor, layer, b_plane, SPLIT)
+        lhs_to_low, lhs_stride, rhs_to_low, rhs_stride = to_low, joint, joint.to(tl.int64) * padded, padded
+        lhs, rhs = packed, layout.layer_at(factor, layer, rhs_to_low, SPLIT)
         steps = joint // DEPTH
     across, along = tl.arange(0, TILE), tl.arange(0, DEPTH)
-    a, a_offsets = a + top.to(tl.int64) * a_stride, across[:, None] * a_stride + along[None, :]
-    b, b_offsets = b + left, along[:, None] * b_stride + across[None, :]
-    total = product(a, a_offsets, DEPTH, a_plane, b, b_offsets, DEPTH * b_stride, b_plane, steps, SPLIT)
+    total = product(
+        lhs=lhs + top.to(tl.int64) * lhs_stride, lhs_offsets=across[:, None] * lhs_stride + along[None, :],
+        rhs=rhs + left, rhs_offsets=along[:, None] * rhs_stride + across[None, :], lhs_step=DEPTH,
+        rhs_step=DEPTH * rhs_stride, lhs_to_low=lhs_to_low, rhs_to_low=rhs_to_low, steps=steps, SPLIT=SPLIT,
+    )  # fmt: skip
     raw += (layer.to(tl.int64) * chunk + top) * padded + left
     tl.store(raw + (across[:, None] * padded + across[None, :]), total)
 
 
 @triton.jit
-def _self_weight(
+def _row_sums(
     stats: tl.tensor,
     side: tl.tensor,
     slot: tl.tensor,
@@ -82,18 +85,17 @@ def _self_weight(
     UNIT_ROWS: tl.constexpr,
     DROP_DIAGONAL: tl.constexpr,
 ) -> tl.tensor:
-    """How much of its own centred row the product leaves in a row's gradient, through one side's RSM."""
-    pull = tl.load(vector_at(stats, side, PULL, slots, joint) + slot) - tl.load(
-        scalar_at(stats, side, MEAN_PULL)
-    )
-    shift = tl.load(scalar_at(stats, side, SHIFT))
-    weight = tl.load(scalar_at(stats, side, BATCH_COUNT)) * (pull + 2.0 * shift)
+    """Σⱼ K[i, j] for one side, over the entries that the product includes. CKA's tiles sum to 0."""
+    a = tl.load(layout.vector_at(stats, side, EFFECT, slots, joint) + slot)
+    a -= tl.load(layout.scalar_at(stats, side, MEAN_EFFECT))
+    shift = tl.load(layout.scalar_at(stats, side, SHIFT))
+    sums = tl.load(layout.scalar_at(stats, side, BATCH_COUNT)) * (a + 2.0 * shift)
     if ON_TILES and not UNIT_ROWS:
-        weight = tl.zeros(slot.shape, tl.float32)
+        sums = tl.zeros(slot.shape, tl.float32)
     elif ON_TILES and DROP_DIAGONAL:
         # The tiles have dropped the diagonal already.
-        weight -= tl.load(vector_at(stats, side, RADIUS, slots, joint) + slot) + 2.0 * (pull + shift)
-    return weight
+        sums -= tl.load(layout.vector_at(stats, side, SQ_NORM, slots, joint) + slot) + 2.0 * (a + shift)
+    return sums
 
 
 @triton.jit(do_not_specialize=["upstream_stride", "side", "rows"])
@@ -102,7 +104,7 @@ def finish_gradient(
     width: tl.tensor,
     upstream: tl.tensor,
     upstream_stride: tl.tensor,
-    staged: tl.tensor,
+    packed: tl.tensor,
     raw: tl.tensor,
     side: tl.tensor,
     padded: tl.tensor,
@@ -125,39 +127,37 @@ def finish_gradient(
     layer = tl.program_id(1)
     local = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     slot = start + local
-    count = live_count(order, rows)
+    count = layout.live_count(order, rows)
     live = slot < count
-    stats = layer_stats(stats, layer, slots, joint)
-    own = _self_weight(stats, side, slot, slots, joint, ON_TILES, UNIT_ROWS, DROP_DIAGONAL)
-    other = _self_weight(stats, 1 - side, slot, slots, joint, ON_TILES, UNIT_ROWS, DROP_DIAGONAL)
-    weight = tl.load(scalar_at(stats, side, OWN)) * (own + tl.load(scalar_at(stats, side, LEVEL)))
-    weight += tl.load(scalar_at(stats, side, OTHER)) * other
-    undo_gain = tl.load(scalar_at(stats, side, BOUND)) / (FACTOR_GAIN * ROW_GAIN)
+    stats = layout.layer_stats(stats, layer, slots, joint)
+    own = _row_sums(stats, side, slot, slots, joint, ON_TILES, UNIT_ROWS, DROP_DIAGONAL)
+    other = _row_sums(stats, 1 - side, slot, slots, joint, ON_TILES, UNIT_ROWS, DROP_DIAGONAL)
+    own += tl.load(layout.scalar_at(stats, side, KEPT_MEAN))
+    w = tl.load(layout.scalar_at(stats, side, ALPHA)) * own
+    w += tl.load(layout.scalar_at(stats, side, BETA)) * other
+    undo_gain = tl.load(layout.scalar_at(stats, side, BOUND)) / (FACTOR_GAIN * ROW_GAIN)
 
-    plane = chunk.to(tl.int64) * joint
-    staged = layer_planes(staged, layer, plane, SPLIT) + local.to(tl.int64) * joint + side * z_padded
+    to_low = chunk.to(tl.int64) * joint
+    packed = layout.layer_at(packed, layer, to_low, SPLIT) + local.to(tl.int64) * joint + side * z_padded
     raw += (layer.to(tl.int64) * chunk + local) * padded
-    mean, bias = mean_at(stats) + side * z_padded, bias_at(stats, joint) + side * z_padded
+    mean, bias = layout.mean_at(stats) + side * z_padded, layout.bias_at(stats, joint) + side * z_padded
 
-    # Normalising removes the part of the gradient that lies along the row, so a first pass measures it.
     along = tl.zeros((ROWS, 1), tl.float32)
     if UNIT_ROWS:
         for first in range(0, width, COLUMNS):
             column = first + tl.arange(0, COLUMNS)[None, :]
-            centred = load_planes(staged + column, plane, SPLIT) / ROW_GAIN
-            grad = (
-                tl.load(raw + column, live, other=0.0) * undo_gain + tl.load(bias + column) - weight * centred
-            )
-            along += tl.sum(grad * (centred + tl.load(mean + column)), 1, keep_dims=True)
+            c = load_split(packed + column, to_low, SPLIT) / ROW_GAIN
+            y = tl.load(raw + column, live, other=0.0) * undo_gain + tl.load(bias + column) - w * c
+            along += tl.sum(y * (c + tl.load(mean + column)), 1, keep_dims=True)
 
     twice_upstream = 2.0 * tl.load(upstream + layer * upstream_stride)
     scale = row_scales(stats, side, slot, slots, joint, UNIT_ROWS)
-    out = pick(grads, layer) + row_of(order, slot, slot < rows) * width
+    out = layout.pick(grads, layer) + layout.row_of(order, slot, slot < rows) * width
     for first in range(0, width, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]
-        centred = load_planes(staged + column, plane, SPLIT) / ROW_GAIN
-        grad = tl.load(raw + column, live, other=0.0) * undo_gain + tl.load(bias + column) - weight * centred
+        c = load_split(packed + column, to_low, SPLIT) / ROW_GAIN
+        y = tl.load(raw + column, live, other=0.0) * undo_gain + tl.load(bias + column) - w * c
         if UNIT_ROWS:
-            grad -= along * (centred + tl.load(mean + column))
-        grad = tl.where(live, grad * twice_upstream * scale, 0.0)
+            y -= along * (c + tl.load(mean + column))
+        grad = tl.where(live, y * twice_upstream * scale, 0.0)
         tl.store(out + column, grad.to(out.dtype.element_ty), (slot < rows) & (column < width))

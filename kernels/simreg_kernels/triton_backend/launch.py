@@ -12,20 +12,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from simreg_kernels.job import Job
+from simreg_kernels.backends import Options
+from simreg_kernels.triton_backend import moments as moment_kernels
 from simreg_kernels.triton_backend.correlate import correlate
 from simreg_kernels.triton_backend.gradient import apply_factor, finish_gradient
-from simreg_kernels.triton_backend.layout import TILE
-from simreg_kernels.triton_backend.moments import (
-    MAX_PULL_SPLITS,
-    add_moments,
-    add_pulled_rows,
-    moment_factor,
-    square_moments,
-)
-from simreg_kernels.triton_backend.plan import Plan, make_plan
-from simreg_kernels.triton_backend.stage import stage_rows
-from simreg_kernels.triton_backend.survey import PEAK_COLUMNS, find_means, order_rows, survey_rows
+from simreg_kernels.triton_backend.layout import TILE, Sizes, sizes_of
+from simreg_kernels.triton_backend.rows import PEAK_COLUMNS, find_means, order_rows, pack_rows, sum_rows
 from simreg_kernels.triton_backend.tiles import rsm_tiles
 
 _TILE: int = TILE.value
@@ -37,184 +29,198 @@ _MIN_SPLIT_ROWS = 256
 _FOUR_WARPS = {"num_warps": 4, "enable_fp_fusion": True}
 _EIGHT_WARPS = {**_FOUR_WARPS, "num_warps": 8}
 
+Arguments = dict[str, object]
+
 
 class Sums(NamedTuple):
     """Each is laid out by layer, then by split of the rows."""
 
     moments: Tensor
     splits: int
-    pulled: Tensor | None
-    pull_splits: int
+    bias_sums: Tensor | None
+    bias_splits: int
 
 
 class Call:
-    """One call's inputs, plan and state, with a method for each step."""
+    """One call's inputs, sizes and state, with a method for each step."""
 
-    def __init__(self, zs: Sequence[Tensor], hs: Sequence[Tensor], job: Job) -> None:
-        self.zs, self.hs, self.job = zs, hs, job
+    def __init__(self, zs: Sequence[Tensor], hs: Sequence[Tensor], options: Options) -> None:
+        self.zs, self.hs, self.options = zs, hs, options
         self.device = zs[0].device
-        self.plan: Plan = make_plan(zs, hs, job)
-        self.unit_rows, self.drops_diagonal = job.measure.unit_rows, job.measure.drops_diagonal
-        self.split = self.plan.planes == 2
-        self.depth = 64 // self.plan.planes  # Either way a pipeline stage takes 32 KiB.
+        self.sizes: Sizes = sizes_of(zs, hs, options)
+        self.unit_rows, self.drops_diagonal = options.measure.unit_rows, options.measure.drops_diagonal
+        self.split = self.sizes.parts == 2
+        self.flags = {"UNIT_ROWS": self.unit_rows, "DROP_DIAGONAL": self.drops_diagonal, "SPLIT": self.split}
+        self.depth = 64 // self.sizes.parts  # Either way a step of the pipeline takes 32 KiB.
 
     def forward(self, mask: Tensor | None) -> tuple[Tensor, list[Tensor]]:
-        plan = self.plan
-        (stats_size, _), (operands_size, _), *_ = plan.state_sizes(self.job, masked=False)
+        sizes = self.sizes
+        (stats_size, _), (operands_size, _), *_ = sizes.state_sizes(self.options, masked=False)
         self.stats = torch.zeros(stats_size, dtype=torch.float32, device=self.device)
         self.order = None if mask is None else self._order_rows(mask)
         source = self._source()
         self._find_means(source)
         operands = self._empty(operands_size, torch.float16)
-        staged, factors = self._unpack(operands)
+        packed, factors = self._split_operands(operands)
 
-        if plan.on_tiles:
-            self._stage(source, staged, 0, note_terms=True)
-            shares = self._empty(3 * plan.layers * _triangle(plan.slots // _SMALL_TILE))
-            self._rsm_tiles(staged, shares, side=0, backward=False)
-            values = self._correlate(shares, self.stats, plan.rows, plan.slots)
+        if sizes.on_tiles:
+            self._pack(source, packed, 0, store_terms=True)
+            partials = self._empty(3 * sizes.layers * _triangle(sizes.slots // _SMALL_TILE))
+            self._rsm_tiles(packed, partials, side=0, backward=False)
+            values = self._correlate(partials, self.stats, sizes.rows, sizes.slots)
         else:
-            values = self._moments(source, staged, factors)
+            values = self._moments(source, packed, factors)
         return values, [self.stats, operands] if self.order is None else [self.stats, operands, self.order]
 
     def backward(self, upstream: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-        plan, sides = self.plan, self.job.grad_sides
+        sizes, sides = self.sizes, self.options.grad_sides
         self.stats, self.order = state[0], state[2] if len(state) > 2 else None
-        staged, factors = self._unpack(state[1])
-        source = None if plan.keeps_staged else self._source()
+        packed, factors = self._split_operands(state[1])
+        source = None if sizes.keeps_packed else self._source()
         grads = [tuple(x.new_empty(x.shape) for x in (self.zs, self.hs)[side]) for side in sides]
-        raw = self._empty(plan.layers * plan.chunk * max(plan.padded[side] for side in sides))
-        for start in range(0, plan.slots, plan.chunk):
+        raw = self._empty(sizes.layers * sizes.chunk * max(sizes.padded[side] for side in sides))
+        for start in range(0, sizes.slots, sizes.chunk):
             if source is not None:
-                self._stage(source, staged, start, note_terms=False)
+                self._pack(source, packed, start, store_terms=False)
             for side, factor, side_grads in zip(sides, factors, grads, strict=True):
-                if plan.on_tiles:
-                    factor = self._empty(plan.layers * plan.planes * plan.slots**2, torch.float16)
-                    self._rsm_tiles(staged, factor, side, backward=True)
-                self.apply_factor(staged, factor, raw, side, start)
-                self._finish_gradient(side_grads, upstream, staged, raw, side, start)
+                if sizes.on_tiles:
+                    factor = self._empty(sizes.layers * sizes.parts * sizes.slots**2, torch.float16)
+                    self._rsm_tiles(packed, factor, side, backward=True)
+                self.apply_factor(packed, factor, raw, side, start)
+                self._finish_gradient(side_grads, upstream, packed, raw, side, start)
         return [grad for side_grads in grads for grad in side_grads]
 
     def _empty(self, size: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(size, dtype=dtype, device=self.device)
 
-    def _shared(self) -> tuple[object, ...]:
-        """The arguments that most kernels take, in their order."""
-        plan = self.plan
-        return self.order, self.stats, plan.rows, plan.slots, plan.padded[0], plan.joint
+    def _shared(self) -> Arguments:
+        """The arguments that most kernels take."""
+        sizes = self.sizes
+        shape = {"rows": sizes.rows, "slots": sizes.slots, "z_padded": sizes.padded[0], "joint": sizes.joint}
+        return {"order": self.order, "stats": self.stats, **shape}
 
-    def _source(self) -> tuple[object, ...]:
+    def _source(self) -> Arguments:
         zs, hs = _one_stride(self.zs), _one_stride(self.hs)
-        return zs, hs, zs[0].stride(0), hs[0].stride(0), zs[0].shape[1], hs[0].shape[1]
+        widths = {"z_width": zs[0].shape[1], "h_width": hs[0].shape[1]}
+        return {"zs": zs, "hs": hs, "z_stride": zs[0].stride(0), "h_stride": hs[0].stride(0), **widths}
 
-    def _unpack(self, operands: Tensor) -> tuple[Tensor, list[Tensor]]:
-        plan = self.plan
-        sizes = [plan.factor_size(side) for side in self.job.grad_sides]
-        kept, *factors = operands.split_with_sizes([plan.keeps_staged * plan.staged_size, *sizes])
-        return kept if plan.keeps_staged else self._empty(plan.staged_size, torch.float16), factors
+    def _split_operands(self, operands: Tensor) -> tuple[Tensor, list[Tensor]]:
+        sizes = self.sizes
+        lengths = [sizes.factor_size(side) for side in self.options.grad_sides]
+        kept, *factors = operands.split_with_sizes([sizes.keeps_packed * sizes.packed_size, *lengths])
+        return kept if sizes.keeps_packed else self._empty(sizes.packed_size, torch.float16), factors
 
     def _chunk_slots(self, start: int) -> int:
-        return min(self.plan.chunk, self.plan.slots - start)
+        return min(self.sizes.chunk, self.sizes.slots - start)
 
     def _order_rows(self, mask: Tensor) -> Tensor:
-        order = self._empty(self.plan.rows + 1, torch.int32)
-        order_rows[(1,)](mask.contiguous(), order, self.plan.rows, 2048, **_EIGHT_WARPS)
+        order = self._empty(self.sizes.rows + 1, torch.int32)
+        order_rows[(1,)](
+            mask=mask.contiguous(), order=order, rows=self.sizes.rows, BLOCK=2048, **_EIGHT_WARPS
+        )
         return order
 
-    def _find_means(self, source: tuple[object, ...]) -> None:
-        plan, shared = self.plan, self._shared()
-        blocks = plan.slots // _ROWS
-        sums = self._empty(plan.layers * blocks * (plan.joint + PEAK_COLUMNS.value))
-        survey_rows[blocks, plan.layers, 2](
-            *source, sums, *shared, self.unit_rows, _ROWS, _COLUMNS, **_FOUR_WARPS
-        )
-        find_means[plan.joint // 64, plan.layers](sums, *shared, self.unit_rows, _ROWS, 64, 64, **_FOUR_WARPS)
+    def _find_means(self, source: Arguments) -> None:
+        sizes = self.sizes
+        shared = {**self._shared(), "UNIT_ROWS": self.unit_rows, "ROWS": _ROWS, **_FOUR_WARPS}
+        blocks = sizes.slots // _ROWS
+        sums = self._empty(sizes.layers * blocks * (sizes.joint + PEAK_COLUMNS.value))
+        sum_rows[blocks, sizes.layers, 2](**source, block_sums=sums, **shared, COLUMNS=_COLUMNS)
+        find_means[sizes.joint // 64, sizes.layers](block_sums=sums, **shared, BLOCKS=64, COLUMNS=64)
 
-    def _stage(self, source: tuple[object, ...], staged: Tensor, start: int, note_terms: bool) -> None:
-        stage_rows[self._chunk_slots(start) // _ROWS, self.plan.layers, 2](
-            *source, staged, start, self.plan.chunk, *self._shared(), note_terms,
-            self.unit_rows, self.drops_diagonal, self.split, _ROWS, _COLUMNS, **_EIGHT_WARPS,
+    def _pack(self, source: Arguments, packed: Tensor, start: int, store_terms: bool) -> None:
+        pack_rows[self._chunk_slots(start) // _ROWS, self.sizes.layers, 2](
+            **source, packed=packed, start=start, chunk=self.sizes.chunk, store_terms=store_terms,
+            **self._shared(), **self.flags, ROWS=_ROWS, COLUMNS=_COLUMNS, **_EIGHT_WARPS,
         )  # fmt: skip
 
-    def _rsm_tiles(self, staged: Tensor, out: Tensor, side: int, backward: bool) -> None:
-        rsm_tiles[_triangle(self.plan.slots // _SMALL_TILE), self.plan.layers](
-            staged, out, side, *self._shared(),
-            backward, self.drops_diagonal, self.split, _SMALL_TILE, self.depth, **_FOUR_WARPS,
+    def _rsm_tiles(self, packed: Tensor, out: Tensor, side: int, backward: bool) -> None:
+        rsm_tiles[_triangle(self.sizes.slots // _SMALL_TILE), self.sizes.layers](
+            packed=packed, out=out, side=side, **self._shared(), BACKWARD=backward, SIZE=_SMALL_TILE,
+            DROP_DIAGONAL=self.drops_diagonal, SPLIT=self.split, DEPTH=self.depth, **_FOUR_WARPS,
         )  # fmt: skip
 
-    def _add_up(self, source: tuple[object, ...], staged: Tensor, sides: Sequence[int]) -> Sums:
-        """The sums over rows, with pulled rows for the columns of `sides`."""
-        plan = self.plan
+    def _add_up(self, source: Arguments, packed: Tensor, sides: Sequence[int]) -> Sums:
+        """The sums over rows, with the bias's for the columns of `sides`."""
+        sizes = self.sizes
         splits = self.splits()
-        moments = self._empty(plan.layers * splits * _triangle(plan.joint // _TILE) * _TILE**2)
+        moments = self._empty(sizes.layers * splits * _triangle(sizes.joint // _TILE) * _TILE**2)
         has_bias = sides and (self.unit_rows or self.drops_diagonal)
-        pull_splits = max(1, min(MAX_PULL_SPLITS.value, plan.chunk // _MIN_SPLIT_ROWS))
-        pulled = self._empty(plan.layers * pull_splits * 3 * plan.joint) if has_bias else None
-        for start in range(0, plan.slots, plan.chunk):
-            self._stage(source, staged, start, note_terms=True)
-            self.add_moments(staged, moments, splits, start)
-            if pulled is not None:
-                add_pulled_rows[sum(plan.padded[side] for side in sides) // 64, pull_splits, plan.layers](
-                    staged, pulled, sides[0] * plan.padded[0], start, plan.chunk,
-                    self.order, self.stats, plan.rows, plan.slots, plan.joint, self.split, _ROWS, 64,
-                    **_FOUR_WARPS,
+        bias_splits = max(1, min(moment_kernels.MAX_BIAS_SPLITS.value, sizes.chunk // _MIN_SPLIT_ROWS))
+        bias_sums = self._empty(sizes.layers * bias_splits * 3 * sizes.joint) if has_bias else None
+        for start in range(0, sizes.slots, sizes.chunk):
+            self._pack(source, packed, start, store_terms=True)
+            self.add_moments(packed, moments, splits, start)
+            if bias_sums is not None:
+                columns = sum(sizes.padded[side] for side in sides)
+                moment_kernels.add_bias_sums[columns // 64, bias_splits, sizes.layers](
+                    packed=packed, bias_sums=bias_sums, first_column=sides[0] * sizes.padded[0], start=start,
+                    chunk=sizes.chunk, order=self.order, stats=self.stats, rows=sizes.rows, slots=sizes.slots,
+                    joint=sizes.joint, SPLIT=self.split, ROWS=_ROWS, COLUMNS=64, **_FOUR_WARPS,
                 )  # fmt: skip
-        return Sums(moments, splits, pulled, pull_splits)
+        return Sums(moments, splits, bias_sums, bias_splits)
 
-    def _moments(self, source: tuple[object, ...], staged: Tensor, factors: Sequence[Tensor]) -> Tensor:
-        plan, sides = self.plan, self.job.grad_sides
-        moments, splits, pulled, pull_splits = self._add_up(source, staged, sides)
-        tiles = _triangle(plan.joint // _TILE)
-        shares = self._empty(3 * plan.layers * tiles * _STRIPS)
-        square_moments[tiles * _STRIPS, plan.layers](
-            moments, shares, splits, plan.padded[0], plan.joint, _STRIPS, **_FOUR_WARPS
+    def _moments(self, source: Arguments, packed: Tensor, factors: Sequence[Tensor]) -> Tensor:
+        sizes, sides = self.sizes, self.options.grad_sides
+        moments, splits, bias_sums, bias_splits = self._add_up(source, packed, sides)
+        tiles = _triangle(sizes.joint // _TILE)
+        partials = self._empty(3 * sizes.layers * tiles * _STRIPS)
+        shared = {"moments": moments, "splits": splits, "z_padded": sizes.padded[0], "joint": sizes.joint}
+        moment_kernels.square_moments[tiles * _STRIPS, sizes.layers](
+            **shared, partials=partials, STRIPS=_STRIPS, **_FOUR_WARPS
         )
-        values = self._correlate(shares, self.stats, plan.rows, plan.slots)
+        values = self._correlate(partials, self.stats, sizes.rows, sizes.slots)
         for side, factor in zip(sides, factors, strict=True):
-            moment_factor[plan.joint // _SMALL_TILE, plan.padded[side] // _SMALL_TILE, plan.layers](
-                moments, pulled, factor, splits, pull_splits, side, plan.padded[side],
-                self.stats, plan.slots, plan.padded[0], plan.joint, self.split, _SMALL_TILE, **_FOUR_WARPS,
+            padded = sizes.padded[side]
+            moment_kernels.moment_factor[sizes.joint // _SMALL_TILE, padded // _SMALL_TILE, sizes.layers](
+                **shared, bias_sums=bias_sums, bias_splits=bias_splits, factor=factor, side=side,
+                padded=padded, stats=self.stats, slots=sizes.slots, SPLIT=self.split, SIZE=_SMALL_TILE,
+                **_FOUR_WARPS,
             )  # fmt: skip
         return values
 
     def splits(self) -> int:
         """Enough splits of the rows for two programs on every multiprocessor."""
-        plan = self.plan
-        wanted = 2 * _multiprocessors(self.device) // (plan.layers * _triangle(plan.joint // _TILE))
-        return max(1, min(wanted, plan.chunk // _MIN_SPLIT_ROWS))
+        sizes = self.sizes
+        wanted = 2 * _multiprocessors(self.device) // (sizes.layers * _triangle(sizes.joint // _TILE))
+        return max(1, min(wanted, sizes.chunk // _MIN_SPLIT_ROWS))
 
-    def add_moments(self, staged: Tensor, moments: Tensor, splits: int, start: int) -> None:
-        plan = self.plan
-        add_moments[_triangle(plan.joint // _TILE), splits, plan.layers](
-            staged, moments, start, plan.chunk, self.order, plan.rows, plan.joint, self.split, self.depth,
-            **_EIGHT_WARPS,
+    def add_moments(self, packed: Tensor, moments: Tensor, splits: int, start: int) -> None:
+        sizes = self.sizes
+        moment_kernels.add_moments[_triangle(sizes.joint // _TILE), splits, sizes.layers](
+            packed=packed, moments=moments, start=start, chunk=sizes.chunk, order=self.order,
+            rows=sizes.rows, joint=sizes.joint, SPLIT=self.split, DEPTH=self.depth, **_EIGHT_WARPS,
         )  # fmt: skip
 
-    def _correlate(self, shares: Tensor, stats: Tensor, rows: int, slots: int) -> Tensor:
-        plan = self.plan
-        values = self._empty(plan.layers)
-        correlate[(plan.layers,)](
-            shares, values, len(shares) // (3 * plan.layers),
-            self.order, stats, rows, slots, plan.padded[0], plan.joint, bool(plan.on_tiles),
-            self.unit_rows, self.drops_diagonal, self.job.measure.min_rows, self.split, 2048, **_EIGHT_WARPS,
+    def _correlate(self, partials: Tensor, stats: Tensor, rows: int, slots: int) -> Tensor:
+        sizes = self.sizes
+        values = self._empty(sizes.layers)
+        correlate[(sizes.layers,)](
+            partials=partials, values=values, partial_count=len(partials) // (3 * sizes.layers),
+            order=self.order, stats=stats, rows=rows, slots=slots, z_padded=sizes.padded[0],
+            joint=sizes.joint, ON_TILES=bool(sizes.on_tiles), MIN_ROWS=self.options.measure.min_rows,
+            **self.flags, BLOCK=2048, **_EIGHT_WARPS,
         )  # fmt: skip
         return values
 
-    def apply_factor(self, staged: Tensor, factor: Tensor, raw: Tensor, side: int, start: int) -> None:
-        plan = self.plan
-        apply_factor[self._chunk_slots(start) * plan.padded[side] // _TILE**2, plan.layers](
-            staged, factor, raw, side * plan.padded[0], plan.padded[side], start, plan.chunk,
-            self.order, plan.rows, plan.joint, bool(plan.on_tiles), self.split, self.depth, **_EIGHT_WARPS,
+    def apply_factor(self, packed: Tensor, factor: Tensor, raw: Tensor, side: int, start: int) -> None:
+        sizes = self.sizes
+        apply_factor[self._chunk_slots(start) * sizes.padded[side] // _TILE**2, sizes.layers](
+            packed=packed, factor=factor, raw=raw, first_column=side * sizes.padded[0],
+            padded=sizes.padded[side], start=start, chunk=sizes.chunk, order=self.order, rows=sizes.rows,
+            joint=sizes.joint, ON_TILES=bool(sizes.on_tiles), SPLIT=self.split, DEPTH=self.depth,
+            **_EIGHT_WARPS,
         )  # fmt: skip
 
     def _finish_gradient(
-        self, grads: tuple[Tensor, ...], upstream: Tensor, staged: Tensor, raw: Tensor, side: int, start: int
+        self, grads: tuple[Tensor, ...], upstream: Tensor, packed: Tensor, raw: Tensor, side: int, start: int
     ) -> None:
-        plan = self.plan
-        finish_gradient[self._chunk_slots(start) // _ROWS, plan.layers](
-            grads, grads[0].shape[1], upstream, upstream.stride(0), staged, raw, side, plan.padded[side],
-            start, plan.chunk, *self._shared(), bool(plan.on_tiles), self.unit_rows, self.drops_diagonal,
-            self.split, _ROWS, _COLUMNS, **_EIGHT_WARPS,
+        sizes = self.sizes
+        finish_gradient[self._chunk_slots(start) // _ROWS, sizes.layers](
+            grads=grads, width=grads[0].shape[1], upstream=upstream, upstream_stride=upstream.stride(0),
+            packed=packed, raw=raw, side=side, padded=sizes.padded[side], start=start, chunk=sizes.chunk,
+            **self._shared(), ON_TILES=bool(sizes.on_tiles), **self.flags, ROWS=_ROWS, COLUMNS=_COLUMNS,
+            **_EIGHT_WARPS,
         )  # fmt: skip
 
 

@@ -1,20 +1,25 @@
-"""The first look at the input: which rows are live, how to scale them, and their mean."""
+"""From the input x to the packed operands c. `gradient.py` has the way back.
+
+scale[i]   = 1 / |x[i]| for cosines (0 for a zero row), else one power of two for all rows
+c[i]       = scale[i] x[i] − mean, where mean is that of the scaled live rows
+sq_norm[i] = |c[i]|², as rounded to float16
+effect[i]  = −(|c[i]|² + [row i is zero]) / 2 for cosines, sq_norm[i] / (n − 2) for unbiased CKA, else 0
+"""
 
 import triton
 import triton.language as tl
 
+from simreg_kernels.triton_backend import layout
 from simreg_kernels.triton_backend.layout import (
     BATCH_COUNT,
+    EFFECT,
+    ROW_GAIN,
     SCALE,
     SHARED_SCALE,
-    layer_stats,
-    live_count,
-    mean_at,
-    pick,
-    row_of,
-    scalar_at,
-    vector_at,
+    SQ_NORM,
+    UNDO_PRODUCT_GAIN,
 )
+from simreg_kernels.triton_backend.products import store_split
 
 # Each block of rows leaves its column sums, then the largest entry of each side, padded for alignment.
 PEAK_COLUMNS = tl.constexpr(16)
@@ -64,7 +69,7 @@ def _inverse_norms(
 
 
 @triton.jit
-def _survey_side(
+def _sum_side(
     starts: tl.tensor,
     live: tl.tensor,
     width: tl.tensor,
@@ -94,7 +99,7 @@ def _survey_side(
 
 
 @triton.jit(do_not_specialize=["rows"])
-def survey_rows(
+def sum_rows(
     zs: tl.tuple,
     hs: tl.tuple,
     z_stride: tl.tensor,
@@ -114,23 +119,21 @@ def survey_rows(
 ) -> None:
     """Per block of rows, layer and side: the rows' scales, and the column sums of the scaled rows."""
     block, layer, side = tl.program_id(0), tl.program_id(1), tl.program_id(2)
-    count = live_count(order, rows)
+    count = layout.live_count(order, rows)
     if block * ROWS >= count:
         return
     slot = block * ROWS + tl.arange(0, ROWS)
     live = slot < count
-    row = row_of(order, slot, live)
-    scale = vector_at(layer_stats(stats, layer, slots, joint), side, SCALE, slots, joint) + slot
+    row = layout.row_of(order, slot, live)
+    scale = layout.vector_at(layout.layer_stats(stats, layer, slots, joint), side, SCALE, slots, joint) + slot
     sums = block_sums + (layer.to(tl.int64) * tl.num_programs(0) + block) * (joint + PEAK_COLUMNS)
     peak = sums + joint + side
     if side == 0:
-        z = pick(zs, layer) + row * z_stride
-        _survey_side(z, live, z_width, z_padded, scale, sums, peak, UNIT_ROWS, ROWS, COLUMNS)
+        z = layout.pick(zs, layer) + row * z_stride
+        _sum_side(z, live, z_width, z_padded, scale, sums, peak, UNIT_ROWS, ROWS, COLUMNS)
     else:
-        h = pick(hs, layer) + row * h_stride
-        _survey_side(
-            h, live, h_width, joint - z_padded, scale, sums + z_padded, peak, UNIT_ROWS, ROWS, COLUMNS
-        )
+        h = layout.pick(hs, layer) + row * h_stride
+        _sum_side(h, live, h_width, joint - z_padded, scale, sums + z_padded, peak, UNIT_ROWS, ROWS, COLUMNS)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -147,11 +150,11 @@ def find_means(
     BLOCKS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Per block of columns and layer: adds up what `survey_rows` left, in a fixed order."""
+    """Per block of columns and layer: adds up what `sum_rows` left, in a fixed order."""
     first, layer = tl.program_id(0) * COLUMNS, tl.program_id(1)
     side = (first >= z_padded).to(tl.int32)
     column = first + tl.arange(0, COLUMNS)
-    count = live_count(order, rows)
+    count = layout.live_count(order, rows)
     total = tl.zeros((BLOCKS, COLUMNS), tl.float32)
     peaks = tl.zeros((BLOCKS,), tl.float32)
     for start in range(0, tl.cdiv(count, ROWS), BLOCKS):
@@ -162,13 +165,112 @@ def find_means(
         if not UNIT_ROWS:
             peaks = tl.maximum(peaks, tl.load(sums + joint + side, live, other=0.0))
 
-    stats = layer_stats(stats, layer, slots, joint)
+    stats = layout.layer_stats(stats, layer, slots, joint)
     if first == side * z_padded:
-        tl.store(scalar_at(stats, side, BATCH_COUNT), count.to(tl.float32))
+        tl.store(layout.scalar_at(stats, side, BATCH_COUNT), count.to(tl.float32))
     mean = tl.sum(total, 0)
     if not UNIT_ROWS:
         scale = _shrinking_scale(tl.max(peaks))
         mean *= scale
         if first == side * z_padded:
-            tl.store(scalar_at(stats, side, SHARED_SCALE), scale)
-    tl.store(mean_at(stats) + column, tl.div_rn(mean, tl.maximum(count, 1).to(tl.float32)))
+            tl.store(layout.scalar_at(stats, side, SHARED_SCALE), scale)
+    tl.store(layout.mean_at(stats) + column, tl.div_rn(mean, tl.maximum(count, 1).to(tl.float32)))
+
+
+@triton.jit
+def row_scales(
+    stats: tl.tensor,
+    side: tl.tensor,
+    slot: tl.tensor,
+    slots: tl.tensor,
+    joint: tl.tensor,
+    UNIT_ROWS: tl.constexpr,
+) -> tl.tensor:
+    if UNIT_ROWS:
+        scale = tl.load(layout.vector_at(stats, side, SCALE, slots, joint) + slot)
+    else:
+        scale = tl.load(layout.scalar_at(stats, side, SHARED_SCALE)) + tl.zeros(slot.shape, tl.float32)
+    return scale
+
+
+@triton.jit
+def _pack_side(
+    starts: tl.tensor,
+    live: tl.tensor,
+    width: tl.tensor,
+    padded: tl.tensor,
+    scale: tl.tensor,
+    mean: tl.tensor,
+    out: tl.tensor,
+    to_low: tl.tensor,
+    SPLIT: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Returns the rows' squared lengths before and after rounding."""
+    exact = tl.zeros(live.shape, tl.float32)
+    rounded = tl.zeros(live.shape, tl.float32)
+    for first in range(0, padded, COLUMNS):
+        column = first + tl.arange(0, COLUMNS)[None, :]
+        x = tl.load(starts[:, None] + column, live[:, None] & (column < width), other=0.0).to(tl.float32)
+        c = tl.where(live[:, None], x * scale[:, None] - tl.load(mean + column), 0.0) * ROW_GAIN
+        exact += tl.sum(c * c, 1)
+        rounded += tl.sum(store_split(out[:, None] + column, to_low, c, SPLIT), 1)
+    return exact * UNDO_PRODUCT_GAIN, rounded * UNDO_PRODUCT_GAIN
+
+
+@triton.jit(do_not_specialize=["rows"])
+def pack_rows(
+    zs: tl.tuple,
+    hs: tl.tuple,
+    z_stride: tl.tensor,
+    h_stride: tl.tensor,
+    z_width: tl.tensor,
+    h_width: tl.tensor,
+    packed: tl.tensor,
+    start: tl.tensor,
+    chunk: tl.tensor,
+    order: tl.tensor,
+    stats: tl.tensor,
+    rows: tl.tensor,
+    slots: tl.tensor,
+    z_padded: tl.tensor,
+    joint: tl.tensor,
+    store_terms: tl.tensor,
+    UNIT_ROWS: tl.constexpr,
+    DROP_DIAGONAL: tl.constexpr,
+    SPLIT: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Per block of the chunk's slots, layer and side. Slots past the live ones become zeros."""
+    layer, side = tl.program_id(1), tl.program_id(2)
+    local = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    slot = start + local
+    count = layout.live_count(order, rows)
+    live = slot < count
+    row = layout.row_of(order, slot, live)
+    stats = layout.layer_stats(stats, layer, slots, joint)
+    scale = row_scales(stats, side, slot, slots, joint, UNIT_ROWS)
+    mean = layout.mean_at(stats) + side * z_padded
+    to_low = chunk.to(tl.int64) * joint
+    out = layout.layer_at(packed, layer, to_low, SPLIT) + local.to(tl.int64) * joint + side * z_padded
+    if side == 0:
+        z = layout.pick(zs, layer) + row * z_stride
+        exact, sq_norm = _pack_side(z, live, z_width, z_padded, scale, mean, out, to_low, SPLIT, COLUMNS)
+    else:
+        h = layout.pick(hs, layer) + row * h_stride
+        exact, sq_norm = _pack_side(
+            h, live, h_width, joint - z_padded, scale, mean, out, to_low, SPLIT, COLUMNS
+        )
+
+    if store_terms:
+        tl.store(layout.vector_at(stats, side, SQ_NORM, slots, joint) + slot, sq_norm)
+        effect = layout.vector_at(stats, side, EFFECT, slots, joint) + slot
+        if UNIT_ROWS:
+            # c[i]·mean up to a constant, in a form that is accurate near cosine 1.
+            tl.store(effect, -0.5 * (exact + (scale == 0).to(tl.float32)), live)
+        elif DROP_DIAGONAL:
+            tl.store(
+                effect,
+                sq_norm / tl.maximum(tl.load(layout.scalar_at(stats, side, BATCH_COUNT)) - 2.0, 1.0),
+            )
