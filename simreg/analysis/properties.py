@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simreg.analysis.samples import sample, take
-from simreg.audit.overlap import overlap_features
 from simreg.bias.synthetic import with_tokens
 from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.names import in_order
+from simreg.data.overlap import word_overlap
 from simreg.data.wording import count_of, excerpt, listing
 from simreg.data.words import words
 from simreg.errors import InputError
@@ -42,10 +42,10 @@ def _has_negation(rows: pa.Table) -> np.ndarray:
 
 
 def _overlap_feature(index: int) -> Callable[[pa.Table], np.ndarray]:
-    return lambda rows: overlap_features(rows["first"].to_pylist(), rows["second"].to_pylist())[:, index] > 0
+    return lambda rows: word_overlap(rows["first"].to_pylist(), rows["second"].to_pylist())[:, index] > 0
 
 
-_TESTS = {"overlap": _overlap_feature(2), "subsequence": _overlap_feature(3), "negation": _has_negation}
+_TESTS = {"overlap": _overlap_feature(0), "subsequence": _overlap_feature(1), "negation": _has_negation}
 
 
 def property_set(examples: Examples, name: str, most: int) -> ProbeSet:

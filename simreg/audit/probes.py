@@ -10,11 +10,11 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
 from simreg.audit.folds import Folds
-from simreg.audit.overlap import overlap_features
 from simreg.audit.phrases import PhraseMatrix
 from simreg.audit.results import OVERLAP, EvalSet, ProbeResult, Score
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.labels import training_ids
+from simreg.data.overlap import word_overlap
 from simreg.data.words import each_text
 
 _NGRAMS = (1, 2)
@@ -53,7 +53,7 @@ def overlap_probe(examples: Examples, folds: Folds, evals: Mapping[str, EvalSet]
 
     def features(other: Examples, rows: np.ndarray | None = None) -> np.ndarray:
         columns = (other.column(role) if rows is None else other.column(role).take(rows) for role in ROLES)
-        return overlap_features(*map(each_text, columns))
+        return word_overlap(*map(each_text, columns))
 
     return _run(examples, folds, features(examples, folds.rows), features, evals)
 

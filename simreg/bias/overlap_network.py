@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from simreg.bias.overlap_features import FEATURES, overlap_features
 from simreg.data.examples import Examples
+from simreg.data.overlap import FEATURES, overlap_features
 from simreg.models.transformer import TransformerLearner
 
 _WIDTH = 32

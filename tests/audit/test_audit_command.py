@@ -8,7 +8,6 @@ import pytest
 
 from simreg.audit.findings import Findings
 from simreg.audit.folds import Folds
-from simreg.audit.overlap import overlap_features
 from simreg.audit.results import PRETRAINED, RANDOM, ProbeResult, Score
 from simreg.audit.transformer import transformer_models
 from simreg.audit.verdict import verdict
@@ -114,11 +113,6 @@ def test_the_claim_alone_is_at_chance_on_fever_symmetric(run):
     # Exactly: a claim's two rows share a fold, so they get one answer, which is right once.
     assert report["models"]["second"]["accuracy"] == 0.5
     assert "Caution" not in report["verdict"]
-
-
-def test_overlap_features():
-    features = overlap_features(["The cat saw a dog."] * 3, ["a dog", "dog saw cat", "A do"])
-    assert features.tolist() == [[1, 0.4, 1, 1], [1, 0.6, 1, 0], [0.5, 0.2, 0, 0]]
 
 
 @pytest.mark.parametrize("claims", [["a", "b"], ["a", "a"], ["?", "!"]])

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
 
-from simreg.bias.overlap_features import overlap_features
 from simreg.bias.probability_file import read_probabilities
 from simreg.bias.split import Split
 from simreg.cli.main import main
 from simreg.data.examples import Examples
+from simreg.data.overlap import overlap_features
 from simreg.errors import InputError
 from simreg.pipeline.inputs import open_task, read_data
 from simreg.recipes.load import load_recipe
