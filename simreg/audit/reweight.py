@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import logsumexp, softmax
 
-from simreg.audit.defaults import PENALTY, PHRASES_PER_LABEL
+from simreg.audit import PENALTY, PHRASES_PER_LABEL
 from simreg.audit.phrases import PhraseMatrix, local_mutual_information, strongest
 from simreg.data.examples import Examples
 from simreg.data.labels import labels_to_tell_apart

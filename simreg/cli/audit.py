@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simreg.cli.data_flags import add_data_flags, source_from
+from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
 from simreg.cli.phrase_flags import above_zero, add_phrase_flags, at_least
 from simreg.console import say
 from simreg.errors import InputError
@@ -70,7 +70,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from simreg.cli.reading import read_and_describe
     from simreg.data.reader import with_columns_of
     from simreg.data.writer import check_output
 
@@ -112,7 +111,6 @@ def run(arguments: argparse.Namespace) -> None:
 def _read_evals(examples: "Examples", sources: "list[DataSource]") -> "dict[str, EvalSet]":
     from simreg.audit.findings import eval_set
     from simreg.audit.recipe import short_names
-    from simreg.cli.reading import read_and_describe
 
     evals = {}
     for name, source in zip(short_names(sources), sources, strict=True):

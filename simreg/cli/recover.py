@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from simreg.cli.analysis_flags import add_models, add_output_flags, checked_plot, short_names
-from simreg.cli.data_flags import add_data_flags, source_from
+from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
 from simreg.cli.phrase_flags import at_least
 from simreg.errors import InputError
 
@@ -116,7 +116,6 @@ def _of_models(arguments: argparse.Namespace) -> "Results":
 def _read_data(arguments: argparse.Namespace, evals: Sequence[str]) -> "Data":
     from simreg.audit.findings import eval_set
     from simreg.audit.recipe import short_names as set_names
-    from simreg.cli.reading import read_and_describe
     from simreg.stages.task import Data
 
     train = read_and_describe(source_from(arguments.train, arguments), default_split="train")

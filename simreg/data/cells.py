@@ -1,12 +1,15 @@
-"""One cell as a text or a weight."""
+"""One cell as a text or a weight, and as a spreadsheet may hold it."""
 
 import math
+import re
 import unicodedata
 
 from simreg.data.source import how_to_set
 from simreg.data.wording import excerpt
 
 MAX_TEXT_CHARACTERS = 100_000
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 
 class CellError(Exception):
@@ -54,3 +57,12 @@ def weight_of(value: object, column: str, *, decimal_comma: bool) -> float:
             f"If it is no training weight, ignore it with {setting}"
         )
     return weight
+
+
+def guard(text: str) -> str:
+    """An apostrophe stops a spreadsheet from running the text as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and guard(cell[1:]) == cell else cell

@@ -12,10 +12,9 @@ from simreg.data.columns import Header, Layout, expected_names, find_layout
 from simreg.data.examples import ROLES, Examples
 from simreg.data.formats.opening import open_table
 from simreg.data.formats.raw_table import RawTable
-from simreg.data.hub import with_hub_defaults
 from simreg.data.names import category_name, column_key
 from simreg.data.remarks import Remarks
-from simreg.data.source import Columns, DataSource, how_to_set
+from simreg.data.source import Columns, DataSource, how_to_set, with_hub_defaults
 from simreg.data.store import BATCH_ROWS, spool
 from simreg.data.wording import excerpt
 from simreg.errors import InputError

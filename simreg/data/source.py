@@ -85,3 +85,25 @@ def _refuse_repeats(names: list[str]) -> None:
 def how_to_set(recipe_line: str, flags: str) -> str:
     """The two ways to give one setting, for the end of a message."""
     return f"`{recipe_line}` in a recipe, or `{flags}`"
+
+
+_HUB_SETTINGS: dict[str, dict[str, Any]] = {
+    # Its main branch holds only a loading script, which `datasets` no longer runs.
+    "jhu-cogsci/hans": {"revision": "refs/convert/parquet"},
+    # Its `premise` is the claim, and its `hypothesis` the evidence.
+    "pietrolesci/nli_fever": {
+        "columns": {"first": "hypothesis", "second": "premise"},
+        "labels": {"0": "SUPPORTS", "1": "NOT ENOUGH INFO", "2": "REFUTES"},
+    },
+}
+
+
+def with_hub_defaults(source: DataSource) -> DataSource:
+    """Whatever the user has set wins."""
+    defaults = _HUB_SETTINGS.get(source.path)
+    if defaults is None:
+        return source
+    given = source.model_dump(exclude_defaults=True)
+    names_texts = source.columns.first or source.columns.second
+    columns = {**({} if names_texts else defaults.get("columns", {})), **given.get("columns", {})}
+    return DataSource.model_validate({**defaults, **given, "columns": Columns(**columns)})

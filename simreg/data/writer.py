@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from simreg.data.spreadsheet import guard
+from simreg.data.cells import guard
 from simreg.errors import InputError
 from simreg.storage.files import replacing
 

@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simreg.data.formats.files import format_suffix, local_path, open_bytes
-from simreg.data.formats.raw_table import NumberedRow, RawTable
-from simreg.data.formats.splits import choose_split
+from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
 from simreg.data.store import BATCH_ROWS

@@ -1,17 +1,17 @@
 """CSV and TSV, as data set authors and spreadsheets save them."""
 
 import csv
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Literal
 
+from simreg.data.cells import unguard
 from simreg.data.formats.files import MAX_LINE_CHARACTERS, format_suffix, read_lines
-from simreg.data.formats.quoting import tsv_quoting
 from simreg.data.formats.raw_table import NumberedRow, RawTable
 from simreg.data.names import column_key
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
-from simreg.data.spreadsheet import unguard
 from simreg.data.wording import count_of
 from simreg.errors import InputError
 
@@ -100,7 +100,7 @@ def _is_quoted(source: DataSource, header: _HeaderLine, remarks: Remarks) -> boo
         return source.quoting == "csv"
     if header.separator != "\t" or header.quoted:
         return True
-    quoting = tsv_quoting(islice(read_lines(source), header.number, None), header.cell_count)
+    quoting = _tsv_quoting(islice(read_lines(source), header.number, None), header.cell_count)
     if quoting:
         meaning, other = ("CSV quoting", "none") if quoting == "csv" else ("text", "csv")
         setting = how_to_set(f"quoting: {other}", f"--quoting {other}")
@@ -134,3 +134,32 @@ def _records(
             f"({error}). Correct it or, if quotes are plain text here, use "
             f"{how_to_set('quoting: none', '--quoting none')}."
         ) from None
+
+
+def _tsv_quoting(lines: Iterable[str], width: int) -> Literal["csv", "none"] | None:
+    """CSV quoting as in QQP, or text as in MNLI, by what only a CSV writer leaves. None if no cell tells."""
+    for_csv = for_text = 0
+    opens_with_quote = quoted_comma = bare_comma = False
+    for line in lines:
+        if '"' not in line:
+            bare_comma = bare_comma or "," in line
+            continue
+        cells = [cell.strip() for cell in line.split("\t")]
+        for cell in cells:
+            opens, closes = cell.startswith('"'), cell.endswith('"')
+            opens_with_quote |= opens
+            if '"' in cell.strip('"').replace('""', ""):
+                for_text += 1
+            elif opens and '""' in cell[1:-1]:
+                for_csv += 1
+            elif opens != closes or cell == '"':
+                # A quoted tab or line break splits its row, which a quote that is text does not.
+                for_csv += len(cells) != width
+            elif "," in cell:
+                quoted_comma |= opens
+                bare_comma |= not opens
+    if not opens_with_quote:
+        return None
+    # Excel quotes every cell that holds a comma, even between tabs.
+    for_csv += quoted_comma and not bare_comma
+    return "csv" if for_csv > for_text else "none"

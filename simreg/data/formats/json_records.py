@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from simreg.data.formats.files import format_suffix, read_lines
-from simreg.data.formats.raw_table import NumberedRow, RawTable
-from simreg.data.formats.splits import choose_split
+from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
 from simreg.data.wording import excerpt
