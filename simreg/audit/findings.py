@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simreg.audit.phrases import PhraseMatrix, local_mutual_information, strongest
-from simreg.audit.results import EvalSet, ProbeResult
+from simreg.audit.results import EvalSet, ModelScores
 from simreg.data.examples import Examples, Role
 from simreg.data.labels import NO_CLASS, labels_to_tell_apart, match_labels
 from simreg.errors import InputError
@@ -40,7 +40,7 @@ class Findings:
     ngrams: Sequence[int]
     phrases: dict[str, list[GiveAway]]
     # By what the model sees: "first", "second", "overlap", or the name of a Transformer run.
-    models: dict[str, ProbeResult]
+    models: dict[str, ModelScores]
 
     def as_json(self) -> dict[str, Any]:
         counts = self.examples.label_counts()

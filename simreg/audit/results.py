@@ -33,7 +33,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class ProbeResult:
+class ModelScores:
     held_out: Score
     on_eval: dict[str, Score]
     # How often a repeated text has the label that it had last time, which the folds are made to hide.

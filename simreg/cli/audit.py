@@ -14,7 +14,7 @@ from simreg.errors import InputError
 
 if TYPE_CHECKING:
     from simreg.audit.findings import Findings
-    from simreg.audit.results import EvalSet, ProbeResult
+    from simreg.audit.results import EvalSet, ModelScores
     from simreg.data.examples import Examples, Role
     from simreg.data.source import DataSource
 
@@ -92,7 +92,7 @@ def run(arguments: argparse.Namespace) -> None:
     phrases = give_aways(examples, role, arguments.ngrams, arguments.top, evals)
     models = {}
     if not arguments.phrases_only:
-        from simreg.audit.probes import cheap_models
+        from simreg.audit.cheap_models import cheap_models
 
         models = cheap_models(examples, evals, arguments.sample, arguments.seed)
     if arguments.transformer:
@@ -130,9 +130,9 @@ def _read_evals(examples: "Examples", sources: "list[DataSource]") -> "dict[str,
 
 def _train_transformers(
     examples: "Examples", role: "Role", arguments: argparse.Namespace
-) -> "dict[str, ProbeResult]":
+) -> "dict[str, ModelScores]":
+    from simreg.audit.cheap_models import transformer_models
     from simreg.audit.results import PRETRAINED, RANDOM
-    from simreg.audit.transformer import transformer_models
     from simreg.pipeline.partial_input import partial_input_accuracy
 
     names = {"pretrained": [PRETRAINED], "random": [RANDOM], "both": [PRETRAINED, RANDOM]}[

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
+from simreg.audit.cheap_models import transformer_models
 from simreg.audit.findings import Findings
 from simreg.audit.folds import Folds
-from simreg.audit.results import PRETRAINED, RANDOM, ProbeResult, Score
-from simreg.audit.transformer import transformer_models
+from simreg.audit.results import PRETRAINED, RANDOM, ModelScores, Score
 from simreg.audit.verdict import verdict
 from simreg.cli.main import main
 from simreg.data.source import DataSource
@@ -182,7 +182,7 @@ def test_the_transformers_share_held_out_rows():
 )
 def test_the_verdict_tells_world_knowledge_from_wording(pretrained, random, phrase):
     accuracies = {"first": 0.5, "second": 0.5, "overlap": 0.5, PRETRAINED: pretrained, RANDOM: random}
-    models = {name: ProbeResult(Score(accuracy, 0.5, 2000), {}) for name, accuracy in accuracies.items()}
+    models = {name: ModelScores(Score(accuracy, 0.5, 2000), {}) for name, accuracy in accuracies.items()}
     findings = Findings(as_examples(planted(None, rows=4)), {}, "second", [2], {"REFUTES": []}, models)
     assert phrase in verdict(findings)[-1]
 

@@ -1,6 +1,6 @@
 """Cheap models that see too little to solve the task. Whatever they get right is a shortcut."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,29 +11,32 @@ from sklearn.linear_model import LogisticRegression
 
 from simreg.audit.folds import Folds
 from simreg.audit.phrases import PhraseMatrix
-from simreg.audit.results import OVERLAP, EvalSet, ProbeResult, Score
+from simreg.audit.results import OVERLAP, PRETRAINED, EvalSet, ModelScores, Score
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.labels import training_ids
 from simreg.data.overlap import word_overlap
 from simreg.data.words import each_text
+from simreg.errors import InputError
 
 _NGRAMS = (1, 2)
 
 
 def cheap_models(
     examples: Examples, evals: Mapping[str, EvalSet], most_rows: int, seed: int
-) -> dict[str, ProbeResult]:
+) -> dict[str, ModelScores]:
     folds = {
         role: Folds.by_text(each_text(examples.column(role)), most_rows, seed)
         for role in ROLES[: len(examples.fields)]
     }
-    models: dict[str, ProbeResult] = {role: field_probe(examples, role, folds[role], evals) for role in folds}
+    models: dict[str, ModelScores] = {
+        role: _field_model(examples, role, folds[role], evals) for role in folds
+    }
     if "second" in folds:
-        models[OVERLAP] = overlap_probe(examples, folds["second"], evals)
+        models[OVERLAP] = _overlap_model(examples, folds["second"], evals)
     return models
 
 
-def field_probe(examples: Examples, role: Role, folds: Folds, evals: Mapping[str, EvalSet]) -> ProbeResult:
+def _field_model(examples: Examples, role: Role, folds: Folds, evals: Mapping[str, EvalSet]) -> ModelScores:
     """Logistic regression on the words and bigrams of one field."""
     matrix = PhraseMatrix.of(each_text(examples.column(role).take(folds.rows)), _NGRAMS)
     # A phrase of one row can help no other row. Neither this nor the IDF looks at a label.
@@ -48,7 +51,7 @@ def field_probe(examples: Examples, role: Role, folds: Folds, evals: Mapping[str
     return replace(result, on_repeats=Score.of(later, np.mean(later == earlier)) if len(later) else None)
 
 
-def overlap_probe(examples: Examples, folds: Folds, evals: Mapping[str, EvalSet]) -> ProbeResult:
+def _overlap_model(examples: Examples, folds: Folds, evals: Mapping[str, EvalSet]) -> ModelScores:
     """Logistic regression on how many words the two fields share."""
 
     def features(other: Examples, rows: np.ndarray | None = None) -> np.ndarray:
@@ -64,7 +67,7 @@ def _run(
     sample: Any,
     features: Callable[[Examples], Any],
     evals: Mapping[str, EvalSet],
-) -> ProbeResult:
+) -> ModelScores:
     gold = training_ids(examples)[folds.rows]
     predicted = np.empty_like(gold)
     for train, test in folds.splits():
@@ -77,7 +80,7 @@ def _run(
         for name, other in evals.items():
             answers = other.match.class_of_output[model.predict(features(other.examples))]
             on_eval[name] = Score.of(other.match.gold_ids, np.mean(answers == other.match.gold_ids))
-    return ProbeResult(Score.of(gold, np.mean(predicted == gold)), on_eval)
+    return ModelScores(Score.of(gold, np.mean(predicted == gold)), on_eval)
 
 
 def _fit(features: Any, gold: np.ndarray) -> Any:
@@ -85,3 +88,31 @@ def _fit(features: Any, gold: np.ndarray) -> Any:
         return DummyClassifier().fit(features, gold)
     # On these sparse features it finds the default solver's optimum in a fraction of the time.
     return LogisticRegression(solver="newton-cg").fit(features, gold)
+
+
+def transformer_models(
+    examples: Examples,
+    role: Role,
+    names: Sequence[str],
+    train: Callable[..., float],
+    most_rows: int,
+    seed: int,
+) -> dict[str, ModelScores]:
+    """The Transformer on one field, with and without its pretraining, on the same held-out rows.
+
+    `train` takes `pretrained`, `train_rows` and `test_rows`, and returns the accuracy on the last.
+    """
+    folds = Folds.by_text(each_text(examples.column(role)), most_rows, seed)
+    train_rows, test_rows = (folds.rows[part] for part in next(folds.splits()))
+    if not len(train_rows):
+        raise InputError(
+            f"Every row of {examples.name} has the same {examples.field_name(role)}; none can be held out."
+        )
+    gold = training_ids(examples)[test_rows]
+    return {
+        name: ModelScores(
+            Score.of(gold, train(pretrained=name == PRETRAINED, train_rows=train_rows, test_rows=test_rows)),
+            {},
+        )
+        for name in names
+    }
