@@ -31,6 +31,7 @@ class Outcome(IntEnum):
     NAN = 2
     NEEDS_FLOAT64 = 3
     HOLDS_GRADIENT = 4
+    REGULAR_IN_BF16 = 5
 
 
 class Variation(NamedTuple):

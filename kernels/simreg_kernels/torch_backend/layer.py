@@ -14,10 +14,11 @@ from torch import Tensor
 
 from simreg_kernels.backends import Options, larger
 from simreg_kernels.peers import Peers
-from simreg_kernels.torch_backend import stacked
+from simreg_kernels.torch_backend import bf16_moments, stacked
 from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, cross_weight
+from simreg_kernels.torch_backend.bf16_moments import Bf16Moments
 from simreg_kernels.torch_backend.moments import Moments
-from simreg_kernels.torch_backend.rows import Side, live_count, rows_in, scale_and_centre
+from simreg_kernels.torch_backend.rows import Side, live_count, remove_radial_part, rows_in, scale_and_centre
 from simreg_kernels.torch_backend.tiles import Tiles
 
 # Float32 moments that stand less than this far above their rounding noise have lost too many digits.
@@ -61,11 +62,21 @@ def attempt(
         return _without_factors(state, Outcome.FLAT if finite else Outcome.NAN)
 
     sides = [scale_and_centre(x, live, measure.unit_rows, state.dtype, peers) for x in pair]
-    widths = [side.width for side in sides]
-    route = _route(count, widths, options)
-    products = Tiles(sides, measure) if route is Tiles else Moments(sides, measure, peers)
-    cross, variations = products.cross, products.variations
-    if route is Moments and _needs_float64(variations, state):
+    if _route(count, [side.width for side in sides], options) is Tiles:
+        return _finish(Tiles(sides, measure), sides, options, state)
+    if peers is None and bf16_moments.suits(sides, measure) and _is_far_from_one(sides, options):
+        value = _finish(Bf16Moments(sides, measure), sides, options, state)
+        if value is not None:
+            return value
+    return _finish(Moments(sides, measure, peers), sides, options, state)
+
+
+def _finish(
+    products: Tiles | Moments, sides: Sequence[Side], options: Options, state: Tensor
+) -> float | None:
+    """From a route's products to the value and the state. None if they need more precision."""
+    cross, variations, measure = products.cross, products.variations, options.measure
+    if isinstance(products, Moments) and _needs_float64(variations, state):
         return _without_factors(state, Outcome.NEEDS_FLOAT64)
     outcome = classify(cross, variations, state.dtype)
     if outcome is not Outcome.REGULAR:
@@ -74,14 +85,16 @@ def attempt(
     beta = cross_weight(cross, variations, measure)
     value = beta * cross
     if options.grad_sides:
-        sizes = _part_sizes(route, count, widths, options)
+        sizes = _part_sizes(type(products), sides[0].count, [side.width for side in sides], options)
         header, scales, means, *factors, unused = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
-        header.fill_(outcome)
+        header.fill_(Outcome.REGULAR_IN_BF16 if isinstance(products, Bf16Moments) else outcome)
         torch.cat([side.scale for side in sides], out=scales.unsqueeze(1))
         torch.cat([side.mean for side in sides], out=means)
         for side, factor in zip(options.grad_sides, factors, strict=True):
             alpha = -value / variations[side].squared_norm(measure)
             products.write_factor(factor, side, alpha, beta, variations[side].kept_mean(measure))
+            if isinstance(products, Bf16Moments) and not products.is_accurate(side, factor):
+                return None
         if unused.numel():
             unused.zero_()
     return value
@@ -112,10 +125,10 @@ def backward(
     if outcome == Outcome.NAN:
         for grad in grads:
             grad[slice(None) if live is None else live] = math.nan
-    if outcome != Outcome.REGULAR:
+    if outcome not in (Outcome.REGULAR, Outcome.REGULAR_IN_BF16):
         return
 
-    route = _route(count, widths, options)
+    route = Bf16Moments if outcome == Outcome.REGULAR_IN_BF16 else _route(count, widths, options)
     sizes = _part_sizes(route, count, widths, options)
     _, scales, means, *factors, _ = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
     frames = zip(pair, scales.view(2, count, 1).unbind(), means.split_with_sizes(widths), strict=True)
@@ -124,8 +137,7 @@ def backward(
         in_place = live is None and grad.dtype == state.dtype
         for span, c, y in route.gradient(sides, side, factor, grad if in_place else None):
             if options.measure.unit_rows:
-                unit = c.add_(sides[side].mean)
-                y.addcmul_(unit, (y * unit).sum(dim=1, keepdim=True), value=-1)
+                remove_radial_part(y, c.add_(sides[side].mean))
             y.mul_(rows_in(sides[side].scale, span) * (2 * upstream))
             if live is not None:
                 grad.index_copy_(0, live[span], y.to(grad.dtype))
@@ -135,6 +147,14 @@ def backward(
 
 def _route(count: int, widths: Sequence[int], options: Options) -> type[Tiles] | type[Moments]:
     return Tiles if options.on_tiles(count, tile_limit(sum(widths))) else Moments
+
+
+def _is_far_from_one(sides: Sequence[Side], options: Options) -> bool:
+    """Whether the similarity of a few rows leaves hope for bf16 products."""
+    few = sides[0].take(bf16_moments.sample(sides[0].count))
+    value_only = Options(options.measure, "tiles", z_grad=False, h_grad=False)
+    value = forward([side.x for side in sides], few.live, value_only, few.mean.new_empty(0))
+    return 0 < value < bf16_moments.MAX_SIMILARITY
 
 
 def _part_sizes(

@@ -47,8 +47,12 @@ class Side:
     def mean_trace(self, count: int) -> float:
         return count * self.mean.dot(self.mean).item()
 
+    def take(self, rows: Tensor) -> "Side":
+        """Some of the live rows, with the mean of all."""
+        return Side(self.x, rows if self.live is None else self.live[rows], self.scale[rows], self.mean)
+
     def centred(self, span: slice, out: Tensor | None = None) -> Tensor:
-        rows = _read(self.x, self.live, span, self.mean.dtype)
+        rows = _read(self.x, self.live, span, self.mean.dtype, out)
         return torch.addcmul(self.mean.neg(), rows, rows_in(self.scale, span), out=out)
 
 
@@ -58,10 +62,13 @@ def scale_and_centre(
     """Finds the scale and mean: rows get unit length, or share a power of two that brings them below 1."""
     count = live_count(x, live)
     scale, sums, peak = x.new_empty(count, 1, dtype=dtype), [], 0.0
-    for span in chunks(count, x.shape[1]):
-        rows = _read(x, live, span, dtype)
+    spans = chunks(count, x.shape[1])
+    buffer = scale.new_empty(spans[0].stop, x.shape[1])
+    for span in spans:
+        spare = rows_in(buffer, slice(0, span.stop - span.start))
+        rows = _read(x, live, span, dtype, spare)
         if count and unit_rows:
-            rows = rows * _inverse_norms(rows, out=rows_in(scale, span))
+            rows = torch.mul(rows, _inverse_norms(rows, out=rows_in(scale, span)), out=spare)
         elif count:
             low, high = torch.aminmax(rows)
             peak = max(peak, -low.item(), high.item())
@@ -76,6 +83,11 @@ def scale_and_centre(
         scale.fill_(shared)
         total *= shared
     return Side(x, live, scale, total.div_(count))
+
+
+def remove_radial_part(y: Tensor, unit: Tensor) -> Tensor:
+    """In place. Normalising passes back only the part of a gradient that lies across its row."""
+    return y.addcmul_(unit, (y * unit).sum(dim=1, keepdim=True), value=-1)
 
 
 def live_rows(mask: Tensor | None) -> Tensor | None:
@@ -96,9 +108,14 @@ def squares_fit(norms: Tensor) -> bool:
     return low.item() > limits.tiny**0.35 and high.item() < limits.max**0.45
 
 
-def _read(x: Tensor, live: Tensor | None, span: slice, dtype: torch.dtype) -> Tensor:
+def _read(
+    x: Tensor, live: Tensor | None, span: slice, dtype: torch.dtype, spare: Tensor | None = None
+) -> Tensor:
+    """Rows that need widening go to `spare` if there is one, which saves fresh pages."""
     rows = rows_in(x, span) if live is None else x.index_select(0, rows_in(live, span))
-    return rows if rows.dtype == dtype else rows.to(dtype)
+    if rows.dtype == dtype:
+        return rows
+    return rows.to(dtype) if spare is None else spare.copy_(rows)
 
 
 def _inverse_norms(rows: Tensor, out: Tensor) -> Tensor:
