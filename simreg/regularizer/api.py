@@ -11,19 +11,18 @@ from torch import Tensor, nn
 
 from simreg.errors import InputError
 from simreg.regularizer import head
-from simreg.regularizer.batch import Batch
+from simreg.regularizer.batch import Batch, has_no_rows
 from simreg.regularizer.chunking import Budget
-from simreg.regularizer.deferred import DeferredStep
 from simreg.regularizer.device import free_bytes
-from simreg.regularizer.guide import Guide, Layers
-from simreg.regularizer.idle import has_no_rows
-from simreg.regularizer.limits import check_supported, mixes_examples
-from simreg.regularizer.network import Layer, Network
+from simreg.regularizer.guide import Guide, Measure
+from simreg.regularizer.layers import Layer, Layers
+from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
-from simreg.regularizer.step import Criterion, Step, StepStats
+from simreg.regularizer.step import Criterion, DeferredStep, Step, StepStats
 from simreg.regularizer.term import build_term, one_of
 from simreg_kernels.backends import BACKENDS
 
+_GUIDE_SETTINGS = ("layers", "direction", "weight", "measure", "tokens")
 # What `keep_bytes="auto"` takes. A host's limit may be a container's, and passing that cannot be undone.
 _DEVICE_SHARE, _HOST_SHARE, _MOST_HOST_BYTES = 1 / 2, 1 / 8, 2**31
 
@@ -37,6 +36,7 @@ class Regularizer:
         layers: numbers (0 is the embeddings), module names, or (model, guide) pairs. None: the paper's.
         target: compare the layers' "representations", or the cross-entropy's "gradients" at them.
         direction: "toward" subtracts `weight` times the similarity from the loss, "away" adds it.
+        measure: "coscor", "cka", or a function of the two matrices of rows that returns a scalar.
         tokens: one row for "all" tokens, or per example its "cls" token or its "mean".
         criterion: replaces the cross-entropy: (logits, labels, **batch["loss_inputs"]) -> a loss per example.
         token_budget: the most padded tokens in one chunk. None suits the device; `math.inf` is one chunk.
@@ -57,7 +57,7 @@ class Regularizer:
         target: str = "representations",
         direction: str = "toward",
         weight: float = 10.0,
-        measure: str = "coscor",
+        measure: str | Measure = "coscor",
         *,
         tokens: str = "all",
         backend: str = "auto",
@@ -83,13 +83,7 @@ class Regularizer:
         self._token_budget, self._micro_batch = token_budget, micro_batch
         self.keep_bytes = keep_bytes
         self._process_group = process_group
-        defaults = {
-            "layers": layers,
-            "direction": direction,
-            "weight": weight,
-            "measure": measure,
-            "tokens": tokens,
-        }
+        defaults = dict(zip(_GUIDE_SETTINGS, (layers, direction, weight, measure, tokens), strict=True))
         guides = list(guide) if isinstance(guide, list | tuple) else [guide]
         filled = [_filled(each, defaults) for each in guides]
         self._terms = [
@@ -105,8 +99,7 @@ class Regularizer:
     @property
     def layer_pairs(self) -> list[tuple[Layer, Layer]]:
         """The (model, guide) layers behind each entry of `StepStats.similarity`."""
-        pairs = (pair for term in self._terms for pair in zip(term.probes, term.guide.probes, strict=True))
-        return [(own.layer, other.layer) for own, other in pairs]
+        return [pair for term in self._terms for pair in term.layer_pairs]
 
     def backward(
         self,
@@ -129,8 +122,8 @@ class Regularizer:
             assert self.last_stats is not None
             return self.last_stats
         if self._terms:
-            step.measure()
-        with closing(step.losses()) as losses:
+            step.first_pass(self._bytes_to_keep())
+        with closing(step.second_pass()) as losses:
             for loss in losses:
                 (through or Tensor.backward)(loss * scale)
         self.last_stats = step.stats()
@@ -150,27 +143,24 @@ class Regularizer:
         return any(term.guide.has_room for term in self._terms)
 
     def _deferred(self, step: Step, ranks: Ranks) -> Tensor:
-        step.measure()
+        step.first_pass(self._bytes_to_keep())
         self.last_stats = step.stats()
         parameters = [parameter for parameter in self._network.module.parameters() if parameter.requires_grad]
         return DeferredStep.apply(self.last_stats.loss, step, ranks, *parameters)
 
     def _step(self, batch: Mapping[str, Any], ranks: Ranks, by_engine: bool) -> Step:
         second_derivative = self._target == "gradients" and bool(self._terms)
-        check_supported(self._network, second_derivative=second_derivative)
+        self._network.check_supported(second_derivative)
         if (second_derivative or not by_engine) and self._network.is_sharded:
             raise InputError(
                 "The model's weights are sharded by ZeRO-3, which allows only target='representations', "
                 "with the engine's own backward pass. Use ZeRO stage 2 or DDP."
             )
-        budget, keep_bytes = self._budget(), self._bytes_to_keep()
-        return Step(
-            self._network, self._terms, self._target, self._criterion, batch, budget, keep_bytes, ranks
-        )
+        return Step(self._network, self._terms, self._target, self._criterion, batch, self._budget(), ranks)
 
     def _bytes_to_keep(self) -> float:
         if self._network.is_sharded:
-            # Every rank must make the same passes, whatever its own chunks and memory.
+            # Under ZeRO-3 every rank must make the same passes, whatever its own chunks and memory.
             return 0
         if self.keep_bytes != "auto":
             return self.keep_bytes
@@ -180,19 +170,17 @@ class Regularizer:
         return _DEVICE_SHARE * free if device.type == "cuda" else min(_HOST_SHARE * free, _MOST_HOST_BYTES)
 
     def _budget(self) -> Budget:
-        if mixes_examples(self._network):
+        if self._network.mixes_examples:
             if self._token_budget not in (None, math.inf) or self._micro_batch:
                 raise InputError(
                     "Batch normalization ties the examples together, so chunks would change the gradient. "
                     "Leave token_budget and micro_batch unset, or put those modules in eval mode."
                 )
             return Budget(math.inf, math.inf)
-        budget = (
-            Budget(self._token_budget, math.inf)
-            if self._token_budget
-            else Budget.suited_to(self._network.device)
-        )
-        return budget._replace(examples=self._micro_batch or math.inf)
+        examples = self._micro_batch or math.inf
+        if self._token_budget:
+            return Budget(self._token_budget, examples)
+        return Budget.suited_to(self._network.device)._replace(examples=examples)
 
 
 def _filled(guide: Any, defaults: dict[str, Any]) -> Guide:

@@ -92,6 +92,11 @@ class Batch:
         )
 
 
+def has_no_rows(entries: Mapping[str, Any]) -> bool:
+    labels = entries.get("labels")
+    return isinstance(labels, Tensor) and labels.shape[:1] == (0,)
+
+
 def _lengths(inputs: Mapping[str, Any], labels: Tensor, live: Tensor | None) -> list[int]:
     tensors = {name: value for name, value in inputs.items() if isinstance(value, Tensor) and value.ndim > 1}
     features = [

@@ -10,8 +10,12 @@ from torch import Tensor, nn
 
 from simreg.errors import InputError, suggest
 from simreg.regularizer.batch import UNLABELLED
+from simreg.regularizer.layers import Layer, resolve_number
 
-Layer = int | str
+REENTRANT_ADVICE = (
+    "Reentrant gradient checkpointing hides the layers from autograd. Set use_reentrant=False, as in "
+    "model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={'use_reentrant': False})."
+)
 
 
 class Network:
@@ -60,6 +64,35 @@ class Network:
     @property
     def vocabulary_size(self) -> int | None:
         return None if self.backbone is None else getattr(self.backbone.config, "vocab_size", None)
+
+    def check_supported(self, second_derivative: bool) -> None:
+        """Refuse the set-ups in which a step would not be exact."""
+        if hasattr(self.module, "zero_optimization_stage") or isinstance(self.module, nn.DataParallel):
+            raise InputError(f"The model is wrapped in {type(self.module).__name__}. Pass its `.module`.")
+        for parameter in self.module.parameters():
+            if any(hasattr(parameter, mark) for mark in ("device_mesh", "_fsdp_flattened")):
+                raise InputError("The model's weights are sharded by FSDP. Use DDP or DeepSpeed.")
+        for module in self.module.modules():
+            checkpoint = getattr(module, "_gradient_checkpointing_func", None)
+            reentrant = getattr(checkpoint, "keywords", {}).get("use_reentrant")
+            if reentrant and module.training and module.gradient_checkpointing:
+                raise InputError(REENTRANT_ADVICE)
+        if second_derivative and self.backbone is not None:
+            attention = self.backbone.config._attn_implementation
+            if attention not in (None, "eager", "sdpa"):
+                raise InputError(
+                    f"Attention by '{attention}' has no second derivative, which target='gradients' needs. "
+                    "Load the model with attn_implementation='sdpa' or 'eager'."
+                )
+
+    @property
+    def mixes_examples(self) -> bool:
+        """Whether one example's output depends on the others, so that chunks would change the result."""
+        return any(
+            isinstance(module, nn.modules.batchnorm._BatchNorm)
+            and (module.training or not module.track_running_stats)
+            for module in self.module.modules()
+        )
 
     def blocks(self) -> nn.ModuleList | None:
         """The stack of standard Transformers layers, where the input of block k is hidden state k."""
@@ -117,15 +150,6 @@ class Network:
 
     def _module_names(self) -> list[str]:
         return [name for name, _ in self.module.named_modules() if name]
-
-
-def resolve_number(layer: int, depth: int, role: str) -> int:
-    if not -depth - 1 <= layer <= depth:
-        raise InputError(
-            f"Layer {layer} is out of range: the {role} has layers 0 (the embeddings) to {depth}, "
-            f"or {-depth - 1} to -1 counted from the top."
-        )
-    return layer % (depth + 1)
 
 
 def _compiled_form(given: nn.Module, bare: nn.Module) -> nn.Module | None:

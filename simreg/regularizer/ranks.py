@@ -1,13 +1,16 @@
 """The few exchanges that make a step exact for the batch of all ranks together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch import Tensor
 
+from simreg.regularizer.batch import has_no_rows
 from simreg.regularizer.device import send
+from simreg_kernels.peers import add_up, gather
 
 _BUCKET_BYTES = 2**25
 
@@ -26,40 +29,55 @@ class Ranks:
 
     def gather(self, numbers: list[int], device: torch.device) -> list[list[int]]:
         """Each rank's numbers, in rank order."""
-        if self.size == 1:
-            return [numbers]
-        own = send(torch.tensor(numbers), device)
-        parts = [torch.empty_like(own) for _ in range(self.size)]
-        dist.all_gather(parts, own, group=self.group)
-        return torch.stack(parts).tolist()
+        return (
+            [numbers]
+            if self.group is None
+            else gather(send(torch.tensor(numbers), device), self.group).tolist()
+        )
 
-    def from_rank(self, source: int, make: Callable[[], Any]) -> Any:
-        """What `make` returns on the rank `source`."""
-        box = [make() if dist.get_rank(self.group) == source else None]
-        dist.broadcast_object_list(box, group=self.group, group_src=source)
-        return box[0]
+    def all_rows(self, own: Tensor) -> Tensor:
+        """Every rank's rows. Only `own` gets a gradient, times the number of ranks that will average it."""
+        if self.group is None:
+            return own
+        counts = [count for (count,) in self.gather([len(own)], own.device)]
+        padded = gather(F.pad(own.detach(), (0, 0, 0, max(counts) - len(own))).contiguous(), self.group)
+        parts = [part[:count] for part, count in zip(padded, counts, strict=True)]
+        parts[self.group.rank()] = own.detach() + self.size * (own - own.detach())
+        return torch.cat(parts)
+
+    def own_or_borrowed(self, entries: Mapping[str, Any], device: torch.device) -> Mapping[str, Any]:
+        """A rank with no rows runs another's example, or the others would wait for its gradients."""
+        empty = [flag for (flag,) in self.gather([int(has_no_rows(entries))], device)]
+        if all(empty) or not any(empty):
+            return entries
+        box = [_first_example(entries, len(entries["labels"]))]
+        dist.broadcast_object_list(box, group=self.group, group_src=empty.index(0))
+        return box[0] if has_no_rows(entries) else entries
 
     def average(self, gradients: list[Tensor | None], parameters: Sequence[Tensor]) -> list[Tensor | None]:
-        if self.size == 1:
+        """In place, so that each bucket's own gradients are freed before the next is sent."""
+        if self.group is None:
             return gradients
         flags = self.gather([int(gradient is not None) for gradient in gradients], parameters[0].device)
         used = [index for index, by_rank in enumerate(zip(*flags, strict=True)) if any(by_rank)]
-        averages: list[Tensor | None] = [None] * len(gradients)
         for bucket in _buckets(used, parameters):
             parts = (torch.zeros_like(parameters[i]) if (g := gradients[i]) is None else g for i in bucket)
-            # One contiguous message, as NCCL needs. Sparse gradients join it as dense ones.
-            message = torch.cat([part.to_dense().reshape(-1) for part in parts]).div_(self.size)
-            dist.all_reduce(message, group=self.group)
-            for index, part in zip(
-                bucket, message.split([parameters[i].numel() for i in bucket]), strict=True
-            ):
+            shares = [part.to_dense() / self.size for part in parts]
+            add_up(shares, self.group, shares[0].device)
+            for index, average in zip(bucket, shares, strict=True):
                 own = gradients[index]
-                average = part.view(parameters[index].shape)
-                averages[index] = (
+                gradients[index] = (
                     average.to_sparse(own.sparse_dim()) if own is not None and own.is_sparse else average
                 )
-                gradients[index] = None
-        return averages
+        return gradients
+
+
+def _first_example(value: Any, examples: int) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _first_example(inner, examples) for name, inner in value.items()}
+    if not isinstance(value, Tensor):
+        return value
+    return (value[:1] if value.shape[:1] == (examples,) else value).detach().to("cpu", copy=True)
 
 
 def _buckets(indices: Sequence[int], parameters: Sequence[Tensor]) -> list[list[int]]:

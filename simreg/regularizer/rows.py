@@ -26,6 +26,10 @@ class Rows(NamedTuple):
         """No rows, of the same width and in the same graph."""
         return Rows(self.values[:0], [])
 
+    def take(self, examples: Sequence[int]) -> "Rows":
+        pieces = self.values.split(self.counts)
+        return concatenate([Rows(pieces[i], [self.counts[i]]) for i in examples]) if examples else self
+
     def example_means(self) -> "Rows":
         if not self.counts:
             return self

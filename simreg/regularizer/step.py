@@ -8,7 +8,7 @@ same arithmetic in the same order, so the gradient does not depend on which grap
 
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,17 +16,15 @@ import torch
 from torch import Tensor
 
 from simreg.errors import InputError
-from simreg.regularizer.batch import UNLABELLED, Batch
+from simreg.regularizer.batch import UNLABELLED, Batch, has_no_rows
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.device import kernels_for, send
-from simreg.regularizer.graph_size import graph_size
-from simreg.regularizer.idle import has_no_rows, own_or_borrowed
+from simreg.regularizer.forward import Autocast, run_chunk
+from simreg.regularizer.hooks import LayerHooks
 from simreg.regularizer.network import Network
-from simreg.regularizer.observe import Autocast, observe
-from simreg.regularizer.random_state import RandomState
 from simreg.regularizer.ranks import Ranks
+from simreg.regularizer.replay import RandomState, graph_size
 from simreg.regularizer.rows import Rows, concatenate
-from simreg.regularizer.tap import Tap
 from simreg.regularizer.term import Term
 
 Criterion = Callable[..., Tensor]
@@ -45,10 +43,10 @@ class StepStats:
     chunks: int
 
 
-class _Pass(NamedTuple):
+class _ChunkLoss(NamedTuple):
     task_loss: Tensor
     rows: list[Rows]
-    resolution: float
+    epsilon: float
 
 
 class Step:
@@ -60,64 +58,63 @@ class Step:
         criterion: Criterion | None,
         entries: Mapping[str, Any],
         budget: Budget,
-        keep_bytes: float,
         ranks: Ranks,
     ) -> None:
         self._network, self._terms, self._target, self._ranks = network, terms, target, ranks
-        self._probes = list(dict.fromkeys(probe for term in terms for probe in term.probes))
-        self._criterion, self._keep_bytes = criterion, keep_bytes
+        self._selections = list(dict.fromkeys(selection for term in terms for selection in term.selections))
+        self._criterion = criterion
         self._autocast = Autocast.current(network.device)
 
-        idle = has_no_rows(entries)
-        entries = own_or_borrowed(entries, ranks, network.device)
+        is_empty = has_no_rows(entries)
+        entries = ranks.own_or_borrowed(entries, network.device)
         batch = Batch.parse(entries)
         order = self._order = batch.longest_first()
         self._chunks = batch.take(order).chunks(budget)
-        # Chunks beyond these are fillers, which only keep this rank in step with the others.
-        self._own_chunks = 0 if idle else len(self._chunks)
+        # Chunks beyond these are dummies, which only keep this rank in step with the others.
+        self._own_chunks = 0 if is_empty else len(self._chunks)
         if network.is_sharded:
             (most,) = max(ranks.gather([len(self._chunks)], network.device))
             self._chunks += [batch.take(order[-1:])] * (most - len(self._chunks))
         self._chunks = [chunk.to(network.device) for chunk in self._chunks]
         labelled = (network.targets(batch.labels) != UNLABELLED).sum()
-        self._label_count = ranks.sum(send(labelled * (not idle), network.device)).clamp(min=1)
-        self._guide_rows = [term.guide.rows(entries, order, budget, cached=not idle) for term in terms]
-        if idle:
+        self._label_count = ranks.sum(send(labelled * (not is_empty), network.device)).clamp(min=1)
+        self._guide_rows = [term.guide.rows(entries, order, budget, cached=not is_empty) for term in terms]
+        if is_empty:
             self._order = []
             self._guide_rows = [[rows.emptied() for rows in layers] for layers in self._guide_rows]
 
         self._totals: dict[int, Tensor] = {}
         self._logits: dict[int, Tensor] = {}
         self._random_states: dict[int, RandomState] = {}
-        self._kept: dict[int, _Pass] = {}
+        self._kept: dict[int, _ChunkLoss] = {}
         self._rows: dict[int, list[Rows]] = {}
         self._fullest: int | None = None
         # For each replay, whether it gave another result. On the device, and read once.
-        self._drifts: list[Tensor] = []
-        self._directions: list[Sequence[Tensor]] = []
+        self._mismatches: list[Tensor] = []
+        self._row_gradients: list[Sequence[Tensor]] = []
         self._similarity = torch.zeros(0, device=network.device)
         self._term = self._similarity.sum()
 
-    def measure(self) -> None:
-        """The first pass. It ends on the fullest chunk, whose graph is kept whatever its size."""
-        chunks, room = self._chunks, self._keep_bytes
+    def first_pass(self, keep_bytes: float) -> None:
+        """Ends on the fullest chunk, whose graph is kept whatever its size."""
+        chunks, room = self._chunks, keep_bytes
         *others, fullest = sorted(range(len(chunks)), key=lambda i: len(chunks[i]) * max(chunks[i].lengths))
-        with self._running() as tap:
+        with self._running() as hooks:
             for index in others:
-                room -= self._first_pass(tap, index, room)
-            self._fullest, self._kept[fullest] = fullest, self._observe(tap, fullest)
+                room -= self._collect_rows(hooks, index, room)
+            self._fullest, self._kept[fullest] = fullest, self._forward(hooks, fullest)
             self._rows[fullest] = [rows.detach() for rows in self._kept[fullest].rows]
             if self._terms:
                 self._compare()
 
-    def losses(self) -> Generator[Tensor, None, None]:
-        """The second pass. Backpropagate each loss before asking for the next; ranks then average."""
-        with self._running() as tap:
+    def second_pass(self) -> Generator[Tensor, None, None]:
+        """Backpropagate each loss before asking for the next; ranks then average."""
+        with self._running() as hooks:
             for index in sorted(range(len(self._chunks)), key=lambda i: i != self._fullest):
                 yield self._loss(
-                    index, self._kept.pop(index) if index in self._kept else self._replay(tap, index)
+                    index, self._kept.pop(index) if index in self._kept else self._replay(hooks, index)
                 )
-        if self._drifts and torch.stack(self._drifts).any():
+        if self._mismatches and torch.stack(self._mismatches).any():
             raise InputError(
                 "The model gave another result when a chunk was replayed: it changed in between, or "
                 "it draws random numbers outside torch's default generators. "
@@ -134,32 +131,30 @@ class Step:
         return StepStats(task_loss + self._term, cross_entropy, self._similarity, logits, self._own_chunks)
 
     @contextmanager
-    def _running(self) -> Iterator[Tap]:
+    def _running(self) -> Iterator[LayerHooks]:
         differentiable = self._target == "gradients" and bool(self._terms)
-        with ExitStack() as stack:
-            stack.enter_context(torch.enable_grad())
-            stack.enter_context(self._autocast.off())
-            stack.enter_context(kernels_for(self._network.module, derivatives=2 * differentiable))
-            layers = [probe.layer for probe in self._probes]
-            yield stack.enter_context(Tap(self._network, layers, differentiable=differentiable))
+        with torch.enable_grad(), self._autocast.off(), kernels_for(self._network.module, 2 * differentiable):
+            layers = [selection.layer for selection in self._selections]
+            with LayerHooks(self._network, layers, differentiable=differentiable) as hooks:
+                yield hooks
 
-    def _first_pass(self, tap: Tap, index: int, room: float) -> float:
+    def _collect_rows(self, hooks: LayerHooks, index: int, room: float) -> float:
         """Returns the room used up: all of it if this graph did not fit, since later ones are larger."""
         network = self._network
         self._random_states[index] = RandomState(network.device)
         with graph_size(network.module, network.device) if 0 < room < math.inf else nullcontext(int) as size:
-            observation = self._observe(tap, index)
-        self._rows[index] = [rows.detach() for rows in observation.rows]
+            result = self._forward(hooks, index)
+        self._rows[index] = [rows.detach() for rows in result.rows]
         if room <= 0 or size() > room:
             return room
-        self._kept[index] = observation
+        self._kept[index] = result
         return size()
 
-    def _observe(self, tap: Tap, index: int) -> _Pass:
+    def _forward(self, hooks: LayerHooks, index: int) -> _ChunkLoss:
         chunk = self._chunks[index]
         # With a graph even where it will be dropped: some operators have another backward without one.
-        rows, logits, label_losses = observe(
-            tap, chunk, self._probes, self._target, self._autocast, create_graph=True
+        rows, logits, label_losses = run_chunk(
+            hooks, self._selections, self._target, self._autocast, chunk, create_graph=True
         )
         if index >= self._own_chunks:
             rows, losses, label_losses = [each.emptied() for each in rows], label_losses[:0], label_losses[:0]
@@ -176,39 +171,63 @@ class Step:
         self._totals[index] = torch.stack([task_loss, label_losses.sum() / self._label_count]).detach()
         if chunk.labels.ndim == 1:
             self._logits[index] = logits.detach()
-        return _Pass(task_loss, rows, torch.finfo(logits.dtype).eps)
+        return _ChunkLoss(task_loss, rows, torch.finfo(logits.dtype).eps)
 
     def _compare(self) -> None:
-        by_probe = list(zip(*(self._rows[index] for index in range(len(self._chunks))), strict=True))
-        rows = {probe: concatenate(parts) for probe, parts in zip(self._probes, by_probe, strict=True)}
+        by_selection = list(zip(*(self._rows[index] for index in range(len(self._chunks))), strict=True))
+        rows = dict(zip(self._selections, map(concatenate, by_selection), strict=True))
         leaves = [whole.values.requires_grad_() for whole in rows.values()]
         similarities = [
-            term.similarities([rows[probe] for probe in term.probes], guide_rows, self._ranks)
+            term.similarities([rows[each] for each in term.selections], guide_rows, self._order, self._ranks)
             for term, guide_rows in zip(self._terms, self._guide_rows, strict=True)
         ]
         signed = [term.signed_weight * values for term, values in zip(self._terms, similarities, strict=True)]
         total = torch.cat(signed).sum()
-        self._directions = [
-            direction.split([len(part.values) for part in parts])
-            for direction, parts in zip(torch.autograd.grad(total, leaves), by_probe, strict=True)
+        self._row_gradients = [
+            gradient.split([len(part.values) for part in parts])
+            for gradient, parts in zip(torch.autograd.grad(total, leaves), by_selection, strict=True)
         ]
         self._similarity, self._term = torch.cat(similarities).detach(), total.detach()
         self._guide_rows = []
 
-    def _replay(self, tap: Tap, index: int) -> _Pass:
+    def _replay(self, hooks: LayerHooks, index: int) -> _ChunkLoss:
         if index not in self._random_states:
-            return self._observe(tap, index)
+            return self._forward(hooks, index)
         with self._random_states[index].restored():
-            observation = self._observe(tap, index)
-        for first, again in zip(self._rows.pop(index)[-1:], observation.rows[-1:], strict=True):
-            drift = (again.values.detach() - first.values).abs().sum()
-            self._drifts.append(drift > observation.resolution**0.5 * first.values.abs().sum())
-        return observation
+            result = self._forward(hooks, index)
+        for first, again in zip(self._rows.pop(index)[-1:], result.rows[-1:], strict=True):
+            change = (again.values.detach() - first.values).abs().sum()
+            self._mismatches.append(change > result.epsilon**0.5 * first.values.abs().sum())
+        return result
 
-    def _loss(self, index: int, observation: _Pass) -> Tensor:
+    def _loss(self, index: int, result: _ChunkLoss) -> Tensor:
         # The ranks' gradients are averaged. The similarity's own backward has allowed for that already.
-        loss = observation.task_loss * self._ranks.size
-        for rows, directions in zip(observation.rows, self._directions, strict=True):
-            product = (rows.values * directions[index]).sum()
+        loss = result.task_loss * self._ranks.size
+        for rows, gradients in zip(result.rows, self._row_gradients, strict=True):
+            product = (rows.values * gradients[index]).sum()
             loss = loss + (product - product.detach())
         return loss
+
+
+class DeferredStep(torch.autograd.Function):
+    """Runs the second pass inside the caller's backward, where their loss scale is known."""
+
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, step: Step, ranks: Ranks, *parameters: Tensor) -> Tensor:
+        ctx.step, ctx.ranks, ctx.parameters = step, ranks, parameters
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.step is None or torch.is_grad_enabled():
+            raise RuntimeError("Regularizer.loss can be backpropagated once, and without create_graph.")
+        step, ctx.step = ctx.step, None
+        totals: list[Tensor | None] = [None] * len(ctx.parameters)
+        with closing(step.second_pass()) as losses:
+            for loss in losses:
+                gradients = torch.autograd.grad(loss, ctx.parameters, scale.to(loss), allow_unused=True)
+                for i, gradient in enumerate(gradients):
+                    if gradient is not None:
+                        total = totals[i]
+                        totals[i] = gradient if total is None else total + gradient
+        return None, None, None, *ctx.ranks.average(totals, ctx.parameters)

@@ -5,35 +5,46 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 from simreg.errors import InputError, suggest
 from simreg.loss import cka, coscor
 from simreg.regularizer.device import send
-from simreg.regularizer.guide import Guide, GuideReader
-from simreg.regularizer.layers import default_layers
-from simreg.regularizer.network import Layer, Network
-from simreg.regularizer.observe import Probe
+from simreg.regularizer.forward import Selection
+from simreg.regularizer.guide import Guide, GuideReader, Measure
+from simreg.regularizer.layers import Layer, as_pair, default_layers
+from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.rows import Rows
 
 _SIGNS = {"toward": -1.0, "away": 1.0}
+_MEASURES: dict[str, Any] = {"coscor": coscor, "cka": cka}
 _UNPAIRED = -1
 
 
 @dataclass(frozen=True)
 class Term:
-    probes: list[Probe]
+    layer_pairs: list[tuple[Layer, Layer]]
+    selections: list[Selection]
     guide: GuideReader
     signed_weight: float
-    measure: str
+    measure: Any  # A name in `_MEASURES`, or a `Measure`.
     backend: str
 
-    def similarities(self, model_rows: Sequence[Rows], guide_rows: Sequence[Rows], ranks: Ranks) -> Tensor:
+    def similarities(
+        self, model_rows: Sequence[Rows], guide_rows: Sequence[Rows], order: list[int], ranks: Ranks
+    ) -> Tensor:
         """One value per pair of layers. Pairs with equally many rows share one fused call."""
         pairs = list(zip(model_rows, guide_rows, strict=True))
+        if callable(self.measure):
+            # Unlike the two measures of our own, it may depend on the order of the rows.
+            unsorted = sorted(range(len(order)), key=order.__getitem__)
+            pairs = [(z.take(unsorted), h.take(unsorted)) for z, h in pairs]
         # Every rank must line up and group the pairs alike, so each decides from the counts of all.
         own_counts = [len(z.values) if z.counts == h.counts else _UNPAIRED for z, h in pairs]
         by_pair = zip(*ranks.gather(own_counts, model_rows[0].values.device), strict=True)
@@ -43,11 +54,13 @@ class Term:
                 _warn_of_means("A pair of layers has different numbers of rows per example")
                 z, h, counts = z.example_means(), h.example_means(), ()
             groups[counts].append((position, z.values, send(h.values, z.values.device)))
-        measure = coscor if self.measure == "coscor" else cka
         values: dict[int, Tensor] = {}
         for group in groups.values():
             positions, zs, hs = zip(*group, strict=True)
-            found = measure(list(zs), list(hs), backend=self.backend, process_group=ranks.group)
+            if callable(self.measure):
+                found = map(partial(_call, self.measure), map(ranks.all_rows, zs), map(ranks.all_rows, hs))
+            else:
+                found = _MEASURES[self.measure]([*zs], [*hs], backend=self.backend, process_group=ranks.group)
             values.update(zip(positions, found, strict=True))
         return torch.stack([values[position] for position in sorted(values)])
 
@@ -55,7 +68,8 @@ class Term:
 def build_term(model: Network, guide: Guide, target: str, backend: str, cache_bytes: int) -> Term:
     """Check a guide whose settings are all filled in, and pair its layers with the model's."""
     direction = one_of("direction", guide.direction, list(_SIGNS))
-    measure = one_of("measure", guide.measure, ["coscor", "cka"])
+    if not callable(guide.measure):
+        one_of("measure", guide.measure, list(_MEASURES))
     tokens = one_of("tokens", guide.tokens, ["all", "cls", "mean"])
     if guide.weight is None or not 0 <= guide.weight < math.inf:
         raise InputError(f"weight must be 0 or more, not {guide.weight}; `direction` sets the sign.")
@@ -71,15 +85,10 @@ def build_term(model: Network, guide: Guide, target: str, backend: str, cache_by
         layers = default_layers(target, direction, model.depth, network.depth)
     if isinstance(layers, int | str) or not layers:
         raise InputError(f"layers must be a list with at least one layer, not {layers!r}.")
-    pairs = [_pair(entry) for entry in layers]
-    guide_probes = [Probe(network.resolve(layer), tokens) for _, layer in pairs]
-    return Term(
-        probes=[Probe(model.resolve(layer), tokens) for layer, _ in pairs],
-        guide=GuideReader(network, guide_probes, target, guide.inputs, cache_bytes),
-        signed_weight=_SIGNS[direction] * guide.weight,
-        measure=measure,
-        backend=backend,
-    )
+    pairs = [(model.resolve(own), network.resolve(other)) for own, other in map(as_pair, layers)]
+    own, other = ([Selection(layer, tokens) for layer in side] for side in zip(*pairs, strict=True))
+    reader = GuideReader(network, other, target, guide.inputs, cache_bytes)
+    return Term(pairs, own, reader, _SIGNS[direction] * guide.weight, guide.measure, backend)
 
 
 def one_of(name: str, value: object, choices: list[str]) -> str:
@@ -88,12 +97,19 @@ def one_of(name: str, value: object, choices: list[str]) -> str:
     return str(value)
 
 
-def _pair(entry: Layer | Sequence[Layer]) -> tuple[Layer, Layer]:
-    if isinstance(entry, int | str):
-        return entry, entry
-    if not isinstance(entry, Sequence) or len(entry) != 2:
-        raise InputError(f"A layer is a number, a module's name or a (model, guide) pair, not {entry!r}.")
-    return entry[0], entry[1]
+def _call(measure: Measure, z: Tensor, h: Tensor) -> Tensor:
+    value = measure(z, h)
+    if not isinstance(value, Tensor) or value.ndim or not value.requires_grad:
+        raise InputError("The measure must return a scalar tensor that is differentiable in its rows.")
+    nodes: list[Any] = [value.grad_fn]
+    seen = {None, get_gradient_edge(z).node}
+    while nodes:
+        if (node := nodes.pop()) not in seen:
+            if hasattr(node, "variable"):
+                raise InputError("The measure has trainable weights, which get no gradient. Freeze them.")
+            seen.add(node)
+            nodes += [earlier for earlier, _ in node.next_functions]
+    return value
 
 
 def _check_same_tokens(model: Network, network: Network, guide: Guide) -> None:

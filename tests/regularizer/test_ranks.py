@@ -8,7 +8,13 @@ from simreg import Guide, Regularizer
 from simreg.errors import InputError
 from simreg.ranks import world
 from tests.regularizer.models import build, ragged_batch
-from tests.regularizer.textbook import gradient_of, relative_error, taken_gradient, textbook_loss
+from tests.regularizer.textbook import (
+    gradient_of,
+    neighbour_agreement,
+    relative_error,
+    taken_gradient,
+    textbook_loss,
+)
 from tests.scale.processes import results_of
 
 LAYERS = [0, 2, 3]
@@ -18,6 +24,7 @@ SETTINGS = [
     {"target": "representations"},
     {"target": "gradients", "direction": "away"},
     {"target": "gradients", "measure": "cka"},
+    {"target": "representations", "measure": neighbour_agreement},
     {"target": "representations", "tokens": "mean"},
 ]
 
@@ -44,7 +51,7 @@ def errors_on_this_rank():
                 abs(float(stats.loss / loss.detach()) - 1),
             ]
 
-    # The guide's own inputs and the criterion's travel with the example that an idle rank borrows.
+    # The guide's own inputs and the criterion's travel with the example that a rank with no rows borrows.
     own = share_of(batch, SHARES[1])
     own |= {"seen": dict(own), "loss_inputs": {"factor": torch.ones(len(own["labels"]))}}
 
@@ -62,7 +69,7 @@ def errors_on_this_rank():
 
 def test_three_ranks_match_the_textbook_step_on_the_whole_batch():
     for errors in results_of(errors_on_this_rank, ranks=3):
-        assert len(errors) == 17 and max(errors) < 1e-6
+        assert len(errors) == 21 and max(errors) < 1e-6
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,11 @@ def dense_cka(z, h):
     return hsic(z, h) / (hsic(z, z) * hsic(h, h)).sqrt()
 
 
+def neighbour_agreement(z, h):
+    """A measure that depends on the order of the rows, and not on their scale."""
+    return (F.cosine_similarity(z[1:], z[:-1]) * F.cosine_similarity(h[1:], h[:-1])).mean()
+
+
 def run(model, batch, layers, target, tokens="all"):
     """The mean cross-entropy, and the rows of each layer."""
     inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
@@ -72,7 +77,7 @@ def textbook_loss(
     with sdpa_kernel(SDPBackend.MATH):
         loss, zs = run(model, batch, [pair[0] for pair in pairs], target, tokens)
         _, hs = run(guide, batch, [pair[1] for pair in pairs], target, tokens)
-    dense = dense_coscor if measure == "coscor" else dense_cka
+    dense = {"coscor": dense_coscor, "cka": dense_cka}.get(measure, measure)
     similarity = sum(dense(z, h.detach()) for z, h in zip(zs, hs, strict=True))
     return loss + (-weight if direction == "toward" else weight) * similarity
 

@@ -9,15 +9,17 @@ from torch import Tensor
 
 from simreg.errors import InputError
 from simreg.regularizer.batch import Batch
-from simreg.regularizer.network import Layer
+from simreg.regularizer.hooks import LayerHooks
+from simreg.regularizer.layers import Layer
 from simreg.regularizer.rows import Rows, select_rows
-from simreg.regularizer.tap import Tap
 
 # In float16 each example's backward pass starts from a logit gradient of about this size.
 _HALF_GRADIENT_SIZE = 16.0
 
 
-class Probe(NamedTuple):
+class Selection(NamedTuple):
+    """Which rows are compared."""
+
     layer: Layer
     tokens: str
 
@@ -43,7 +45,7 @@ class Autocast:
         return torch.autocast(self.device_type, enabled=False)
 
 
-class Observation(NamedTuple):
+class ChunkOutput(NamedTuple):
     """The logits and losses are empty when the pass stopped below them."""
 
     rows: list[Rows]
@@ -52,12 +54,17 @@ class Observation(NamedTuple):
     label_losses: Tensor
 
 
-def observe(
-    tap: Tap, chunk: Batch, probes: Sequence[Probe], target: str, autocast: Autocast, create_graph: bool
-) -> Observation:
-    network = tap.network
+def run_chunk(
+    hooks: LayerHooks,
+    selections: Sequence[Selection],
+    target: str,
+    autocast: Autocast,
+    chunk: Batch,
+    create_graph: bool,
+) -> ChunkOutput:
+    network = hooks.network
     with autocast.on():
-        output, states = tap.run(chunk.inputs)
+        output, states = hooks.run(chunk.inputs)
     logits = label_losses = torch.empty(0)
     if output is not None:
         logits = network.logits_of(output)
@@ -66,9 +73,9 @@ def observe(
             states = _gradients(label_losses, states, logits.dtype == torch.float16, create_graph)
     rows = [
         select_rows(states[layer], chunk.live, len(chunk), tokens, network.is_causal)
-        for layer, tokens in probes
+        for layer, tokens in selections
     ]
-    return Observation(rows, logits, label_losses)
+    return ChunkOutput(rows, logits, label_losses)
 
 
 def _gradients(
@@ -79,8 +86,8 @@ def _gradients(
     scales = torch.ones_like(losses)
     if is_half:
         # A confident example's gradient lies far below float16's range, yet CosCor gives it a full vote.
-        doubt = -torch.expm1(-label_losses.detach().amax(1))
-        scales = _HALF_GRADIENT_SIZE / doubt.clamp(min=torch.finfo(torch.float32).eps)
+        error_probability = -torch.expm1(-label_losses.detach().amax(1))
+        scales = _HALF_GRADIENT_SIZE / error_probability.clamp(min=torch.finfo(torch.float32).eps)
     found = torch.autograd.grad(
         losses, list(states.values()), scales, create_graph=create_graph, allow_unused=True
     )

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from simreg.errors import InputError
-from simreg.regularizer.limits import REENTRANT_ADVICE
-from simreg.regularizer.network import Layer, Network
+from simreg.regularizer.layers import Layer
+from simreg.regularizer.network import REENTRANT_ADVICE, Network
 
 
-class _AllLayersSeen(Exception):
+class _EarlyExit(Exception):
     """Unwinds a forward pass whose remaining work nobody needs."""
 
 
-class Tap(ExitStack):
+class LayerHooks(ExitStack):
     """Stays entered through the backward pass too: checkpointing recomputes layers there."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Tap(ExitStack):
         states = self._states = {}
         try:
             output = self.network.module(**inputs)
-        except _AllLayersSeen:
+        except _EarlyExit:
             output = None
         finally:
             self._states = None
@@ -125,7 +125,7 @@ class Tap(ExitStack):
             )
         self._states[layer] = state
         if self._stop_early and len(self._states) == len(self._layers):
-            raise _AllLayersSeen
+            raise _EarlyExit
 
 
 def _tracked(state: Tensor) -> Tensor:
