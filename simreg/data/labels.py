@@ -41,7 +41,7 @@ class LabelMatch:
         for label, index in zip(self.model_labels, self.class_of_output, strict=True):
             if index == NO_CLASS:
                 remarks.append(f"predicting {excerpt(label)} counts as wrong")
-            elif _key(label) != _key(self.classes[index]):
+            elif class_key(label) != class_key(self.classes[index]):
                 remarks.append(f"predicting {excerpt(label)} counts as {excerpt(self.classes[index])}")
         return "; ".join(remarks)
 
@@ -66,8 +66,8 @@ def labels_to_tell_apart(examples: Examples) -> np.ndarray:
 
 def _classes_of(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """For each of `labels`, the index of the class that it counts as, or NO_CLASS."""
-    index_of = {_key(name): index for index, name in enumerate(classes)}
-    keys = [_key(label) for label in labels]
+    index_of = {class_key(name): index for index, name in enumerate(classes)}
+    keys = [class_key(label) for label in labels]
     return np.array([index_of.get(key, index_of.get(_FOLDS.get(key, key), NO_CLASS)) for key in keys])
 
 
@@ -75,14 +75,14 @@ def match_labels(examples: Examples, model_labels: Sequence[str], *, owner: str 
     """`owner` is what messages call the source of `model_labels`."""
     gold_ids, classes = training_ids(examples), examples.label_names
     for holder, names in ((owner, model_labels), (examples.name, classes)):
-        if len({_key(name) for name in names}) < len(names):
+        if len({class_key(name) for name in names}) < len(names):
             raise InputError(f"Two labels of {holder} mean the same, among: {listing(names)}.")
     class_of_output = _classes_of(model_labels, classes)
     unknown = [classes[index] for index in np.unique(gold_ids) if index not in class_of_output]
     if unknown:
         raise InputError(_explain_unknown(examples, unknown[0], model_labels, owner))
-    if [_key(name) for name in classes] == ["0", "1"] and len(model_labels) > 2:
-        numbers = ",".join(map(_key, model_labels))
+    if [class_key(name) for name in classes] == ["0", "1"] and len(model_labels) > 2:
+        numbers = ",".join(map(class_key, model_labels))
         raise InputError(
             f"{examples.name} has the labels 0 and 1 and {owner} has {len(model_labels)} classes, so the "
             "numbers may mean different things, as in HANS and MNLI. Name the labels on both sides or, if "
@@ -91,14 +91,15 @@ def match_labels(examples: Examples, model_labels: Sequence[str], *, owner: str 
     return LabelMatch(classes, tuple(model_labels), class_of_output, gold_ids)
 
 
-def _key(name: str) -> str:
+def class_key(name: str) -> str:
+    """Equal for names of one class, such as `LABEL_1` and `1`."""
     key = label_key(name)
     return unnamed[1] if (unnamed := _UNNAMED.fullmatch(key)) else _SYNONYMS.get(key, key)
 
 
 def _explain_unknown(examples: Examples, label: str, model_labels: Sequence[str], owner: str) -> str:
     known = listing(model_labels)
-    if all(map(is_integer, examples.label_names)) and not any(map(is_integer, map(_key, model_labels))):
+    if all(map(is_integer, examples.label_names)) and not any(map(is_integer, map(class_key, model_labels))):
         slots = [f"{number}: NAME" for number in examples.label_names[:5]]
         flag = f"--labels={','.join(slots).replace(': ', '=')}"
         setting = how_to_set(f"labels: {{{', '.join(slots)}}}", flag)
