@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,19 @@ from typing import NamedTuple
 from bench.loss import machine
 
 PART_SECONDS = 450
-_TARGET = "8192x768"
+_TARGET = "8192x768_3_layers"
+# What a rehearsal adds to each part's arguments, so that a CPU ends it soon. The last of a flag counts.
+_REHEARSAL = {
+    "tests": ["-n", "0", "-k", "published"],
+    "target": ["-k", "64x768_5_layers"],
+    "loss": ["-k", "cka_64x768"],
+    "products": ["128", "--tokens", "128", "--layers", "1"],
+    "routes": ["32"],
+    "step": ["--shape", "tiny"],
+    "equal": ["--shape", "tiny"],
+    "training": ["--steps", "1"],
+    "demo": ["train.max_steps=4", "bias.train.max_steps=4", "bias.threshold=0"],
+}
 _GRACE_SECONDS = 10
 _LOG_LINES = 40
 _NOT_RUN = "not run"
@@ -29,6 +42,7 @@ class Step(NamedTuple):
     result: Path | None = None  # A Markdown file to quote, in place of what the step prints.
     prints_markdown: bool = True
     optional: bool = False  # Whether the check can pass where the step's modules are missing.
+    environment: Mapping[str, str] = {}
 
 
 class Outcome(NamedTuple):
@@ -56,7 +70,7 @@ def steps(folder: Path, scratch: Path) -> dict[str, Step]:
         "target": loss("The loss at 8,192 tokens", "target", _TARGET),
         "loss": loss("The loss at other shapes", "loss", f"not {_TARGET}"),
         "products": Step("Triton's products and the vendor's", ["bench.loss.vendor"]),
-        "routes": Step("Routes", ["bench.loss.routes", "128", "768", "4096"]),
+        "routes": Step("Routes", ["bench.loss.routes"]),
         "step": Step("A training step", ["bench.step", "--bf16"], needs=["transformers"]),
         "equal": Step(
             "A step without padding", ["bench.step", "--bf16", "--equal-lengths"], ["transformers"]
@@ -72,6 +86,12 @@ def steps(folder: Path, scratch: Path) -> dict[str, Step]:
     }
 
 
+def rehearsed(part: str, step: Step) -> Step:
+    """The same command on small shapes, with Triton's interpreter and without torch.compile."""
+    environment = {"TRITON_INTERPRET": "1", "TORCHDYNAMO_DISABLE": "1", "CUDA_VISIBLE_DEVICES": ""}
+    return step._replace(arguments=[*step.arguments, *_REHEARSAL[part]], environment=environment)
+
+
 def run(step: Step, limit: float) -> Outcome:
     if missing := [name for name in step.needs if find_spec(name) is None]:
         return Outcome(f"{_NOT_RUN}: needs {', '.join(missing)}", 0, "")
@@ -80,7 +100,7 @@ def run(step: Step, limit: float) -> Outcome:
     start = time.monotonic()
     with subprocess.Popen(
         [sys.executable, "-m", *step.arguments],
-        env={**os.environ, "HF_HUB_OFFLINE": "1"},
+        env={**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", **step.environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -105,11 +125,11 @@ def run(step: Step, limit: float) -> Outcome:
     return Outcome(verdict, time.monotonic() - start, text.strip())
 
 
-def check(plan: Sequence[Step], result: Path, seconds_each: float) -> bool:
+def check(chosen: Sequence[Step], result: Path, seconds_each: float) -> bool:
     """Runs the steps and says whether all passed. `result` is rewritten after each, in case of a crash."""
     heading = f"# GPU check\n\n{machine.describe()}\n"
     summary, sections, passed = ["| Step | Result | Seconds |", "|---|---|--:|"], [], True
-    for step in plan:
+    for step in chosen:
         outcome = run(step, seconds_each)
         print(f"{step.title}: {outcome.verdict} ({outcome.seconds:.0f} s)", flush=True)
         passed &= outcome.verdict == "passed" or (step.optional and outcome.verdict.startswith(_NOT_RUN))
@@ -121,7 +141,8 @@ def check(plan: Sequence[Step], result: Path, seconds_each: float) -> bool:
 
 def _stop(process: "subprocess.Popen[str]") -> tuple[str, str]:
     """Interrupts first, so that pytest reports what it has so far."""
-    os.killpg(process.pid, signal.SIGINT)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGINT)
     try:
         return process.communicate(timeout=_GRACE_SECONDS)
     except subprocess.TimeoutExpired:
@@ -133,20 +154,24 @@ def _quoted(log: str) -> str:
     return "\n".join(["```text", *log.splitlines()[-_LOG_LINES:], "```"]) if log.strip() else ""
 
 
-def main() -> int:
+def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("runs/gpu-check"), help="gets gpu-check.md")
     known = list(steps(Path(), Path()))
     parser.add_argument("--part", nargs="+", choices=known, help="only these, into a file named after them")
-    arguments = parser.parse_args()
+    parser.add_argument("--rehearse", action="store_true", help="launch each part on the CPU, at toy sizes")
+    arguments = parser.parse_args(argv)
     folder, parts = arguments.output, arguments.part or []
-    if not machine.ON_GPU:
-        sys.exit("The GPU check needs a GPU, and torch sees none. `make bench` measures the CPU.")
+    if not (machine.ON_GPU or arguments.rehearse):
+        sys.exit("The GPU check needs a GPU, and torch sees none. --rehearse launches its parts on the CPU.")
     folder.mkdir(parents=True, exist_ok=True)
-    result = folder / f"{'-'.join(['gpu-check', *parts])}.md"
+    result = folder / f"{'-'.join(['rehearsal' if arguments.rehearse else 'gpu-check', *parts])}.md"
     with tempfile.TemporaryDirectory() as scratch:
-        plan = steps(folder, Path(scratch))
-        passed = check([plan[part] for part in parts or known], result, PART_SECONDS)
+        every = steps(folder, Path(scratch))
+        chosen = [
+            rehearsed(part, every[part]) if arguments.rehearse else every[part] for part in parts or known
+        ]
+        passed = check(chosen, result, PART_SECONDS)
     print(f"Saved as {result}")
     return 0 if passed else 1
 

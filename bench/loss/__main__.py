@@ -14,7 +14,6 @@ from bench.loss.contenders import COMPILED
 
 
 def compile_contenders() -> None:
-    """The compiler tunes dynamic code for the first shape that it sees, so a typical one goes first."""
     for tokens, options in product((1024, 64), ({}, {"layers": 2}, {"measure": "cka"})):
         case = Case(tokens, **options)
         for contender in COMPILED:
@@ -33,8 +32,8 @@ def main() -> int:
     )
     parser.add_argument("--compile-only", action="store_true", help="fill torch.compile's cache, and stop")
     arguments, for_pytest = parser.parse_known_args()
-    compile_contenders()
     if arguments.compile_only:
+        compile_contenders()
         return 0
 
     arguments.output.mkdir(parents=True, exist_ok=True)

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.fx.experimental import _config as shape_config
 
 import simreg
-from bench.loss import formulas
-from bench.loss.cases import GPU_TARGET, Case
+from bench.loss import formulas, machine
+from bench.loss.cases import GPU_TARGET, Case, inputs
 
 Formula = Callable[[Tensor, Tensor], Tensor]
 
@@ -53,13 +53,18 @@ def _eager(kind: str) -> Callable[[Case], Formula]:
 
 def _compiled(kind: str) -> Callable[[Case], Formula]:
     """Batches are ragged, so shapes are dynamic. The GPU target's shape gets code of its own."""
-    return lambda case: _compile(_eager(kind)(case), dynamic=case != GPU_TARGET)
+    return lambda case: _compile(_eager(kind)(case), dynamic=case != GPU_TARGET, one_layer=case.layers == 1)
 
 
 @cache
-def _compile(formula: Formula, dynamic: bool) -> Formula:
+def _compile(formula: Formula, dynamic: bool, one_layer: bool) -> Formula:
     shape_config.use_duck_shape = False  # Sizes that happen to be equal must not force a second compilation.
-    return torch.compile(formula, dynamic=dynamic, fullgraph=True)
+    compiled = torch.compile(formula, dynamic=dynamic, fullgraph=True)
+    if dynamic:
+        # The compiler tunes dynamic code for the first shape that it sees, so a typical one goes first.
+        z, h, _ = inputs(Case(1024, layers=1 if one_layer else 2), machine.DEVICE, machine.DTYPE)
+        torch.autograd.grad(compiled(z.requires_grad_(), h).sum(), z)
+    return compiled
 
 
 def _pytorch_cka(case: Case) -> Formula:

@@ -3,9 +3,9 @@
 import platform
 import time
 from collections.abc import Callable
-from importlib.metadata import version
+from importlib import import_module
+from importlib.util import find_spec
 
-import cpuinfo
 import torch
 
 ON_GPU = torch.cuda.is_available()
@@ -14,8 +14,13 @@ DTYPE = torch.bfloat16 if ON_GPU else torch.float32
 
 
 def describe() -> str:
-    cpu = f"{cpuinfo.get_cpu_info()['brand_raw']}, {torch.get_num_threads()} threads"
-    hardware = f"{torch.cuda.get_device_name()}; Triton {version('triton')}" if ON_GPU else cpu
+    """It needs only torch, since the GPU check begins with it."""
+    if ON_GPU:
+        triton = import_module("triton").__version__ if find_spec("triton") else "missing"
+        hardware = f"{torch.cuda.get_device_name()}; Triton {triton}"
+    else:
+        cpu = import_module("cpuinfo").get_cpu_info()["brand_raw"] if find_spec("cpuinfo") else "A CPU"
+        hardware = f"{cpu}, {torch.get_num_threads()} threads"
     return f"{hardware}; torch {torch.__version__}; Python {platform.python_version()}; {DTYPE}"
 
 

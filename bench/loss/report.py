@@ -28,7 +28,8 @@ def write(results: Path, machine: str) -> str:
     for benchmark in benchmarks:
         info = benchmark["extra_info"]
         floor = max(info["least_flops"] / max(rates), info["least_bytes"] / info["copy_rate"])
-        row = rows.setdefault((info["case"], info["contender"]), Row(floor, {}, {}))
+        row = Row(floor, {False: info["forward_seconds"]}, {False: info["forward_bytes"]})
+        rows[info["case"], info["contender"]] = row
         row.seconds[info["backward"]] = benchmark["stats"]["min"]
         row.peak_bytes[info["backward"]] = info["peak_bytes"]
     text = (

@@ -16,6 +16,7 @@ if machine.ON_GPU:
 else:
     from simreg_kernels.torch_backend.layer import tile_limit
 
+WIDTHS = [128, 768, 4096] if machine.ON_GPU else [32, 128, 256, 768]
 MULTIPLES = (0.5, 0.75, 1, 1.25, 1.5, 2)
 
 
@@ -33,7 +34,7 @@ def time_ratio(tokens: int, width: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.loss.routes", description=__doc__)
-    parser.add_argument("widths", type=int, nargs="*", default=[32, 128, 256, 768])
+    parser.add_argument("widths", type=int, nargs="*", default=WIDTHS)
     widths = parser.parse_args().widths
     print(f"{machine.describe()}. Time on tiles over time on moments, forward plus backward.\n")
     print(f"| Width | Limit | {' | '.join(f'{multiple} × limit' for multiple in MULTIPLES)} |")

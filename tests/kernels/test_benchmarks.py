@@ -23,34 +23,40 @@ def test_the_plain_formulas_are_right(kind, name, measure):
 
 
 def test_the_table_marks_a_loss(tmp_path):
-    def entry(contender, backward, seconds):
-        info = {"case": Case(64).name, "contender": contender, "backward": backward, "peak_bytes": 2**21}
+    def entry(contender, seconds):
+        info = {"case": Case(64).name, "contender": contender, "backward": True, "peak_bytes": 2**21}
+        info |= {"forward_seconds": 1e-3, "forward_bytes": 2**20}
         rates = {"least_flops": 1e6, "least_bytes": 1e5, "product_rate": 1e9, "copy_rate": 1e9}
         return {"extra_info": info | rates, "stats": {"min": seconds}}
 
     results = tmp_path / "loss.json"
-    entries = [entry("SimReg", True, 4e-3), entry("dense", False, 1e-3), entry("dense", True, 2e-3)]
+    entries = [entry("SimReg", 4e-3), entry("dense", 2e-3)]
     results.write_text(json.dumps({"benchmarks": entries}))
-    assert "| dense | 1.00 | 2.00 | **0.50** | 50% | 2.00 | 2.00 |" in report.write(results, "a machine")
+    assert "| dense | 1.00 | 2.00 | **0.50** | 50% | 1.00 | 2.00 |" in report.write(results, "a machine")
     assert (tmp_path / "loss.png").stat().st_size > 0
 
 
 def test_the_gpu_check_reports_each_way_a_step_can_end(tmp_path):
     stale = tmp_path / "stale.md"
     stale.write_text("an earlier result")
-    plan = [
+    steps = [
         gpu_check.Step("good", ["calendar", "2000", "1"]),
         gpu_check.Step("bad", ["calendar", "never"], result=stale),
         gpu_check.Step("absent", ["calendar"], needs=["no_such_module"]),
     ]
-    assert not gpu_check.check(plan, tmp_path / "result.md", 600)
+    assert not gpu_check.check(steps, tmp_path / "result.md", 600)
     text = (tmp_path / "result.md").read_text()
     for words in ("| good | passed", "January 2000", "| bad | failed", "invalid int", "needs no_such_module"):
         assert words in text
     assert "an earlier result" not in text
-    assert not gpu_check.check(plan[2:], tmp_path / "result.md", 600)
-    assert gpu_check.check([plan[0], plan[2]._replace(optional=True)], tmp_path / "result.md", 600)
-    assert not gpu_check.check([plan[1], plan[0]], tmp_path / "result.md", 600)
+    assert not gpu_check.check(steps[2:], tmp_path / "result.md", 600)
+    assert gpu_check.check([steps[0], steps[2]._replace(optional=True)], tmp_path / "result.md", 600)
+    assert not gpu_check.check([steps[1], steps[0]], tmp_path / "result.md", 600)
     assert "| good | passed" in (tmp_path / "result.md").read_text()
     endless = gpu_check.Step("slow", ["timeit", "import time; time.sleep(600)"])
     assert gpu_check.run(endless, 1).verdict == "stopped after 1 s"
+
+
+def test_a_rehearsal_launches_a_part_without_a_gpu(tmp_path):
+    assert gpu_check.main(["--rehearse", "--part", "routes", "--output", str(tmp_path)]) == 0
+    assert "| Routes | passed" in (tmp_path / "rehearsal-routes.md").read_text()
