@@ -44,7 +44,7 @@ def main() -> None:
         while spent < seconds:
             pairs.append((machine.seconds(ours), machine.seconds(other)))
             spent += sum(pairs[-1])
-        times = " | ".join(f"{median(each) * 1e3:.3g}" for each in zip(*pairs, strict=True))
+        times = " | ".join(f"{median(each) * 1e3:,.2f}" for each in zip(*pairs, strict=True))
         name, against = (
             (f"{case.name}, bf16", "float32") if contender is SIMREG else (case.name, contender.name)
         )
