@@ -1,10 +1,15 @@
 """The typed pieces that recipes, bias models and methods share."""
 
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from simreg.errors import suggest
+
+# Keys that leave each step's gradient as it is. They are no part of a stage's key or of a
+# report's setting, and a run may go on under other values.
+FREE_KEYS = {"output", "save_steps", "token_budget", "on_collapse", "cache_gib"}
 
 
 class Settings(BaseModel):
@@ -36,6 +41,20 @@ class Train(Settings):
 
     def overridden(self, overrides: dict[str, Any]) -> "Train":
         return Train.model_validate(self.model_dump() | overrides)
+
+
+def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The dotted keys of a recipe that are set and not free."""
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        elif value is not None and not _is_free(prefix, key):
+            yield f"{prefix}{key}", value
+
+
+def _is_free(prefix: str, key: str) -> bool:
+    """A label or a plug-in's key may have one of those names too."""
+    return key in FREE_KEYS and (prefix.endswith("train.") or prefix + key in ("output", "method.cache_gib"))
 
 
 def _checked_overrides(overrides: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from simreg.cli.main import main as simreg
 # None of these calls another.
 _WORK = {
     "simreg.training.loop._update": lambda job, *_: f"steps of the {job.name} model",
-    "simreg.stages.runner.predict_logits": lambda *_: "scoring",
+    "simreg.stages.trained.predict_logits": lambda *_: "scoring",
     "simreg.models.transformer.TokenFeed": lambda *_: "tokenizing",
     "simreg.stages.runner._save": lambda *_: "saving",
     "simreg.report.quick.write_quick_report": lambda *_: "the report",

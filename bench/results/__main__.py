@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from simreg.verdict.seeds import Seeds
+
 VARIANTS = {
     "gradients": "method.target=gradients",
     "away": "method.direction=away",
@@ -61,7 +63,7 @@ def accuracies(scores: dict) -> dict[str, float]:
 
 def print_row(name: str, seeds: list[dict[str, float]], columns: list[str], remark: str = "") -> None:
     values = 100 * np.array([[seed[column] for column in columns] for seed in seeds])
-    cells = (f"{m:.1f} ± {d:.1f}" for m, d in zip(values.mean(0), values.std(0, ddof=1), strict=True))
+    cells = (f"{Seeds(column):.1f}" for column in values.T)
     print(f"| {name} | {len(seeds)} | {' | '.join(cells)} | {remark} |")
 
 

@@ -10,31 +10,23 @@ from simreg.analysis.online_code import compression
 from simreg.analysis.properties import ProbeSet
 from simreg.analysis.states import Encoder
 from simreg.console import progress_bar
+from simreg.verdict.seeds import Seeds
 
 # Not the seed that deals out planted tokens, so that one shuffle cannot undo the other.
 _SHUFFLE_SEED = 1
 
 
 @dataclass(frozen=True)
-class Compression:
+class Compression(Seeds):
     """One layer's compression for each seed, which draws the order of the rows."""
 
     layer: int
-    seeds: np.ndarray
-
-    @property
-    def mean(self) -> float:
-        return float(self.seeds.mean())
-
-    @property
-    def deviation(self) -> float | None:
-        return float(self.seeds.std(ddof=1)) if len(self.seeds) > 1 else None
 
     def __str__(self) -> str:
-        return f"{self.mean:.2f}" + ("" if self.deviation is None else f" ± {self.deviation:.2f}")
+        return f"{self:.2f}"
 
     def as_json(self) -> dict[str, Any]:
-        figures = {"compression": self.mean, "deviation": self.deviation, "seeds": self.seeds.tolist()}
+        figures = {"compression": self.mean, "deviation": self.deviation, "seeds": self.values.tolist()}
         return {"layer": self.layer, **figures}
 
 
@@ -52,6 +44,6 @@ def probe(
     results = []
     with progress_bar("probing", len(layers), keep=False) as advance:
         for layer, own in zip(layers, features, strict=True):
-            results.append(Compression(layer, compression(own, values, seeds)))
+            results.append(Compression(compression(own, values, seeds), layer))
             advance("")
     return results

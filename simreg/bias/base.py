@@ -9,13 +9,15 @@ from pydantic import Field
 from scipy.special import softmax
 
 from simreg.errors import InputError
-from simreg.settings import Settings, TrainOverrides
+from simreg.settings import Settings, Train, TrainOverrides
+from simreg.stages.stage import Stage
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
     from simreg.models.learner import Learner
-    from simreg.stages.runner import Stages, Trained
+    from simreg.stages.runner import Runner
     from simreg.stages.task import Data, Task
+    from simreg.stages.trained import Trained
 
 SHIPPED = {
     "synthetic": "simreg.bias.synthetic:Synthetic",
@@ -47,17 +49,21 @@ class Bias(Settings):
         """The network behind the probabilities, if there is one."""
         return None
 
-    def fit(self, stages: Stages) -> Trained | None:
-        """That network, trained. It is scored on the evaluation sets and is the guide for `away`."""
-        return None
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        """The models that it needs. One called "bias" is scored, and is the guide for `away`."""
+        return []
 
-    def probabilities(self, stages: Stages, model: Trained | None) -> np.ndarray:
+    def fit(self, stages: Runner) -> Trained | None:
+        """That model. A kind that declares none may train one here."""
+        return stages.trained.get("bias")
+
+    def probabilities(self, stages: Runner, model: Trained | None) -> np.ndarray:
         """(training rows, classes), in the order of `stages.task.labels`."""
         if model is None:
             raise InputError(f"The bias kind '{self.kind}' must define `probabilities` or `fit`.")
         return softmax(model.logits(stages.task.data.train).astype(np.float64), axis=1)
 
-    def eval_logits(self, stages: Stages, model: Trained | None, name: str) -> np.ndarray | None:
+    def eval_logits(self, stages: Runner, model: Trained | None, name: str) -> np.ndarray | None:
         """Its scores on an evaluation set, which cut that set into a bias-aligned and a conflicting part."""
         return None if model is None else model.logits(stages.task.data.evals[name])
 
@@ -71,25 +77,30 @@ class TrainedBias(Bias):
     # Settings that suit this kind better than the recipe's `train`; its own `train` still wins.
     train_defaults: ClassVar[dict[str, Any]] = {}
 
-    def rows(self, stages: Stages) -> np.ndarray:
-        return np.ones(len(stages.task.data.train), dtype=bool)
+    def rows(self, task: Task, seed: int) -> np.ndarray:
+        return np.ones(len(task.data.train), dtype=bool)
 
-    def check(self, task: Task) -> None:
-        self.learner(task)
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        rows, learner = self.rows(task, train.seed), self.learner(task)
+        parts = {"bias": rows}
         if self.folds > 1:
-            self.assign_folds(task, seed=0)
+            fold_of = self.assign_folds(task, train.seed)
+            parts |= {f"bias-fold-{fold + 1}": rows & (fold_of != fold) for fold in range(self.folds)}
+        return [
+            Stage(
+                name, Plan(None if own.all() else own), train=self.train_defaults | self.train, model=learner
+            )
+            for name, own in parts.items()
+        ]
 
-    def fit(self, stages: Stages) -> Trained:
-        return self._fit(stages, "bias", self.rows(stages))
-
-    def probabilities(self, stages: Stages, model: Trained | None) -> np.ndarray:
+    def probabilities(self, stages: Runner, model: Trained | None) -> np.ndarray:
         if self.folds == 1:
             return super().probabilities(stages, model)
         train = stages.task.data.train
         fold_of = self.assign_folds(stages.task, stages.settings.seed)
         logits = np.empty((len(train), len(stages.task.labels)))
         for fold in np.unique(fold_of):
-            judge = self._fit(stages, f"bias-fold-{fold + 1}", self.rows(stages) & (fold_of != fold))
+            judge = stages.trained[f"bias-fold-{fold + 1}"]
             logits[fold_of == fold] = judge.logits(train, np.flatnonzero(fold_of == fold))
         return softmax(logits, axis=1)
 
@@ -107,10 +118,6 @@ class TrainedBias(Bias):
                 f"bias.folds is {self.folds}, but the bias model sees only {groups} different texts."
             )
         return np.random.default_rng(seed).permutation(groups)[group_of] % self.folds
-
-    def _fit(self, stages: Stages, name: str, rows: np.ndarray) -> Trained:
-        plan = Plan(rows=None if rows.all() else rows, train=self.train_defaults | self.train)
-        return stages.train(name, self.learner(stages.task), plan)
 
 
 def require_pairs(task: Task, kind: str) -> None:

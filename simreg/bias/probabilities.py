@@ -12,8 +12,9 @@ from simreg.bias.probability_file import read_probabilities
 from simreg.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from simreg.stages.runner import Stages, Trained
+    from simreg.stages.runner import Runner
     from simreg.stages.task import Task
+    from simreg.stages.trained import Trained
 
 
 class Probabilities(Bias):
@@ -33,10 +34,10 @@ class Probabilities(Bias):
         files = [(self.path, task.data.train), *((path, task.data.evals[n]) for n, path in self.eval.items())]
         return [read_probabilities(path, examples, task.labels) for path, examples in files]
 
-    def probabilities(self, stages: Stages, model: Trained | None) -> np.ndarray:
+    def probabilities(self, stages: Runner, model: Trained | None) -> np.ndarray:
         return read_probabilities(self.path, stages.task.data.train, stages.task.labels)
 
-    def eval_logits(self, stages: Stages, model: Trained | None, name: str) -> np.ndarray | None:
+    def eval_logits(self, stages: Runner, model: Trained | None, name: str) -> np.ndarray | None:
         if name not in self.eval:
             return None
         probabilities = read_probabilities(self.eval[name], stages.task.data.evals[name], stages.task.labels)

@@ -52,7 +52,6 @@ class Synthetic(TrainedBias):
         )
 
     def check(self, task: Task) -> None:
-        super().check(task)
         encoded = {tuple(task.model.tokenizer(f"<{n}>")["input_ids"]) for n in range(len(task.labels))}
         if len(encoded) < len(task.labels):
             raise InputError("The model's tokenizer cannot tell the planted tokens <0>, <1>, ... apart.")

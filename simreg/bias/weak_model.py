@@ -12,7 +12,6 @@ from simreg.settings import ModelSource
 
 if TYPE_CHECKING:
     from simreg.models.learner import Learner
-    from simreg.stages.runner import Stages
     from simreg.stages.task import Task
 
 
@@ -23,6 +22,6 @@ class WeakModel(TrainedBias):
     def learner(self, task: Task) -> Learner:
         return task.learner(self.model)
 
-    def rows(self, stages: Stages) -> np.ndarray:
-        count = len(stages.task.data.train)
-        return np.random.default_rng(stages.settings.seed).permutation(count) < (self.sample or count)
+    def rows(self, task: Task, seed: int) -> np.ndarray:
+        count = len(task.data.train)
+        return np.random.default_rng(seed).permutation(count) < (self.sample or count)

@@ -9,6 +9,7 @@ from simreg.cli.shared_flags import add_recipe_arguments, recipe_and_overrides
 from simreg.errors import InputError, suggest
 
 if TYPE_CHECKING:
+    from simreg.pipeline.finished import Run
     from simreg.pipeline.grid import Setting
     from simreg.verdict.rule import Verdict
 
@@ -78,8 +79,8 @@ def run(arguments: argparse.Namespace) -> None:
     output, reuse = Path(str(entries["output"])).expanduser(), [Path(run) for run in arguments.reuse]
     results = run_grid(settings, output, reuse, arguments.overwrite, arguments.allow_code)
     if world.rank() == 0:
-        rows = summarize(settings, results, development)
-        verdicts = _verdicts(settings, development, arguments)
+        rows = summarize(settings, [[run.metrics for run in runs] for runs in results], development)
+        verdicts = _verdicts(settings, results, development, arguments)
         advice = recommendation(verdicts, development)
         for title, table in tables(rows, verdicts).items():
             print_table(title, *table)
@@ -89,14 +90,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _verdicts(
-    settings: "list[Setting]", development: str, arguments: argparse.Namespace
+    settings: "list[Setting]", results: "list[list[Run]]", development: str, arguments: argparse.Namespace
 ) -> "dict[str, Verdict]":
-    from simreg.pipeline.finished import Run
     from simreg.verdict.rule import USUAL_MAX_LOSS, Verdict
 
     verdicts = {}
-    for setting in settings:
-        runs = [Run.open(Path(recipe.output).expanduser()) for recipe in setting.recipes]
+    for setting, runs in zip(settings, results, strict=True):
         if found := [each for run in runs if (each := run.verdict(arguments.allow_code))]:
             limits = arguments.max_loss, setting.recipes[0].max_loss, USUAL_MAX_LOSS
             limit = next(each for each in limits if each is not None)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from simreg.data.wording import printable
 from simreg.data.writer import write_rows
-from simreg.pipeline.summary import Cell, Row
+from simreg.pipeline.summary import Row
 from simreg.plots import plot_trade_off, save_figure
 from simreg.storage.files import replacing
 from simreg.verdict.finding import CONFLICTING
 from simreg.verdict.rule import Verdict
+from simreg.verdict.seeds import Cell
 
 _WEIGHT = "method.weight"
 
@@ -89,8 +90,9 @@ def write_comparison(
 def _text(cell: Cell | None, gain: bool) -> str:
     if cell is None:
         return "-"
-    centre, spread = (f"{cell.gain:+.1f}", cell.margin) if gain else (f"{cell.mean:.1f}", cell.deviation)
-    return centre if spread is None else f"{centre} ± {spread:.1f}"
+    if not gain:
+        return f"{cell:.1f}"
+    return f"{cell.gain:+.1f}" + ("" if cell.margin is None else f" ± {cell.margin:.1f}")
 
 
 def _escaped(text: str) -> str:

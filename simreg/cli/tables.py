@@ -1,10 +1,15 @@
 """Scores and the verdict, for the terminal."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from simreg.cli.plain_tables import print_table, show
 from simreg.verdict.rule import Verdict
+
+if TYPE_CHECKING:
+    from simreg.stages.runner import Runner
+    from simreg.stages.stage import Stage
+    from simreg.stages.trained import Trained
 
 _MOST_GROUP_VALUES = 12
 
@@ -19,6 +24,18 @@ def print_metrics(metrics: Mapping[str, Mapping[str, Any]]) -> None:
                 [part, f"{first['count']:,}", majority, *(percent(each[part]["accuracy"]) for each in parts)]
             )
     print_table("Accuracy (%)", ["", "rows", "majority", *metrics], rows)
+
+
+def print_stages(stages: "Sequence[tuple[Stage, Trained | None]]", runner: "Runner") -> None:
+    rows = []
+    for stage, finished in stages:
+        model = stage.model or runner.task.model
+        changes = [f"{key}={value}" for key, value in stage.train.items()]
+        action = f"reuse {finished.folder}" if finished else "put together" if stage.assemble else "train"
+        source = stage.start or getattr(model, "source", None) or "new weights"
+        details = [source if not stage.assemble else "", ", ".join(stage.sources), " ".join(changes)]
+        rows.append([stage.name, *details, action])
+    print_table("Stages", ["", "starts from", "needs", "own settings", "action"], rows)
 
 
 def print_verdict(verdict: Verdict) -> None:

@@ -13,6 +13,11 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_arguments(parser)
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="check the recipe, and list its stages with what would be reused",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -20,17 +25,20 @@ def run(arguments: argparse.Namespace) -> None:
 
     recipe = load_recipe(*recipe_and_overrides(arguments), allow_code=arguments.allow_code)
 
-    from simreg.cli.tables import print_metrics, print_verdict
-    from simreg.pipeline.finished import Run
-    from simreg.pipeline.run import run_recipe
+    from simreg.cli.tables import print_metrics, print_stages, print_verdict
+    from simreg.pipeline.run import Pipeline
     from simreg.ranks import world
     from simreg.report.quick import write_quick_report
 
-    reuse = [Path(run) for run in arguments.reuse]
-    metrics = run_recipe(recipe, reuse=reuse, overwrite=arguments.overwrite, allow_code=arguments.allow_code)
+    pipeline = Pipeline.checked(recipe, [Path(run) for run in arguments.reuse], arguments.allow_code)
+    if arguments.dry_run:
+        stages = list(pipeline.dry_run(arguments.overwrite))
+        if world.rank() == 0:
+            print_stages(stages, pipeline.runner)
+        return
+    finished = pipeline.run(arguments.overwrite)
     if world.rank() == 0:
-        print_metrics(metrics)
-        finished = Run.open(Path(recipe.output).expanduser())
+        print_metrics(finished.metrics)
         print(f"The model is in {Path(recipe.output) / 'model'}")
         if not finished.is_one_model:
             print("It is two models, so from_pretrained cannot open it. Use simreg predict or evaluate.")

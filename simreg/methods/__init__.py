@@ -1,6 +1,7 @@
-"""Debiasing methods. Each turns what a run knows into a plan for the one training loop."""
+"""Debiasing methods. Each declares its stages, and turns what a run knows into their plans."""
 
 from simreg.methods.base import Evidence, Method
+from simreg.stages.stage import Stage
 from simreg.training.plan import Plan
 
-__all__ = ["Evidence", "Method", "Plan"]
+__all__ = ["Evidence", "Method", "Plan", "Stage"]

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 from pydantic import ValidationInfo
 
 from simreg.bias.base import Bias
 from simreg.bias.split import Split
 from simreg.console import say
 from simreg.plugins import build_named
-from simreg.settings import Settings
+from simreg.settings import Settings, Train
+from simreg.stages.stage import Stage
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
-    from simreg.stages.runner import Stages, Trained
+    from simreg.stages.runner import Runner
     from simreg.stages.task import Task
+    from simreg.stages.trained import Trained
 
 SHIPPED = {
     "simreg": "simreg.methods.similarity:SimReg",
@@ -35,10 +39,12 @@ SHIPPED = {
 class Evidence:
     """What a run knows when it plans its main model."""
 
-    stages: Stages
+    stages: Runner
     bias_model: Trained | None
     found: Split | None
     warnings: list[str] = field(default_factory=list)
+    # The bias model's logits on the evaluation sets, by name.
+    bias_logits: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def split(self) -> Split:
@@ -48,6 +54,10 @@ class Evidence:
 
     def baseline(self) -> Trained:
         return self.stages.trained.get("baseline") or self.stages.train("baseline")
+
+    def logits(self, stage: str) -> np.ndarray:
+        """Those of a stage that this one `needs`, for each training row."""
+        return self.stages.trained[stage].logits(self.stages.task.data.train)
 
     def warn(self, message: str) -> None:
         """Say it now, and again in the verdict."""
@@ -62,6 +72,10 @@ class Method(Settings):
 
     def check(self, task: Task, bias: Bias | None) -> None:
         """Raise InputError for anything that would fail later. It runs before any training."""
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        """The models that it needs, in order. The last is "main". Any of them may need "baseline"."""
+        return [Stage("main", self.plan)]
 
     def plan(self, evidence: Evidence) -> Plan:
         raise NotImplementedError(f"The method '{self.name}' must define `plan`.")

@@ -1,18 +1,29 @@
 """Confidence regularization (Utama et al., 2020): distil the baseline, flattened where the bias is right."""
 
+from typing import TYPE_CHECKING
+
 import torch.nn.functional as F
 from scipy.special import softmax
 from torch import Tensor
 
 from simreg.methods.base import Evidence, Method
+from simreg.settings import Train
+from simreg.stages.stage import Stage
 from simreg.training.plan import Plan
+
+if TYPE_CHECKING:
+    from simreg.stages.task import Task
 
 
 class ConfidenceRegularization(Method):
+    def declare(self, task: "Task", train: Train) -> list[Stage]:
+        return [Stage("main", self.plan, needs=("baseline",))]
+
     def plan(self, evidence: Evidence) -> Plan:
-        teacher_logits = evidence.baseline().logits(evidence.stages.task.data.train)
         # Raising probabilities to a power and renormalising is scaling their logits.
-        targets = softmax(teacher_logits * (1 - evidence.split.gold_probability)[:, None], axis=1)
+        targets = softmax(
+            evidence.logits("baseline") * (1 - evidence.split.gold_probability)[:, None], axis=1
+        )
         return Plan(criterion=distillation_loss, loss_inputs={"targets": targets})
 
 

@@ -1,6 +1,6 @@
 """Forgettable examples (Yaghoobzadeh et al., 2021): tune again on what a bag of words cannot keep."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import scipy.sparse
@@ -10,9 +10,13 @@ from sklearn.linear_model import SGDClassifier
 
 from simreg.data.examples import ROLES, Examples
 from simreg.errors import InputError
-from simreg.methods.base import Evidence, Method
-from simreg.settings import TrainOverrides
+from simreg.methods.base import Method
+from simreg.settings import Train, TrainOverrides
+from simreg.stages.stage import Stage
 from simreg.training.plan import Plan
+
+if TYPE_CHECKING:
+    from simreg.stages.task import Task
 
 _PASSES = 5
 _LEARNING_RATE_SHARE = 0.1
@@ -23,18 +27,15 @@ class Forgettables(Method):
 
     needs_bias: ClassVar[bool] = False
 
-    def plan(self, evidence: Evidence) -> Plan:
-        stages = evidence.stages
-        rows = forgettable(
-            bag_of_words_history(stages.task.data.train, stages.task.gold, stages.settings.seed)
-        )
+    def declare(self, task: "Task", train: Train) -> list[Stage]:
+        rows = forgettable(bag_of_words_history(task.data.train, task.gold, train.seed))
         if not rows.any():
             raise InputError(
                 "A bag-of-words model learns and keeps every training example, so none is forgettable. "
                 "Choose another method.name."
             )
-        train = {"lr": stages.settings.lr * _LEARNING_RATE_SHARE} | self.train
-        return Plan(rows=rows, start=evidence.baseline().folder, train=train)
+        own = {"lr": train.lr * _LEARNING_RATE_SHARE} | self.train
+        return [Stage("main", Plan(rows=rows), start="baseline", train=own)]
 
 
 def forgettable(history: np.ndarray) -> np.ndarray:

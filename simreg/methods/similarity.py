@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
@@ -17,12 +19,13 @@ from simreg.methods.subtract import Subtract
 from simreg.regularizer.head import why_not_copyable
 from simreg.regularizer.layers import default_layers
 from simreg.regularizer.network import Network, resolve_number
-from simreg.settings import ModelSource, Settings, TrainOverrides
+from simreg.settings import ModelSource, Settings, Train, TrainOverrides
+from simreg.stages.stage import Stage
 from simreg.training.plan import GRADIENT_RATIO, Plan, Regularization
 
 if TYPE_CHECKING:
-    from simreg.stages.runner import Trained
     from simreg.stages.task import Task
+    from simreg.stages.trained import Trained
 
 _GIB = 2**30
 # On biased rows the bias model's layers spell out the label, so a strong push away from them forbids the
@@ -79,6 +82,13 @@ class SimReg(Method):
         method._is_format_1 = True
         return method
 
+    def trains_as_in_format_1(self, train: Train) -> bool:
+        return self._is_format_1 or not (self._needs_head or self.weight == "auto" or train.max_steps is None)
+
+    @property
+    def _needs_head(self) -> bool:
+        return (self.target, self.direction) == ("gradients", "toward") and not self._is_format_1
+
     def check(self, task: Task, bias: Bias | None) -> None:
         assert bias is not None
         guide = task.learner(self.guide.model) if self.direction == "toward" else bias.learner(task)
@@ -91,23 +101,34 @@ class SimReg(Method):
         if self.combine:
             self.combine.check(task, bias)
 
-    def plan(self, evidence: Evidence) -> Plan:
-        task, biased = evidence.stages.task, evidence.split.biased
-        if self.apply_to == "biased" and not biased.any():
-            raise InputError(_no_biased_rows(evidence))
-        guide = self._unbiased_guide(evidence) if self.direction == "toward" else evidence.bias_model
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        *others, main = self.combine.declare(task, train) if self.combine else [Stage("main")]
+        main = replace(main, plan=partial(self._regularized, main.plan))
+        if self.direction == "away":
+            return [*others, main]
+        guide = Stage(
+            "guide",
+            self._guide_plan,
+            train=self.guide.train,
+            model=task.learner(self.guide.model),
+            examples=task.data.clean_train,
+        )
+        return [guide, *others, replace(main, needs=("guide", *main.needs))]
+
+    def _regularized(self, plain: Plan | Callable[[Evidence], Plan], evidence: Evidence) -> Plan:
+        task, rows = evidence.stages.task, self._regularized_rows(evidence)
+        guide = evidence.stages.trained["guide"] if self.direction == "toward" else evidence.bias_model
         assert guide is not None
         same_inputs = task.model.reads_like(guide.learner)
-        needs_head = (self.target, self.direction) == ("gradients", "toward") and not self._is_format_1
-        ratio, is_auto = self._gradient_ratio(biased), self.weight == "auto" and not self._is_format_1
         regularization = Regularization(
             guide=guide.load,
             guide_feed=None if same_inputs else guide.learner.feed(task.data.train),
-            rows=biased if self.apply_to == "biased" else np.ones_like(biased),
+            rows=rows,
             weight=self._fixed_weight(),
-            gradient_ratio=ratio,
-            copy_head=needs_head and self._can_copy_head(evidence, guide),
-            key_parts=["guide's head"] * needs_head + [ratio] * is_auto,
+            gradient_ratio=self._gradient_ratio(evidence.split.biased),
+            copy_head=self._needs_head and self._can_copy_head(evidence, guide),
+            guide_key=guide.key,
+            may_drop_a_batch=self._is_format_1,
             options={
                 **self.model_dump(include={"target", "direction", "measure", "backend"}),
                 "layers": self._layer_pairs(task, guide.learner),
@@ -115,7 +136,13 @@ class SimReg(Method):
                 "cache_bytes": int(self.cache_gib * _GIB),
             },
         )
-        return replace(self.combine.plan(evidence) if self.combine else Plan(), regularization=regularization)
+        return replace(plain if isinstance(plain, Plan) else plain(evidence), regularization=regularization)
+
+    def _regularized_rows(self, evidence: Evidence) -> np.ndarray:
+        biased = evidence.split.biased
+        if self.apply_to == "biased" and not biased.any():
+            raise InputError(_no_biased_rows(evidence))
+        return biased if self.apply_to == "biased" else np.ones_like(biased)
 
     def _fixed_weight(self) -> float | None:
         if self.weight != "auto":
@@ -142,18 +169,19 @@ class SimReg(Method):
         )
         return obstacle is None
 
-    def _unbiased_guide(self, evidence: Evidence) -> Trained:
-        stages, split = evidence.stages, evidence.split
-        learner, clean = stages.task.learner(self.guide.model), stages.task.data.clean_train
-        if clean is not None:
-            return stages.train("guide", learner, Plan(train=self.guide.train), clean)
+    def _guide_plan(self, evidence: Evidence) -> Plan:
+        split = evidence.split
+        # Refuses now what the main model would refuse later.
+        self._regularized_rows(evidence)
+        if evidence.stages.task.data.clean_train is not None:
+            return Plan()
         if split.biased.all():
             raise InputError(
                 f"All {len(split.gold):,} training rows are biased at bias.threshold {split.threshold:.3g}, "
                 "which leaves none for the guide. Raise bias.threshold, set bias.folds: 5 so that the bias "
                 "model cannot recite its training set, or use method.direction: away."
             )
-        return stages.train("guide", learner, Plan(rows=~split.biased, train=self.guide.train))
+        return Plan(rows=~split.biased)
 
     def _tokens(self, guide: Trained, same_inputs: bool) -> str:
         if same_inputs or self.tokens != "all":

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from simreg.console import say
 from simreg.errors import InputError
+from simreg.pipeline.finished import Run
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.inputs import describe, read_data
-from simreg.pipeline.run import check_recipe, run_recipe
-from simreg.pipeline.scores import Metrics
+from simreg.pipeline.run import Pipeline
 from simreg.ranks import world
 from simreg.stages.task import Data
 from simreg.storage.layout import RUN_FILE
@@ -16,8 +16,8 @@ from simreg.storage.layout import RUN_FILE
 
 def run_grid(
     settings: Sequence[Setting], output: Path, reuse: Sequence[Path], overwrite: bool, allow_code: bool
-) -> list[list[Metrics]]:
-    """The metrics of each setting and seed. Every setting is checked before the first is trained."""
+) -> list[list[Run]]:
+    """The run of each setting and seed. Every setting is checked before the first is trained."""
     world.join()
     if (output / RUN_FILE).exists():
         raise InputError(
@@ -29,9 +29,9 @@ def run_grid(
         if (key := recipe.data.model_dump_json(exclude={"max_length"})) not in data:
             data[key] = read_data(recipe)
             describe(data[key])
-        check_recipe(recipe, data[key], allow_code)
+        Pipeline.checked(recipe, reuse, allow_code, data[key])
 
-    results: list[list[Metrics]] = [[] for _ in settings]
+    results: list[list[Run]] = [[] for _ in settings]
     # Seed by seed, so that a comparison that is cut short has every setting.
     for recipes in zip(*(setting.recipes for setting in settings), strict=True):
         for setting, recipe, own in zip(settings, recipes, results, strict=True):
@@ -40,9 +40,5 @@ def run_grid(
                 lambda: [file.parent for file in sorted(output.glob(f"*/*/{RUN_FILE}"))]
             )
             read = data[recipe.data.model_dump_json(exclude={"max_length"})]
-            own.append(
-                run_recipe(
-                    recipe, reuse=[*reuse, *siblings], overwrite=overwrite, allow_code=allow_code, data=read
-                )
-            )
+            own.append(Pipeline.checked(recipe, [*reuse, *siblings], allow_code, read).run(overwrite))
     return results

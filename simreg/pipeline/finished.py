@@ -1,8 +1,9 @@
-"""Finished runs, read back: their models, their scores and the data that they were made with."""
+"""The one reader of finished runs: their models, their scores and the data that they were made with."""
 
+import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,16 +15,26 @@ from simreg.console import say
 from simreg.data.labels import match_labels
 from simreg.errors import InputError
 from simreg.pipeline.inputs import read_data
-from simreg.pipeline.judging import judge, stored_logits
 from simreg.pipeline.run_folder import read_run
 from simreg.pipeline.scores import Metrics
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import development_set
-from simreg.stages.runner import fingerprint
 from simreg.stages.task import Data
+from simreg.stages.trained import fingerprint, key_of
 from simreg.storage.files import read_json
-from simreg.storage.layout import METRICS_FILE, NOTES, RUN_FILE, STAGE_FILE, VERDICT_FILE, stage_folder
-from simreg.verdict.finding import CONFLICTING
+from simreg.storage.layout import (
+    CURVE_FILE,
+    LOG_FILE,
+    METRICS_FILE,
+    NOTES,
+    RUN_FILE,
+    SPLIT_FILE,
+    VERDICT_FILE,
+    logits_file,
+    stage_folder,
+)
+from simreg.verdict.bootstrap import Answers
+from simreg.verdict.finding import CONFLICTING, measure
 from simreg.verdict.rule import Verdict
 
 
@@ -76,7 +87,23 @@ class Run:
 
     def model_key(self, stage: str) -> str:
         """Equal for the copies of one model that the runs of a comparison share."""
-        return read_json(self.model(stage) / NOTES / STAGE_FILE)["key"]
+        return key_of(self.model(stage)) or str(self.model(stage))
+
+    def log(self, stage: str) -> list[dict[str, Any]]:
+        """One entry for each step. A model that was trained elsewhere has none."""
+        file = self.model(stage) / NOTES / LOG_FILE
+        return [json.loads(line) for line in file.read_text().splitlines()] if file.is_file() else []
+
+    @cached_property
+    def split(self) -> dict[str, Any] | None:
+        return self._stored(SPLIT_FILE)
+
+    @cached_property
+    def curve(self) -> dict[str, Any] | None:
+        return self._stored(CURVE_FILE)
+
+    def _stored(self, name: str) -> Any:
+        return read_json(self.folder / name) if (self.folder / name).is_file() else None
 
     def read_data(self, allow_code: bool) -> Data:
         """With its planted tokens, and only if the files are as they were."""
@@ -88,14 +115,17 @@ class Run:
             raise InputError(
                 f"Cannot read the data of {self.folder} (relative paths start where it was trained): {error}"
             ) from None
-        sets = {"data.train": data.train} | {f"data.eval.{name}": each for name, each in data.evals.items()}
-        for key, examples in sets.items():
+        for key, examples in data.by_recipe_key().items():
             if self.inputs[key] != examples.fingerprint:
                 raise InputError(f"{examples.name} has changed since {self.folder} was trained.")
         return recipe.bias.plant(data) if recipe.bias else data
 
     def logits(self, stage: str, data: Data, name: str) -> np.ndarray:
-        return stored_logits(self.folder, stage, data.evals[name])
+        """What the stage gave on an evaluation set when the run was scored."""
+        model, examples = self.model(stage), data.evals[name]
+        if not (file := logits_file(model, examples.fingerprint)).is_file():
+            raise InputError(f"The predictions of {model} on {examples.name} are gone from {file.parent}.")
+        return np.load(file)
 
     def right(self, stage: str, data: Data, name: str) -> np.ndarray:
         match = match_labels(data.evals[name], self.labels)
@@ -121,15 +151,39 @@ class Run:
         """None without a baseline. A run of format 1 stored none, and is judged now if its data is there."""
         if "baseline" not in self.metrics:
             return None
-        if (file := self.folder / VERDICT_FILE).is_file():
-            return Verdict.from_json(read_json(file), self.recipe["method"])
+        if stored := self._stored(VERDICT_FILE):
+            return Verdict.from_json(stored, self.recipe["method"])
         try:
             data = self.read_data(allow_code)
             found = {name: rows for name in data.evals if (rows := self.conflicting(data, name)) is not None}
-            return judge(self.folder, self.recipe, data, self.labels, found)
+            return self.judge(data, found)
         except InputError as error:
             say(f"no verdict: {error}")
             return None
+
+    def judge(
+        self, data: Data, conflicting: Mapping[str, np.ndarray], warnings: Sequence[str] = ()
+    ) -> Verdict:
+        """From the logits that the folder holds. It runs no model."""
+        sets = {
+            name: Answers.of(
+                self.logits("baseline", data, name),
+                self.logits("main", data, name),
+                match_labels(each, self.labels),
+            )
+            for name, each in data.evals.items()
+        }
+        findings = {
+            name: replace(
+                measure(name, sets, conflicting.get(name), data.counterparts.get(name)),
+                is_training_set=data.evals[name].fingerprint == (data.clean_train or data.train).fingerprint,
+            )
+            for name in self.recipe["data"]["eval"]
+        }
+        share = self.curve["share"] if self.curve else None
+        return Verdict(
+            self.development, findings, self.recipe.get("max_loss"), self.recipe["method"], warnings, share
+        )
 
 
 def runs_in(path: str | Path) -> list[Run]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -50,6 +51,7 @@ def build_grid(
         entries = entries | {"train": {"on_collapse": "warn"} | train}
     own = _as_section(entries.get("method") or {})
     settings: dict[str, Setting] = {}
+    folders: dict[str, str] = {}
     unused = dict(sweeps)
     for asked in [_as_section(method) for method in methods] or [{"name": own["name"]}]:
         base = entries | {"method": own | asked if asked["name"] == own["name"] else asked, "baseline": True}
@@ -61,9 +63,7 @@ def build_grid(
             swept, changed = dict(zip(keys, values, strict=True)), base
             for key, value in swept.items():
                 changed = with_value(changed, key, value)
-            folder = Path(str(entries["output"])) / re.sub(
-                r"[^\w.=+-]+", "_", _describe(method, swept)
-            ).strip("_")
+            folder = Path(str(entries["output"])) / _folder_name(_describe(method, swept), folders)
             seeded = [
                 with_value(changed, "train.seed", seed) | {"output": str(folder / f"seed-{seed}")}
                 for seed in seeds
@@ -75,6 +75,14 @@ def build_grid(
     for key in unused:
         raise InputError(f"None of the compared methods has the key {key}.")
     return list(settings.values())
+
+
+def _folder_name(setting: str, taken: dict[str, str]) -> str:
+    """Settings that differ only in signs or letter case would share a folder, so later ones get a digest."""
+    name = re.sub(r"[^\w.=+-]+", "_", setting).strip("_")
+    if taken.setdefault(name.casefold(), setting) == setting:
+        return name
+    return f"{name}-{zlib.crc32(setting.encode()):08x}"
 
 
 def _as_section(method: Any) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """Whether the guide learnt anything, asked before a model is trained to resemble it."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from scipy.special import softmax
 
 from simreg.bias.split import Split
 from simreg.data.labels import match_labels
-from simreg.stages.runner import Stages
+from simreg.methods.base import Evidence
+from simreg.stages.runner import Runner
 from simreg.storage.layout import LOG_FILE, NOTES
 from simreg.verdict.chance import Skill
 
@@ -19,9 +18,10 @@ _AS_GOOD = 0.05
 _FEW_STEPS = 200
 
 
-def guide_warning(
-    stages: Stages, split: Split, development: str, bias_logits: Mapping[str, np.ndarray]
-) -> str | None:
+def check_guide(evidence: Evidence, development: str) -> None:
+    stages, split, bias_logits = evidence.stages, evidence.found, evidence.bias_logits
+    if split is None:
+        return
     examples = stages.task.data.evals[development]
     match = match_labels(examples, stages.task.labels)
 
@@ -36,7 +36,7 @@ def guide_warning(
             rows, kind = ~biased, "unbiased rows"
     skill = Skill.of(right(stages.trained["guide"].logits(examples))[rows], match.gold_ids[rows])
     if not skill.is_near_chance(*_NEAR_CHANCE):
-        return None
+        return
     baseline = stages.trained.get("baseline")
     solves_task = (
         baseline is not None
@@ -44,14 +44,14 @@ def guide_warning(
         and bias_accuracy >= right(baseline.logits(examples)).mean() - _AS_GOOD
         and bias_accuracy >= np.bincount(match.gold_ids).max() / len(examples) + 2 * _AS_GOOD
     )
-    return (
+    evidence.warn(
         f"the guide learnt next to nothing: its balanced accuracy on the {rows.sum():,} {kind} of "
         f"{development} is {skill.balanced_accuracy:.0%}, where chance is {skill.chance:.0%}, so moving "
         f"toward it is likely to do harm. {_likely_cause(stages, split, solves_task)}"
     )
 
 
-def _likely_cause(stages: Stages, split: Split, solves_task: bool) -> str:
+def _likely_cause(stages: Runner, split: Split, solves_task: bool) -> str:
     steps = (stages.trained["guide"].folder / NOTES / LOG_FILE).read_bytes().count(b"\n")
     rows = len(split.gold)
     if stages.task.data.clean_train is None:

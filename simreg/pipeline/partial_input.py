@@ -9,7 +9,8 @@ import numpy as np
 from simreg.data.examples import Examples, Role
 from simreg.ranks import world
 from simreg.settings import Train
-from simreg.stages.runner import Stages
+from simreg.stages.runner import Runner
+from simreg.stages.stage import Stage
 from simreg.stages.task import Data, Task
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan
@@ -34,8 +35,8 @@ def partial_input_accuracy(
         learner = replace(learner, source=None)
     plan = Plan(rows=np.isin(np.arange(len(examples)), train_rows))
     with TemporaryDirectory() as scratch:
-        stages = Stages(
+        runner = Runner(
             task, Train(epochs=epochs, lr=lr, seed=seed), DeepSpeedConfig.open("zero0", None), Path(scratch)
         )
-        logits = stages.train("one-field", learner, plan).logits(examples, test_rows)
+        logits = runner.run(Stage("one-field", plan, model=learner)).logits(examples, test_rows)
     return float((logits.argmax(axis=1) == task.gold[test_rows]).mean())

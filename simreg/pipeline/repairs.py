@@ -11,7 +11,7 @@ from torch import nn
 from simreg.data.examples import Examples
 from simreg.models.learner import predict_logits
 from simreg.pipeline.subtraction import save_subtraction, subtracted
-from simreg.stages.runner import Trained
+from simreg.stages.trained import Trained
 from simreg.storage.layout import LOG_FILE, NOTES
 
 

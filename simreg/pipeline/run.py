@@ -1,7 +1,10 @@
-"""A recipe from start to finish: baseline, bias model, split, guide, main model, scores, verdict."""
+"""A recipe from start to finish: baseline, bias model, split, the method's stages, scores, verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -10,86 +13,118 @@ from simreg.bias.split import Split
 from simreg.console import say
 from simreg.errors import InputError
 from simreg.methods.base import Evidence
+from simreg.pipeline.declared import declare_stages
+from simreg.pipeline.finished import Run
+from simreg.pipeline.format_1 import FormerKeys
+from simreg.pipeline.guide_check import check_guide
 from simreg.pipeline.inputs import describe, open_task, read_data
-from simreg.pipeline.judging import judge
-from simreg.pipeline.main_model import make_main_model
-from simreg.pipeline.run_folder import RunFolder, default_precision, read_run
-from simreg.pipeline.scores import Metrics, bias_logits_by_set, conflicting_rows, score_stages
-from simreg.plots import plot_confidence
+from simreg.pipeline.run_folder import RunFolder, read_run
+from simreg.pipeline.scores import bias_logits_by_set, conflicting_rows, score_stages
+from simreg.plots import plot_confidence, save_figure
 from simreg.ranks import world
-from simreg.recipes.schema import Recipe
-from simreg.stages.runner import Stages, fingerprint
-from simreg.stages.task import Data, Task
+from simreg.recipes.schema import Recipe, development_set
+from simreg.stages.runner import NotTrained, Runner
+from simreg.stages.stage import Stage
+from simreg.stages.task import Data
+from simreg.stages.trained import Trained, fingerprint
 from simreg.storage.files import write_json
 from simreg.storage.layout import HISTOGRAM_FILE, SPLIT_FILE, VERDICT_FILE
 from simreg.training.ds_config import DeepSpeedConfig
 
 
-@world.joined()
-def run_recipe(
-    recipe: Recipe,
-    *,
-    reuse: Sequence[Path] = (),
-    overwrite: bool = False,
-    allow_code: bool = False,
-    data: Data | None = None,
-) -> Metrics:
-    """`data` spares reading and describing the recipe's files again."""
-    for run in reuse:
-        read_run(run)
-    if data is None:
-        describe(data := read_data(recipe))
-    task, deepspeed = check_recipe(recipe, data, allow_code)
-    inputs = {"data.train": data.train.fingerprint, "deepspeed": fingerprint(deepspeed.entries)}
-    inputs |= {f"data.eval.{name}": examples.fingerprint for name, examples in data.evals.items()}
-    if recipe.bias and (outside := recipe.bias.outside_inputs(task)) is not None:
-        inputs["bias"] = fingerprint(outside)
+@dataclass(frozen=True)
+class Pipeline:
+    """A recipe that has passed every check that needs no training."""
 
-    with RunFolder(Path(recipe.output).expanduser()) as folder:
-        recipe = folder.recipe_to_follow(recipe, inputs, allow_code)
-        if finished := world.on_first(lambda: folder.claim(recipe, inputs, overwrite, allow_code)):
-            say(f"{folder.path} has finished already.")
-            return finished
+    recipe: Recipe
+    folder: RunFolder
+    runner: Runner
+    stages: tuple[list[Stage], list[Stage]]
+    # Digests of the files that it reads.
+    inputs: dict[str, str]
+
+    @classmethod
+    def checked(
+        cls, recipe: Recipe, reuse: Sequence[Path] = (), allow_code: bool = False, data: Data | None = None
+    ) -> Self:
+        """`data` spares reading and describing the recipe's files again."""
+        world.join()
+        folder = RunFolder(Path(recipe.output).expanduser(), allow_code)
+        records = [folder.record, *map(read_run, reuse)]
+        if data is None:
+            describe(data := read_data(recipe))
+        deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, folder.default_precision)
+        deepspeed.resolve(recipe.train, world.size())
+        if deepspeed.stage == 3 and getattr(recipe.method, "target", None) == "gradients":
+            raise InputError(
+                "ZeRO-3 cannot take the second derivative that method.target: gradients needs. "
+                "Use deepspeed=zero2."
+            )
         if deepspeed.precision == "bf16" and world.device().type == "cuda" and not world.gpu_has_bf16():
             say("warning: this GPU only emulates bf16, which is slower than float32. Set precision to fp16.")
-        stages = Stages(task, recipe.train, deepspeed, folder.path, reuse)
-        if recipe.baseline:
-            stages.train("baseline")
-        evidence = (
-            _find_bias(recipe.bias, stages, folder.path) if recipe.bias else Evidence(stages, None, None)
-        )
-        bias_logits = bias_logits_by_set(stages, recipe.bias)
-        make_main_model(recipe, evidence, bias_logits, folder.path)
-        conflicting = conflicting_rows(task, bias_logits)
-        metrics = score_stages(stages, conflicting)
+        task = open_task(recipe, data, allow_code)
+        inputs = {key: examples.fingerprint for key, examples in data.by_recipe_key().items()}
+        inputs["deepspeed"] = fingerprint(deepspeed.entries)
+        if recipe.bias and (outside := recipe.bias.outside_inputs(task)) is not None:
+            inputs["bias"] = fingerprint(outside)
+        recipe = folder.recipe_to_follow(recipe, inputs)
+        runner = Runner(task, recipe.train, deepspeed, folder.path, reuse)
+        if former := next((each for each in records if each and each["format"] == 1), None):
+            runner.former_key = FormerKeys(recipe, runner, former["versions"])
+        first, later = declare_stages(recipe, task)
+        inputs |= {f"the {name} stage's model": key for name, key in runner.check(first + later).items()}
+        return cls(recipe, folder, runner, (first, later), inputs)
 
-        def finish() -> None:
-            if "baseline" in metrics:
-                entries = recipe.model_dump(mode="json")
-                verdict = judge(folder.path, entries, task.data, task.labels, conflicting, evidence.warnings)
-                write_json(folder.path / VERDICT_FILE, verdict.to_json())
-            folder.finish(metrics, [each.folder for each in stages.trained.values()])
+    def run(self, overwrite: bool = False) -> Run:
+        recipe, runner, (first, later) = self.recipe, self.runner, self.stages
+        with world.joined(), self.folder as folder:
+            if world.on_first(lambda: folder.claim(recipe, self.inputs, overwrite)):
+                say(f"{folder.path} has finished already.")
+                return Run.open(folder.path)
+            for stage in first:
+                runner.run(stage)
+            evidence = _gather_evidence(recipe.bias, runner)
+            _announce_split(evidence)
+            for stage in later:
+                runner.run(stage, evidence)
+                if stage.name == "guide":
+                    check_guide(evidence, development_set(recipe.data.eval))
+            conflicting = conflicting_rows(runner.task, evidence.bias_logits)
+            metrics = score_stages(runner, conflicting)
+            run = Run(folder.path, recipe.model_dump(mode="json"), self.inputs, metrics)
 
-        world.on_first(finish)
-    return metrics
+            def finish() -> None:
+                if "baseline" in metrics:
+                    verdict = run.judge(runner.task.data, conflicting, evidence.warnings)
+                    write_json(folder.path / VERDICT_FILE, verdict.to_json())
+                folder.finish(metrics, [each.folder for each in runner.trained.values()])
+
+            world.on_first(finish)
+        return run
+
+    def dry_run(self, overwrite: bool = False) -> Iterator[tuple[Stage, Trained | None]]:
+        """Each stage, and the finished one that would be taken for it. It writes nothing."""
+        self.folder.is_finished(self.recipe, self.inputs, overwrite)
+        runner, (first, later) = self.runner, self.stages
+        runner.is_dry, evidence = True, Evidence(runner, None, None)
+        for stage in (*first, *later):
+            if stage is later[0]:
+                with suppress(NotTrained):
+                    evidence = _gather_evidence(self.recipe.bias, runner, first)
+            is_known = stage not in later or evidence.found or not self.recipe.method.needs_bias
+            with suppress(NotTrained):
+                if is_known and not (stage.assemble and stage.sources):
+                    runner.run(stage, evidence)
+            yield stage, runner.trained.get(stage.name)
 
 
-def check_recipe(recipe: Recipe, data: Data, allow_code: bool) -> tuple[Task, DeepSpeedConfig]:
-    default = default_precision(Path(recipe.output).expanduser())
-    deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, default)
-    deepspeed.resolve(recipe.train, world.size())
-    if deepspeed.stage == 3 and getattr(recipe.method, "target", None) == "gradients":
-        raise InputError(
-            "ZeRO-3 cannot take the second derivative that method.target: gradients needs. "
-            "Use deepspeed=zero2."
-        )
-    return open_task(recipe, data, allow_code), deepspeed
-
-
-def _find_bias(bias: Bias, stages: Stages, output: Path) -> Evidence:
-    task = stages.task
-    model = bias.fit(stages)
-    probabilities = np.asarray(bias.probabilities(stages, model), dtype=np.float64)
+def _gather_evidence(bias: Bias | None, runner: Runner, sources: Sequence[Stage] = ()) -> Evidence:
+    if bias is None:
+        return Evidence(runner, None, None)
+    if any(stage.name not in ("baseline", *runner.trained) for stage in sources):
+        raise NotTrained
+    task, model = runner.task, bias.fit(runner)
+    probabilities = np.asarray(bias.probabilities(runner, model), dtype=np.float64)
     shape = (len(task.data.train), len(task.labels))
     if (
         probabilities.shape != shape
@@ -100,9 +135,16 @@ def _find_bias(bias: Bias, stages: Stages, output: Path) -> Evidence:
             f"The bias kind '{bias.kind}' must give {shape} probabilities, each row summing to 1."
         )
     split = Split.at(probabilities, task.gold, bias.threshold)
+    return Evidence(runner, model, split, bias_logits=bias_logits_by_set(runner, bias))
+
+
+def _announce_split(evidence: Evidence) -> None:
+    runner, task, split, model = evidence.stages, evidence.stages.task, evidence.found, evidence.bias_model
+    if split is None:
+        return
     summary = split.summary(task.labels)
-    world.on_first(lambda: write_json(output / SPLIT_FILE, summary))
-    world.on_first(lambda: plot_confidence(summary).savefig(output / HISTOGRAM_FILE))
+    world.on_first(lambda: write_json(runner.output / SPLIT_FILE, summary))
+    world.on_first(lambda: save_figure(plot_confidence(summary), runner.output / HISTOGRAM_FILE))
     shares = ", ".join(f"{label} {share:.0%}" for label, share in summary["biased_share"].items())
     counts = f"{summary['biased']:,} of {summary['count']:,}"
     say(f"split: {counts} rows are biased at {split.threshold:.3g} ({shares})")
@@ -111,10 +153,9 @@ def _find_bias(bias: Bias, stages: Stages, output: Path) -> Evidence:
             say(
                 f"warning: the unbiased part has almost no '{task.labels[index]}' rows. Raise bias.threshold."
             )
-    evidence, baseline = Evidence(stages, model, split), stages.trained.get("baseline")
+    baseline = runner.trained.get("baseline")
     if model and baseline and model.key == baseline.key and not task.data.counterparts:
         evidence.warn(
             "the bias model is the baseline itself, so any other model will seem to gain on the "
             "bias-conflicting rows. Weaken it with bias.model or bias.train."
         )
-    return evidence

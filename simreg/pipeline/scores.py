@@ -8,14 +8,14 @@ import numpy as np
 from simreg.bias.base import Bias
 from simreg.data.labels import match_labels
 from simreg.data.scoring import score
-from simreg.stages.runner import Stages
+from simreg.stages.runner import Runner
 from simreg.stages.task import Task
 from simreg.storage.layout import SCORED_STAGES
 
 Metrics = dict[str, dict[str, dict[str, Any]]]
 
 
-def bias_logits_by_set(stages: Stages, bias: Bias | None) -> dict[str, np.ndarray]:
+def bias_logits_by_set(stages: Runner, bias: Bias | None) -> dict[str, np.ndarray]:
     """Planted sets need none, since their forms are aligned and conflicting by construction."""
     if bias is None or stages.task.data.counterparts:
         return {}
@@ -30,7 +30,7 @@ def conflicting_rows(task: Task, bias_logits: Mapping[str, np.ndarray]) -> dict[
     return {name: match.predicted_ids(bias_logits[name]) != match.gold_ids for name, match in matches.items()}
 
 
-def score_stages(stages: Stages, conflicting: Mapping[str, np.ndarray]) -> Metrics:
+def score_stages(stages: Runner, conflicting: Mapping[str, np.ndarray]) -> Metrics:
     data = stages.task.data
     metrics: Metrics = {name: {} for name in SCORED_STAGES if name in stages.trained}
     for eval_name, examples in data.evals.items():

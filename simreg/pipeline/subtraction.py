@@ -12,7 +12,7 @@ from simreg.bias.overlap_network import OverlapLearner
 from simreg.data.examples import Examples
 from simreg.models.learner import Learner, predict_logits
 from simreg.models.transformer import TransformerLearner
-from simreg.stages.runner import Trained
+from simreg.stages.trained import Trained
 from simreg.storage.files import read_json, write_json
 from simreg.storage.layout import NOTES, SUBTRACT_FILE
 

@@ -4,41 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.scores import Metrics
 from simreg.verdict.rule import Verdict
-
-
-@dataclass(frozen=True)
-class Cell:
-    """Accuracies in percent, one for each seed, and the baseline's for the same seeds."""
-
-    values: np.ndarray
-    baseline: np.ndarray
-
-    @property
-    def mean(self) -> float:
-        return float(self.values.mean())
-
-    @property
-    def deviation(self) -> float | None:
-        return float(self.values.std(ddof=1)) if len(self.values) > 1 else None
-
-    @property
-    def gain(self) -> float:
-        return float((self.values - self.baseline).mean())
-
-    @property
-    def margin(self) -> float | None:
-        """Half the width of the gain's 95% interval: Student's t on the differences, paired by seed."""
-        seeds = len(self.values)
-        return (
-            float(stats.t.ppf(0.975, seeds - 1) * stats.sem(self.values - self.baseline))
-            if seeds > 1
-            else None
-        )
+from simreg.verdict.seeds import Cell
 
 
 @dataclass(frozen=True)

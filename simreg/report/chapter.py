@@ -12,8 +12,6 @@ from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_cur
 from simreg.report.scores import Focus, score_table
 from simreg.report.study import Study
 from simreg.report.texts import changed_examples, find_phrases
-from simreg.storage.files import read_json
-from simreg.storage.layout import SPLIT_FILE
 
 Section = TypeVar("Section")
 _QUICK_PHRASE_ROWS = 20_000
@@ -87,8 +85,7 @@ def _splits(study: Study) -> list[tuple[dict[str, Any], Picture]]:
     """Once for each way in which the settings split the training set."""
     distinct: dict[str, tuple[str, dict[str, Any]]] = {}
     for main in study.mains:
-        if (file := main.run.folder / SPLIT_FILE).is_file():
-            split = read_json(file)
+        if split := main.run.split:
             distinct.setdefault(repr(split), (main.name, split))
     title = "Confidence of the bias model on the training set"
     return [

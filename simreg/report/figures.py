@@ -1,10 +1,8 @@
 """The figures that only a report has."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,8 +10,6 @@ from matplotlib.figure import Figure
 from simreg.plots import GREY, Colours, add_legend, as_text, caption, new_axes
 from simreg.report.scores import Focus
 from simreg.report.study import Study
-from simreg.storage.files import read_json
-from simreg.storage.layout import CURVE_FILE, LOG_FILE, NOTES
 from simreg.verdict.finding import CONFLICTING
 
 # Inches. At this width, text in a figure is still readable on a phone.
@@ -31,13 +27,7 @@ class Picture:
 
 
 def training_curves(study: Study, colours: Colours) -> list[Picture]:
-    # A bias model that was trained elsewhere has no log.
-    files = {model.name: Path(model.path) / NOTES / LOG_FILE for model in study.models}
-    logs = {
-        name: [json.loads(line) for line in file.read_text().splitlines()]
-        for name, file in files.items()
-        if file.is_file()
-    }
+    logs = {model.name: model.run.log(model.stage) for model in study.models}
     pictures = []
     for key, title in (("cross_entropy", "cross-entropy"), ("similarity", "similarity, mean of layers")):
         curves = {
@@ -54,9 +44,9 @@ def training_curves(study: Study, colours: Colours) -> list[Picture]:
 def trade_off_curves(study: Study, focus: Focus, colours: Colours) -> list[Picture]:
     """For the settings with `max_loss`: hard rows against the development set, over the shares."""
     curves = {
-        main.name: [read_json(run.folder / CURVE_FILE) for run in main.runs]
+        main.name: [run.curve for run in main.runs if run.curve]
         for main in study.mains
-        if all((run.folder / CURVE_FILE).is_file() for run in main.runs)
+        if all(run.curve for run in main.runs)
     }
     if not curves:
         return []

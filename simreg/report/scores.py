@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from simreg.errors import InputError, suggest
 from simreg.pipeline.finished import Run
-from simreg.pipeline.summary import Cell
 from simreg.report.study import Model, Study
 from simreg.verdict.finding import CHALLENGE_DROP
+from simreg.verdict.seeds import Cell, Seeds
 
 _MOST_GROUP_VALUES = 40
 
@@ -150,15 +149,11 @@ def _hardest(study: Study, sets: list[Part], development: Part) -> list[Part]:
 
 def _margin_over_rows(study: Study, run: Run, part: Part) -> float | None:
     try:
-        rows, before, after = paired_outcomes(study, run, part)
+        _, before, after = paired_outcomes(study, run, part)
     except InputError:
         return None
-    if len(rows) < 2:
-        return None
-    return float(100 * stats.t.ppf(0.975, len(rows) - 1) * stats.sem(after.astype(float) - before))
+    return Cell(100.0 * after, 100.0 * before).margin
 
 
 def _mean_and_deviation(values: np.ndarray | None) -> tuple[float, float | None] | None:
-    if values is None:
-        return None
-    return float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else None
+    return None if values is None else (Seeds(values).mean, Seeds(values).deviation)

@@ -1,16 +1,17 @@
 """Runs that share their data, as the settings and models that one chapter of a report compares."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from simreg.errors import InputError
 from simreg.pipeline.finished import Run
+from simreg.settings import flatten
 from simreg.stages.task import Data
 
-_NO_PART_OF_A_SETTING = ("output", "train.seed", "train.save_steps", "data.train.", "data.eval.")
+_NO_PART_OF_A_SETTING = ("train.seed", "data.train.", "data.eval.")
 _STAGE_ORDER = ("baseline", "main", "guide", "bias")
 _STAGE_NAMES = {"baseline": "baseline", "bias": "bias model", "guide": "guide"}
 
@@ -96,16 +97,7 @@ def studies_of(runs: Sequence[Run], allow_code: bool) -> list[Study]:
 
 
 def _setting(run: Run) -> dict[str, Any]:
-    entries = dict(_flatten(run.recipe))
-    return {key: value for key, value in entries.items() if not key.startswith(_NO_PART_OF_A_SETTING)}
-
-
-def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in section.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield f"{prefix}{key}", value
+    return {key: value for key, value in flatten(run.recipe) if not key.startswith(_NO_PART_OF_A_SETTING)}
 
 
 def _setting_names(settings: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -1,72 +1,81 @@
-"""Trains each model of a run once. A stage whose settings match a finished one is taken from there."""
+"""Checks a run's stages, and trains each one unless a finished stage has its key."""
 
-import hashlib
-import json
-import os
+import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.learner import Learner, predict_logits
+from simreg.models.learner import Learner
 from simreg.ranks import world
-from simreg.settings import Train
+from simreg.settings import FREE_KEYS, Train
+from simreg.stages.stage import Assembly, Stage
 from simreg.stages.task import Task
-from simreg.storage.files import drafting, read_json, remove, replacing, write_json
-from simreg.storage.layout import LOG_FILE, NOTES, STAGE_FILE, WORK, logits_file, stage_folder
+from simreg.stages.trained import Trained, fingerprint, key_of
+from simreg.storage.files import drafting, remove
+from simreg.storage.layout import LOG_FILE, NOTES, WORK, stage_folder
 from simreg.training.batches import Batches
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.loop import Job, fit
 from simreg.training.plan import Plan
 
 
-@dataclass(frozen=True)
-class Trained:
-    name: str
-    learner: Learner
-    folder: Path
-    # Differs whenever the weights would.
-    key: str
-    classes: int
-    token_budget: int | None = None
-
-    def load(self) -> nn.Module:
-        return self.learner.build(None, self.folder)
-
-    def logits(self, examples: Examples, rows: np.ndarray | None = None) -> np.ndarray:
-        """Kept beside the model, for later stages, other runs and the report."""
-        subject = examples.fingerprint if rows is None else fingerprint(examples.fingerprint, rows)
-        path = logits_file(self.folder, subject)
-        if world.on_first(path.exists):
-            return np.load(path)
-        feed = self.learner.feed(examples)
-        logits = predict_logits(self.load(), feed, self.classes, self.name, rows, self.token_budget)
-        world.on_first(lambda: _write_logits(path, logits))
-        return logits
+class NotTrained(Exception):
+    """A dry run has come to a model that it would have to train."""
 
 
-class Stages:
-    def __init__(
-        self,
-        task: Task,
-        settings: Train,
-        deepspeed: DeepSpeedConfig,
-        output: Path,
-        reuse: Sequence[Path] = (),
-    ) -> None:
-        self.task, self.settings = task, settings
-        self.trained: dict[str, Trained] = {}
-        self._deepspeed, self._output, self._reuse = deepspeed, output, reuse
+@dataclass
+class Runner:
+    task: Task
+    settings: Train
+    deepspeed: DeepSpeedConfig
+    output: Path
+    reuse: Sequence[Path] = ()
+    # The key under which an earlier format stored a stage.
+    former_key: Callable[[Stage, Plan | None], str | None] = lambda stage, plan: None
+    # A dry run writes nothing. It takes finished stages where they lie, and raises NotTrained for others.
+    is_dry: bool = False
+    trained: dict[str, Trained] = field(default_factory=dict)
+
+    def check(self, stages: Sequence[Stage]) -> dict[str, str]:
+        """Refuses what would fail later. Returns a digest of each stage's starting model."""
+        models: dict[str, str] = {}
+        for stage in stages:
+            if stage.name in (*models, WORK, "model") or not re.fullmatch(r"[a-z0-9][\w-]*", stage.name):
+                raise InputError(f"'{stage.name}' cannot name a stage: it is taken, or is no plain word.")
+            try:
+                for name in set(stage.sources) - models.keys():
+                    raise InputError(f"it needs '{name}', and no earlier stage has that name.")
+                own = stage.plan.train if isinstance(stage.plan, Plan) else {}
+                self.deepspeed.resolve(self.settings.overridden({**stage.train, **own}), world.size())
+                models[stage.name] = fingerprint((stage.model or self.task.model).identity())
+            except InputError as error:
+                raise InputError(f"The {stage.name} stage: {error}") from None
+        return models
+
+    def run(self, stage: Stage, evidence: Any = None) -> Trained:
+        if not self.trained.keys() >= set(stage.sources):
+            raise NotTrained
+        learner = stage.model or self.task.model
+        examples = self.task.data.train if stage.examples is None else stage.examples
+        if stage.assemble:
+            self.former_key(stage, None)
+            trained = self._assemble(stage.name, learner, stage.assemble(evidence))
+        else:
+            plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(evidence)
+            start = self.trained[stage.start].folder if stage.start else plan.start
+            plan = replace(plan, start=start, train={**stage.train, **plan.train})
+            trained = self._train(stage, learner, examples, _weighted(plan, examples))
+        self.trained[stage.name] = trained
+        return trained
 
     def train(
         self,
@@ -76,117 +85,93 @@ class Stages:
         examples: Examples | None = None,
         depends_on: Any = None,
     ) -> Trained:
-        """By default the run's model on its training set. `depends_on` is JSON for what else matters."""
-        learner, plan = learner or self.task.model, plan or Plan()
-        examples = self.task.data.train if examples is None else examples
-        if "weight" in examples.table.column_names:
-            own = examples.column("weight").to_numpy()
-            plan = replace(plan, weights=own * (1.0 if plan.weights is None else plan.weights))
-        settings = self.settings.overridden(plan.train)
-        arrays = [
-            plan.rows,
-            plan.weights,
-            plan.regularization and plan.regularization.rows,
-            *plan.loss_inputs.values(),
-        ]
-        key = fingerprint(
-            version("simreg"),
-            learner.identity(),
-            examples.fingerprint,
-            # A lower budget is the cure for running out of memory, and must not cost the work done.
-            settings.model_dump(exclude={"save_steps", "on_collapse"}) | {"token_budget": None},
-            [self._deepspeed.entries, self._deepspeed.precision],
-            arrays,
-            depends_on,
-        )
-        folder = stage_folder(self._output, name)
-        trained = Trained(name, learner, folder, key, len(self.task.labels), settings.token_budget)
-        if not world.on_first(lambda: self._take_finished(trained)):
-            work = self._output / WORK / f"{name}-{key[:12]}"
-            world.on_first(lambda: work.mkdir(parents=True, exist_ok=True))
-            if world.anywhere(not work.is_dir()):
-                raise InputError(
-                    f"The ranks do not see the same {self._output}, model or data. With several machines, "
-                    "put them on a file system that all of them share."
-                )
-            torch.manual_seed(settings.seed)
-            model = learner.build(settings.dropout, plan.start)
-            batches = Batches(learner.feed(examples), self.task.gold, plan)
-            job = Job(name, batches, settings, self._deepspeed, self._output, work)
-            fit(model, job, keep=lambda weights: _save(trained, model, weights, work))
-        self.trained[name] = trained
-        return trained
+        """For a plug-in that declares no stages, and trains them when it needs them."""
+        return self.run(Stage(name, plan or Plan(), model=learner, examples=examples, depends_on=depends_on))
 
     def adopt(self, name: str, learner: Learner, model: nn.Module) -> Trained:
-        """Make a model that was trained elsewhere one of this run's."""
-        key = fingerprint(learner.identity())
-        trained = Trained(name, learner, stage_folder(self._output, name), key, len(self.task.labels))
-        if not world.on_first(lambda: self._take_finished(trained)):
-            world.on_first(lambda: _save(trained, model, model.state_dict(), None))
-        self.trained[name] = trained
+        """Likewise, for a model that was trained elsewhere."""
+        assembly = Assembly(learner.identity(), partial(learner.save, model, model.state_dict()))
+        return self.run(Stage(name, model=learner, assemble=lambda _: assembly))
+
+    def _train(self, stage: Stage, learner: Learner, examples: Examples, plan: Plan) -> Trained:
+        settings = self.settings.overridden(plan.train)
+        sources = [self.trained[name].key for name in stage.sources]
+        key = fingerprint(
+            learner.identity(),
+            examples.fingerprint,
+            # A key that a later release adds leaves the stages of earlier ones as they are.
+            settings.model_dump(exclude=FREE_KEYS, exclude_defaults=True),
+            [self.deepspeed.entries, self.deepspeed.precision],
+            plan.identity(),
+            plan.start and (key_of(plan.start) or self.task.learner(str(plan.start)).identity()),
+            (plan.criterion or plan.state) and [stage.depends_on, sources],
+        )
+        keys = [key, *filter(None, [self.former_key(stage, plan)])]
+        trained = self._place(stage.name, learner, key, settings.token_budget)
+        if finished := world.on_first(lambda: self._take_finished(trained, keys)):
+            return replace(trained, folder=finished)
+        if self.is_dry:
+            raise NotTrained
+        work = world.on_first(lambda: self._work_folder(stage.name, keys))
+        if world.anywhere(not work.is_dir() or not work.name.endswith(tuple(each[:12] for each in keys))):
+            raise InputError(
+                f"The ranks do not see the same {self.output}, model or data. With several machines, "
+                "put them on a file system that all of them share."
+            )
+        torch.manual_seed(settings.seed)
+        model = learner.build(settings.dropout, plan.start)
+        batches = Batches(learner.feed(examples), self.task.gold_of(examples), plan)
+        job = Job(stage.name, batches, settings, self.deepspeed, self.output, work)
+        fit(model, job, keep=lambda weights: _save(trained, model, weights, work))
         return trained
 
-    def assemble(
-        self, name: str, key: str, save: Callable[[Path], None], logits: Mapping[str, np.ndarray]
-    ) -> Trained:
-        """Keep a model that `save` puts together from others. `logits` are by the examples' fingerprint."""
-        folder = stage_folder(self._output, name)
+    def _assemble(self, name: str, learner: Learner, assembly: Assembly) -> Trained:
+        trained = self._place(name, learner, fingerprint(assembly.identity), None)
 
         def write() -> None:
-            with _drafting_stage(folder, key) as draft:
-                save(draft)
-                for subject, values in logits.items():
-                    _write_logits(logits_file(draft, subject), values)
+            with trained.drafting(assembly.logits) as draft:
+                assembly.save(draft)
 
+        if not assembly.logits and (found := world.on_first(lambda: self._take_finished(trained, []))):
+            return replace(trained, folder=found)
+        if self.is_dry:
+            raise NotTrained
         world.on_first(write)
-        self.trained[name] = Trained(name, self.task.model, folder, key, len(self.task.labels))
-        return self.trained[name]
+        return trained
 
-    def _take_finished(self, wanted: Trained) -> bool:
-        if _key_of(wanted.folder) == wanted.key:
+    def _place(self, name: str, learner: Learner, key: str, token_budget: int | None) -> Trained:
+        folder = stage_folder(self.output, name)
+        return Trained(name, learner, folder, key, len(self.task.labels), token_budget, self.is_dry)
+
+    def _take_finished(self, wanted: Trained, other_keys: Sequence[str]) -> Path | None:
+        others = (folder for run in (self.output, *self.reuse) for folder in sorted(run.glob("[!.]*")))
+        found = next((f for f in (wanted.folder, *others) if key_of(f) in (wanted.key, *other_keys)), None)
+        if found is None or self.is_dry:
+            return found
+        if found == wanted.folder:
             say(f"{wanted.name}: already trained")
-            return True
-        for run in (self._output, *self._reuse):
-            for folder in sorted(run.glob("[!.]*")):
-                if _key_of(folder) == wanted.key:
-                    with drafting(wanted.folder) as draft:
-                        copy = os.link if folder.stat().st_dev == draft.stat().st_dev else shutil.copy2
-                        shutil.copytree(folder, draft, copy_function=copy, dirs_exist_ok=True)
-                    say(f"{wanted.name}: the same as {folder}")
-                    return True
-        return False
+        else:
+            with drafting(wanted.folder) as draft:
+                shutil.copytree(found, draft, dirs_exist_ok=True)
+            say(f"{wanted.name}: the same as {found}")
+        return wanted.folder
+
+    def _work_folder(self, name: str, keys: Sequence[str]) -> Path:
+        places = [self.output / WORK / f"{name}-{key[:12]}" for key in keys]
+        work = next((place for place in places if place.is_dir()), places[0])
+        work.mkdir(parents=True, exist_ok=True)
+        return work
 
 
-def fingerprint(*parts: Any) -> str:
-    def digest_array(array: np.ndarray) -> str:
-        return hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()
-
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=digest_array).encode()).hexdigest()[:32]
-
-
-def _key_of(folder: Path) -> str | None:
-    file = folder / NOTES / STAGE_FILE
-    return read_json(file)["key"] if file.is_file() else None
+def _weighted(plan: Plan, examples: Examples) -> Plan:
+    if "weight" not in examples.table.column_names:
+        return plan
+    own = examples.column("weight").to_numpy()
+    return replace(plan, weights=own * (1.0 if plan.weights is None else plan.weights))
 
 
-def _write_logits(path: Path, logits: np.ndarray) -> None:
-    with replacing(path) as file:
-        np.save(file.buffer, logits)
-
-
-@contextmanager
-def _drafting_stage(folder: Path, key: str) -> Iterator[Path]:
-    with drafting(folder) as draft:
-        (draft / NOTES).mkdir()
-        yield draft
-        record = {"key": key, "ranks": world.size(), "device": world.device().type}
-        write_json(draft / NOTES / STAGE_FILE, record)
-
-
-def _save(trained: Trained, model: nn.Module, weights: dict[str, torch.Tensor], work: Path | None) -> None:
-    with _drafting_stage(trained.folder, trained.key) as draft:
+def _save(trained: Trained, model: nn.Module, weights: dict[str, Tensor], work: Path) -> None:
+    with trained.drafting({}) as draft:
         trained.learner.save(model, weights, draft)
-        if work:
-            shutil.copy(work / LOG_FILE, draft / NOTES)
-    if work:
-        remove(work)
+        shutil.copy(work / LOG_FILE, draft / NOTES)
+    remove(work)

@@ -20,6 +20,9 @@ class Data:
     # For an evaluation set, the names of its forms in which the bias is right and wrong by construction.
     counterparts: dict[str, tuple[str, str]] = field(default_factory=dict)
 
+    def by_recipe_key(self) -> dict[str, Examples]:
+        return {"data.train": self.train} | {f"data.eval.{name}": each for name, each in self.evals.items()}
+
 
 @dataclass(frozen=True)
 class Task:
@@ -44,8 +47,11 @@ class Task:
     @property
     def gold(self) -> np.ndarray:
         """Each training row's index into `labels`."""
-        places = np.array([self.labels.index(name) for name in self.data.train.label_names])
-        return places[training_ids(self.data.train)]
+        return self.gold_of(self.data.train)
+
+    def gold_of(self, examples: Examples) -> np.ndarray:
+        places = np.array([self.labels.index(name) for name in examples.label_names])
+        return places[training_ids(examples)]
 
     def learner(self, model: str | NewModel | None) -> TransformerLearner:
         """Another model for the same labels and texts. None is the run's own."""

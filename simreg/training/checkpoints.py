@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from simreg.console import say
 from simreg.errors import InputError
 from simreg.ranks import world
@@ -19,22 +21,22 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def save(self, engine: Engine, step: int) -> None:
+    def save(self, engine: Engine, step: int, state: np.ndarray) -> None:
         target = self._folder / f"step-{step:09d}"
         draft = world.on_first(lambda: draft_of(target))
         try:
             engine.save_checkpoint(draft)
-            world.on_first(lambda: self._finish(draft, target, step))
+            world.on_first(lambda: self._finish(draft, target, step, state))
         except Exception:
             # On a full disk, the half that was written only takes room.
             shutil.rmtree(draft, ignore_errors=True)
             raise
 
-    def restore(self, engine: Engine) -> int:
-        """Load the newest whole checkpoint, if there is one, and return the number of steps done."""
+    def restore(self, engine: Engine, initial: np.ndarray) -> tuple[int, np.ndarray]:
+        """Load the newest whole checkpoint, if there is one. Returns the steps done and the stage's state."""
         newest = world.on_first(self._newest_whole)
         if newest is None:
-            return 0
+            return 0, initial
         manifest = read_json(newest / _MANIFEST)
         if manifest["ranks"] != world.size() and engine.has_sharded_state:
             raise InputError(
@@ -42,10 +44,11 @@ class Checkpoints:
                 f"{manifest['ranks']} again, or delete {self._folder} to train this stage from its start."
             )
         engine.load_checkpoint(newest)
-        return manifest["step"]
+        return manifest["step"], np.array(manifest.get("state", initial))
 
-    def _finish(self, draft: Path, target: Path, step: int) -> None:
-        write_json(draft / _MANIFEST, {"step": step, "ranks": world.size(), "files": _checksums(draft)})
+    def _finish(self, draft: Path, target: Path, step: int, state: np.ndarray) -> None:
+        manifest = {"step": step, "ranks": world.size(), "state": state.tolist()}
+        write_json(draft / _MANIFEST, manifest | {"files": _checksums(draft)})
         publish(draft, target)
         for old in [folder for folder in self._saved() if folder <= target][_KEPT:]:
             remove(old)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -54,7 +55,9 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
         engine = stack.enter_context(closing(Engine(model, config, settings, schedule.steps)))
         stack.enter_context(fast_products(world.device(), dtype))
         regularizers = objective.regularizers(engine.module)
-        if done := checkpoints.restore(engine):
+        initial = job.batches.plan.state.initial if job.batches.plan.state else np.zeros(0)
+        done, state = checkpoints.restore(engine, initial)
+        if done:
             say(f"{job.name}: going on from step {done:,}")
             # Cached rows differ from fresh ones in their last bits, so the cache is rebuilt as it was.
             earlier = (draw for draw in islice(schedule, done) if draw.regularized)
@@ -68,13 +71,14 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
         for step, draw in enumerate(islice(schedule, done, None), start=done + 1):
             lr, scale = engine.learning_rate, engine.loss_scale
             try:
-                stats = _update(job, engine, objective, regularizers, draw, step)
+                stats = _update(job, engine, objective, regularizers, draw, step, state)
             except NonFiniteGradient:
                 raise InputError(
                     f"The {job.name} model's loss or gradient is not finite at step {step:,}, so training "
                     f"stopped before that update. {_advice(job)}"
                 ) from None
 
+            state = job.batches.next_state(state, draw, stats.logits)
             tokens = int(job.batches.feed.lengths[draw.rows].sum())
             weight = objective.weight if draw.regularized else None
             advance(journal.record(step, stats, tokens, lr=lr, weight=weight, loss_scale=scale))
@@ -82,7 +86,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             if world.anywhere(stop.is_set()):
                 ending = Stopped(f"saved {job.name} at step {step:,}. The same command goes on from there.")
             if step < schedule.steps and (ending or step % settings.save_steps == 0):
-                checkpoints.save(engine, step)
+                checkpoints.save(engine, step, state)
                 if ending:
                     raise ending
 
@@ -99,11 +103,12 @@ def _update(
     regularizers: dict[bool, Regularizer],
     draw: Draw,
     step: int,
+    state: np.ndarray,
 ) -> StepStats:
     """One update of the weights. A process that runs out of memory before it tries again with less."""
     while True:
         seed_step(job.settings.seed, step, world.rank())
-        batch, stats = job.batches(draw, _DTYPES[job.deepspeed.precision]), None
+        batch, stats = job.batches(draw, _DTYPES[job.deepspeed.precision], state), None
         try:
             with engine.update() as backward:
                 stats = _on_host(regularizers[draw.regularized].backward(batch, through=backward))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -32,8 +32,27 @@ class Regularization:
     gradient_ratio: float = GRADIENT_RATIO
     # Whether the model starts from the guide's head.
     copy_head: bool = False
-    # What decides the weights, and does not follow from the method's keys in every format.
-    key_parts: list[Any] = field(default_factory=list)
+    guide_key: str = ""
+    # Format 1 cut an epoch's last batch where the two kinds of rows needed one more than the baseline's.
+    may_drop_a_batch: bool = False
+
+    def identity(self) -> Any:
+        options = {key: value for key, value in self.options.items() if key != "cache_bytes"}
+        weight = ["auto", self.gradient_ratio] if self.weight is None else self.weight
+        return [self.guide_key, self.rows, weight, options, self.copy_head, self.may_drop_a_batch]
+
+
+class State(Protocol):
+    """Weights that change from step to step. The loop holds the values, and saves them in checkpoints."""
+
+    @property
+    def initial(self) -> np.ndarray: ...
+
+    def weights(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """One for each of a step's rows, those of all ranks."""
+
+    def updated(self, values: np.ndarray, rows: np.ndarray, losses: np.ndarray) -> np.ndarray:
+        """Called once after each step, with each row's cross-entropy."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +70,10 @@ class Plan:
     start: Path | None = None
     # Keys of the recipe's `train` to override.
     train: dict[str, Any] = field(default_factory=dict)
+    state: State | None = None
+
+    def identity(self) -> Any:
+        """What decides the weights, but for `start`, `train` and the code of the loss."""
+        term = self.regularization and self.regularization.identity()
+        rows = None if self.rows is None or self.rows.all() else self.rows
+        return [rows, self.weights, self.loss_inputs, term]

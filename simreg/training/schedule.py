@@ -18,20 +18,24 @@ class Draw(NamedTuple):
 
 
 class Schedule:
-    """Each batch comes wholly from the regularized rows or from the rest."""
+    """Each batch is regularized or not as a whole, and an epoch has as many batches as the baseline's."""
 
-    def __init__(self, used: np.ndarray, regularized: np.ndarray, settings: Train) -> None:
+    def __init__(
+        self, used: np.ndarray, regularized: np.ndarray, settings: Train, may_drop_a_batch: bool = False
+    ) -> None:
         parts = {False: np.flatnonzero(used & ~regularized), True: np.flatnonzero(used & regularized)}
         self._parts = {kind: rows for kind, rows in parts.items() if len(rows)}
         self._settings = settings
-        # Counted as if there were one part, so that the main model gets no more steps than its baseline.
-        self.steps = settings.max_steps or settings.epochs * self._batches_in(int(used.sum()))
+        self._is_open_ended = may_drop_a_batch or bool(settings.max_steps)
+        self._batches = max(self._batches_in(int(used.sum())), 1 if may_drop_a_batch else len(self._parts))
+        self.steps = settings.max_steps or settings.epochs * self._batches
 
     @classmethod
     def of(cls, plan: Plan, rows: int, settings: Train) -> Self:
-        everything = np.ones(rows, dtype=bool)
-        regularized = plan.regularization.rows if plan.regularization else ~everything
-        return cls(everything if plan.rows is None else plan.rows, regularized, settings)
+        used = np.ones(rows, dtype=bool) if plan.rows is None else plan.rows
+        if (term := plan.regularization) is None:
+            return cls(used, np.zeros(rows, dtype=bool), settings)
+        return cls(used, term.rows, settings, term.may_drop_a_batch)
 
     def __iter__(self) -> Iterator[Draw]:
         return islice((draw for epoch in count() for draw in self._epoch(epoch)), self.steps)
@@ -41,11 +45,20 @@ class Schedule:
 
     def _epoch(self, epoch: int) -> list[Draw]:
         random = np.random.default_rng([self._settings.seed, epoch])
+        parts = {kind: random.permutation(rows) for kind, rows in self._parts.items()}
+        if (
+            not self._is_open_ended
+            and sum(self._batches_in(len(rows)) for rows in parts.values()) > self._batches
+        ):
+            # The two parts' remainders fit in one batch, so the larger part hands its own over.
+            larger = max(parts, key=lambda kind: len(parts[kind]))
+            spare, parts[larger] = np.split(parts[larger], [len(parts[larger]) % self._settings.batch_size])
+            parts[not larger] = random.permutation(np.append(parts[not larger], spare))
         # Even batches, rather than a short last one whose similarity would be mostly noise.
         draws = [
             Draw(batch, kind)
-            for kind, rows in self._parts.items()
-            for batch in np.array_split(random.permutation(rows), self._batches_in(len(rows)))
+            for kind, rows in parts.items()
+            for batch in np.array_split(rows, self._batches_in(len(rows)))
         ]
         return [draws[index] for index in random.permutation(len(draws))]
 

@@ -12,7 +12,7 @@ from simreg.report.page import _data_address
 
 NAME = "_$\\no$ <b>&\x1b 日本"
 FIGURES = {
-    "compression": lambda: plot_compression({NAME: {NAME: [Compression(0, np.ones(2))]}}, colours_of([NAME])),
+    "compression": lambda: plot_compression({NAME: {NAME: [Compression(np.ones(2), 0)]}}, colours_of([NAME])),
     "recovery": lambda: plot_recovery({NAME: {NAME: Recovery(9, 0.5, 0.4, None)}}),
     "heatmap": lambda: plot_heatmap(np.eye(2, 3), NAME, NAME, "cka"),
     "trade-off": lambda: plot_trade_off({NAME: [("1", 0.0, 1.0)]}, NAME),

@@ -33,4 +33,4 @@ def test_the_headline_claims_only_what_exceeds_its_interval(challenge, cost, wan
     ],
 )
 def test_the_verdict_on_compression(before, after, wanted):
-    assert wanted in compression_verdict("negation", *(Compression(2, np.array(x)) for x in (before, after)))
+    assert wanted in compression_verdict("negation", *(Compression(np.array(x), 2) for x in (before, after)))

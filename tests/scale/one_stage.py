@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from simreg.data.examples import Examples
 from simreg.ranks import world
 from simreg.settings import NewModel, Train
-from simreg.stages.runner import Stages
+from simreg.stages.runner import Runner
 from simreg.stages.task import Data, Task
 from simreg.training.deepspeed_setup import import_deepspeed
 from simreg.training.ds_config import DeepSpeedConfig
@@ -76,7 +76,7 @@ def train_case(case, folder):
         config = f"{folder}-rank{world.rank()}.json"
         Path(config).write_text(json.dumps(case.deepspeed))
     task, plan = _task_and_plan(case)
-    return Stages(task, case.settings, DeepSpeedConfig.open(config, case.precision), folder).train(
+    return Runner(task, case.settings, DeepSpeedConfig.open(config, case.precision), folder).train(
         "main", plan=plan
     )
 

@@ -19,7 +19,7 @@ from tests.scale.runs import STEP, Mishap, Run, assert_one_line, die
 def claim(run):
     recipe = load_recipe(run.arguments[0])
     with RunFolder(run.output) as folder:
-        return folder.claim(recipe, {}, overwrite=False, allow_code=False)
+        return folder.claim(recipe, {}, overwrite=False)
 
 
 def test_a_changed_recipe_or_file_says_what_differs_and_destroys_nothing(tmp_path):
@@ -46,10 +46,10 @@ def test_a_finished_run_is_printed_again_and_overwriting_keeps_unchanged_stages(
 def test_two_runs_cannot_share_a_folder(tmp_path):
     run = Run(tmp_path, ranks=2)
     with RunFolder(run.output) as folder:
-        folder.claim(load_recipe(run.arguments[0]), {}, overwrite=False, allow_code=False)
+        folder.claim(load_recipe(run.arguments[0]), {}, overwrite=False)
         for outcome in run.start().wait():
             assert_one_line(outcome, 2, "Another run is using")
-    assert claim(run) is None
+    assert claim(run) is False
 
 
 def test_a_strangers_folder_and_a_later_format_are_refused(tmp_path):

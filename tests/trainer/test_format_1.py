@@ -61,6 +61,8 @@ def stored(tmp_path_factory):
 
 def test_the_release_s_runs_open_go_on_and_lend_only_what_is_unchanged(stored, monkeypatch, capsys):
     monkeypatch.chdir(stored)
+    monkeypatch.setattr("simreg.pipeline.run_folder.version", lambda _: "99.0")
+    monkeypatch.setattr("transformers.configuration_utils.__version__", "99.0")
     for name, command in COMMANDS.items():
         assert main([*command, f"output={name}"]) == 0
         out, err = capsys.readouterr()
@@ -68,7 +70,8 @@ def test_the_release_s_runs_open_go_on_and_lend_only_what_is_unchanged(stored, m
 
         assert main([*command, f"output={name}-stopped"]) == 0
         err = capsys.readouterr().err
-        assert "baseline: already trained" in err and "main: going on from step 2" in err
+        assert "main: going on from step 2" in err
+        assert err.count("already trained") == len(list(Path(name).glob("*/simreg"))) - 1
         whole, resumed = (Path(each, "model/model.safetensors") for each in (name, f"{name}-stopped"))
         assert whole.read_bytes() == resumed.read_bytes()
 

@@ -26,7 +26,7 @@ def test_a_guide_of_another_width_is_warned_of_in_the_verdict(small, capsys):
     wide = "method.guide.model={layers: 1, width: 24, heads: 2}"
     assert main([*STILL, "baseline=true", wide, "method.target=gradients"]) == 0
     assert "may learn them swapped" in capsys.readouterr().err
-    assert "may learn them swapped" in read_json("run/verdict.json")["warnings"][0]
+    assert "may learn them swapped" in read_json("run/verdict.json")["warnings"][-1]
 
 
 def test_a_guide_that_learnt_nothing_is_named_before_the_main_stage_and_in_the_verdict(small, capsys):

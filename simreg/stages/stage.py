@@ -1,0 +1,51 @@
+"""One model of a run, as a method or a bias kind declares it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simreg.training.plan import Plan
+
+if TYPE_CHECKING:
+    from simreg.data.examples import Examples
+    from simreg.models.learner import Learner
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A model that is put together from others."""
+
+    # JSON or arrays that differ whenever its weights would.
+    identity: Any
+    save: Callable[[Path], None]
+    # Those that are known already, by the fingerprint of their examples.
+    logits: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """By default the run's model, trained plainly on the training set."""
+
+    name: str
+    # Its rows, weights and loss, or a function that makes them from the `Evidence` once `needs` are trained.
+    plan: Plan | Callable[[Any], Plan] = field(default_factory=Plan)
+    needs: tuple[str, ...] = ()
+    # The stage whose weights it goes on from.
+    start: str | None = None
+    # Keys of the recipe's `train` to override.
+    train: Mapping[str, Any] = field(default_factory=dict)
+    model: Learner | None = None
+    examples: Examples | None = None
+    # Takes the place of training.
+    assemble: Callable[[Any], Assembly] | None = None
+    # JSON that stands for the code of its loss, which cannot be compared.
+    depends_on: Any = None
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.needs, *filter(None, [self.start])]))

@@ -1,0 +1,73 @@
+"""A finished stage: its folder, the key that says what decided its weights, and its logits."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from simreg.data.examples import Examples
+from simreg.models.learner import Learner, predict_logits
+from simreg.ranks import world
+from simreg.storage.files import drafting, read_json, replacing, write_json
+from simreg.storage.layout import NOTES, STAGE_FILE, logits_file
+
+
+@dataclass(frozen=True)
+class Trained:
+    name: str
+    learner: Learner
+    folder: Path
+    # Differs whenever the weights would.
+    key: str
+    classes: int
+    token_budget: int | None = None
+    is_read_only: bool = False
+
+    def load(self) -> nn.Module:
+        return self.learner.build(None, self.folder)
+
+    def logits(self, examples: Examples, rows: np.ndarray | None = None) -> np.ndarray:
+        """Kept beside the model, for later stages, other runs and the report."""
+        subject = examples.fingerprint if rows is None else fingerprint(examples.fingerprint, rows)
+        path = logits_file(self.folder, subject)
+        if world.on_first(path.exists):
+            return np.load(path)
+        feed = self.learner.feed(examples)
+        logits = predict_logits(self.load(), feed, self.classes, self.name, rows, self.token_budget)
+        if not self.is_read_only:
+            world.on_first(lambda: _write_logits(path, logits))
+        return logits
+
+    @contextmanager
+    def drafting(self, logits: Mapping[str, np.ndarray]) -> Iterator[Path]:
+        """A folder to save the model in, which then becomes this stage's."""
+        with drafting(self.folder) as draft:
+            (draft / NOTES).mkdir()
+            yield draft
+            for subject, values in logits.items():
+                _write_logits(logits_file(draft, subject), values)
+            record = {"key": self.key, "ranks": world.size(), "device": world.device().type}
+            write_json(draft / NOTES / STAGE_FILE, record)
+
+
+def key_of(folder: Path) -> str | None:
+    file = folder / NOTES / STAGE_FILE
+    return read_json(file)["key"] if file.is_file() else None
+
+
+def fingerprint(*parts: Any) -> str:
+    def digest_array(array: np.ndarray) -> str:
+        return hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()
+
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=digest_array).encode()).hexdigest()[:32]
+
+
+def _write_logits(path: Path, logits: np.ndarray) -> None:
+    with replacing(path) as file:
+        np.save(file.buffer, logits)
