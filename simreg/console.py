@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -18,6 +19,11 @@ def _console() -> Console:
 
 def say(message: str) -> None:
     _console().print(message, soft_wrap=True)
+
+
+@cache
+def say_once(message: str) -> None:
+    say(message)
 
 
 @contextmanager

@@ -64,6 +64,7 @@ class Retrainer:
         learner = TransformerLearner.open(model, self.train, allow_code=self._allow_code)
         if not learner.has_trained_head:
             raise InputError(f"{model} has no trained classification head, so it has no score to lose.")
+        learner.check_classifier()
         for examples in self.data.evals.values():
             match_labels(examples, learner.labels)
         return learner

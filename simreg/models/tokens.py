@@ -49,10 +49,22 @@ class TokenFeed:
         self, examples: Examples, tokenizer: Any, fields: Sequence[Role], max_length: int, schema: pa.Schema
     ) -> Iterator[pa.RecordBatch]:
         columns = [examples.column(field) for field in fields]
+        stubborn = _special_tokens_in_the_vocabulary(tokenizer) if tokenizer.split_special_tokens else []
         for start in range(0, len(examples), _ROWS_AT_ONCE):
             texts = [column.slice(start, _ROWS_AT_ONCE).to_pylist() for column in columns]
+            for token in stubborn:
+                texts = [[text.replace(token, f"{token[0]} {token[1:]}") for text in each] for each in texts]
             encoded = tokenizer(*texts, truncation=True, max_length=max_length, return_attention_mask=False)
             if full := [row for row, ids in enumerate(encoded["input_ids"]) if len(ids) == max_length]:
                 whole = tokenizer(*([column[row] for row in full] for column in texts), verbose=False)
                 self.truncated += sum(len(ids) > max_length for ids in whole["input_ids"])
             yield pa.record_batch({name: encoded[name] for name in schema.names}, schema=schema)
+
+
+def _special_tokens_in_the_vocabulary(tokenizer: Any) -> list[str]:
+    """SentencePiece finds these as ordinary pieces, even when told to split them. A space breaks them up."""
+    return [
+        token
+        for token, number in zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True)
+        if number != tokenizer.unk_token_id and number in tokenizer.encode(token, add_special_tokens=False)
+    ]

@@ -1,8 +1,7 @@
 """Any Transformers sequence classifier, as a learner."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,23 +9,31 @@ from typing import Any, Self
 
 import torch
 import transformers
-from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification
 
-from simreg.console import say
+from simreg.console import say, say_once
 from simreg.data.examples import ROLES, Examples, Role
+from simreg.data.wording import listing
 from simreg.errors import InputError
-from simreg.models.identity import config_settings, file_stamps, json_digest, tokenizer_digest, weights_digest
+from simreg.models import lora
+from simreg.models.head import (
+    ClassNames,
+    Outputs,
+    are_numbers,
+    arrange_outputs,
+    has_trained_head,
+    named,
+    output_layer,
+    outputs_by_name,
+)
+from simreg.models.identity import config_settings, json_digest, tokenizer_digest
+from simreg.models.length import checked_length, format_1_length
 from simreg.models.new_model import new_config, new_tokenizer
+from simreg.models.pretrained import Checkpoint, explaining, skeleton
+from simreg.models.tokenizer import pads_left, runs_pairs_together, set_option, settle_padding, with_separator
 from simreg.models.tokens import TokenFeed
-from simreg.settings import NewModel
-from simreg.storage.layout import SUBTRACT_FILE
-
-_UNSTATED_LENGTH = 100_000
-_DEFAULT_LENGTH = 512
-# Of starting weights, so that each source is read once.
-_DIGESTS: dict[tuple, str] = {}
+from simreg.settings import Lora, NewModel
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,13 @@ class TransformerLearner:
     tokenizer: Any
     fields: tuple[Role, ...]
     max_length: int
+    format_1_length: int
     allow_code: bool = False
+    # The classes of the source's own head, in its order. Empty where it has none.
+    trained_labels: tuple[str, ...] = ()
+    # Whether the source must hold the head too, as a model that is scored and not trained must.
+    needs_head: bool = False
+    lora: Lora | None = None
     _feeds: dict[tuple, TokenFeed] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -55,35 +68,119 @@ class TransformerLearner:
             config: Any = new_config(model, len(tokenizer))
         else:
             source = str(Path(model).expanduser()) if model.startswith("~") else model
-            config, tokenizer = _open_pretrained(source, allow_code)
-        if tokenizer.pad_token is None:
-            tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-        config.pad_token_id = tokenizer.pad_token_id
-        length = _checked_length(config, tokenizer, max_length)
-        trained_fields = getattr(config, "simreg_fields", None)
-        fields = tuple(trained_fields or ROLES[: len(examples.fields)])
-        return cls(source, config, tokenizer, fields, length, allow_code)
+            config, tokenizer = Checkpoint(source, allow_code).open()
+        trained_fields, is_trained = getattr(config, "simreg_fields", None), has_trained_head(config)
+        if trained_fields is None:
+            # A model that a run saved goes on reading special tokens as it did in training.
+            set_option(tokenizer, "split_special_tokens", True)
+        settle_padding(tokenizer, config, is_trained)
+        with explaining(str(model)):
+            length = checked_length(skeleton(config, allow_code), tokenizer, max_length)
+        labels = _labels(config)
+        # A classifier of the user's own class has a head too, and only its labels show it.
+        has_classes = len(labels) > 1 and (is_trained or not are_numbers(labels))
+        return cls(
+            source,
+            config,
+            tokenizer,
+            tuple(trained_fields or ROLES[: len(examples.fields)]),
+            length,
+            format_1_length(config, tokenizer, max_length),
+            allow_code,
+            trained_labels=labels if has_classes else (),
+            needs_head=is_trained,
+        )
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(str(self.config.id2label[index]) for index in range(self.config.num_labels))
+        return _labels(self.config)
 
     @property
     def has_trained_head(self) -> bool:
-        return any("SequenceClassification" in name for name in self.config.architectures or [])
+        return has_trained_head(self.config)
 
     @property
     def depth(self) -> int:
         return self.config.get_text_config().num_hidden_layers
 
+    @property
+    def trained_outputs(self) -> Outputs:
+        """For each label, the output of the source's head that it starts from."""
+        outputs = outputs_by_name(self.trained_labels, self.labels)
+        is_unknown = set(outputs) == {None} and len(self.trained_labels) == len(self.labels)
+        if is_unknown and (are_numbers(self.trained_labels) or are_numbers(self.labels)):
+            return tuple(range(len(self.labels)))
+        return outputs
+
+    @property
+    def keeps_head(self) -> bool:
+        """Whether the source is a classifier for these very labels, by their names."""
+        outputs = outputs_by_name(self.trained_labels, self.labels)
+        return set(outputs) == set(range(len(self.trained_labels)))
+
+    def check_classifier(self) -> None:
+        """Refuses a model whose outputs are not the logits of classes that exclude each other."""
+        kind = self.config.problem_type
+        if not self.has_trained_head:
+            problem = "has no trained classification head"
+        elif kind == "multi_label_classification":
+            problem = "is a multi-label model, whose classes do not exclude each other"
+        elif len(self.labels) == 1:
+            problem = "has one output, a score or a single logit, and not one for each class"
+        elif kind == "regression":
+            problem = "is a regression model"
+        else:
+            return
+        raise InputError(f"{self.source} {problem}. Train it on your classes first, with `simreg train`.")
+
+    def with_class_names(self, setting: ClassNames) -> Self:
+        """`setting` is a data source's `labels`, which says what LABEL_0, LABEL_1, ... stand for."""
+        if (labels := named(self.trained_labels, setting)) == self.trained_labels:
+            return self
+        say_once(f"{self.source}: {_pairs(self.trained_labels, labels)}, as `labels` says")
+        return replace(self, config=_with_labels(self.config, labels), trained_labels=labels)
+
     def for_training(self, labels: Sequence[str], fields: Sequence[Role]) -> Self:
-        config = copy.deepcopy(self.config)
-        config.id2label = dict(enumerate(labels))
-        config.label2id = {label: index for index, label in enumerate(labels)}
+        config = _with_labels(self.config, labels)
         config.problem_type = "single_label_classification"
         # So that a claim-only model is later shown the claim alone, and a pair model is not shown one text.
         config.simreg_fields = list(fields)
-        return replace(self, config=config, fields=tuple(fields))
+        return replace(self, config=config, fields=tuple(fields), needs_head=False)
+
+    def describe_head(self) -> str | None:
+        """What becomes of a trained head whose classes are not the labels."""
+        if not self.trained_labels or self.keeps_head:
+            return None
+        if (
+            set(outputs_by_name(self.trained_labels, self.labels)) == {None}
+            and None not in self.trained_outputs
+        ):
+            return (
+                f"warning: {self.source} and the training set name their classes differently, so they are "
+                f"paired in order: {_pairs(self.trained_labels, self.labels)}. To pair them otherwise, name "
+                "the classes 0, 1, ... with data.train.labels."
+            )
+        new = [label for label, row in zip(self.labels, self.trained_outputs, strict=True) if row is None]
+        rest = (
+            f"Its head starts anew for {listing(new)}." if new else "Those that the data lacks are dropped."
+        )
+        return f"{self.source} has the classes {listing(self.trained_labels)}. {rest}"
+
+    def separating_pairs(self) -> Self:
+        """A decoder's tokenizer runs two texts together. One that was trained so goes on reading so."""
+        if len(self.fields) < 2 or not runs_pairs_together(self.tokenizer):
+            return self
+        if self.keeps_head or not self.tokenizer.is_fast:
+            say_once(f"warning: the tokenizer of {self.source} puts nothing between the two texts of a pair.")
+            return self
+        return replace(self, tokenizer=with_separator(self.tokenizer))
+
+    def with_lora(self, settings: Lora | None) -> Self:
+        if settings is not None:
+            if self.source is None:
+                raise InputError("lora adapts a pretrained model. Set `model` to a Hub name or a folder.")
+            lora.check_settings(skeleton(self.config, self.allow_code), settings, self.source)
+        return replace(self, lora=settings)
 
     def sharing_tokens_with(self, other: "TransformerLearner") -> Self:
         """Where the two read alike, a data set is then tokenized once for both."""
@@ -94,14 +191,16 @@ class TransformerLearner:
 
     def identity(self) -> Any:
         """Reads the starting weights, so a model that cannot be loaded is refused here."""
+        weights = self.source and self._checkpoint(self.source).digests(needs_head=self.needs_head)
         tokenization = [self._reading, self._tokenizer_digest]
-        return [self._starting_weights(), config_settings(self.config), tokenization]
+        return [weights, self.trained_outputs, config_settings(self.config), tokenization, *self._lora_keys()]
 
     def format_1_identity(self) -> Any:
         folder = Path(self.source or "")
         files = sorted(folder.glob("*.safetensors")) if self.source and folder.is_dir() else []
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return [self.source, stamps, self.config.to_diff_dict(), self._reading]
+        reading = json_digest([*self._token_samples(), self.fields, self.format_1_length])
+        return [self.source, stamps, self.config.to_diff_dict(), reading, *self._lora_keys()]
 
     def feed(self, examples: Examples) -> TokenFeed:
         if "second" in self.fields and len(examples.fields) < 2:
@@ -109,8 +208,7 @@ class TransformerLearner:
                 f"{examples.name} has one text per row, and the model reads pairs. Name both columns with "
                 "`columns: {first: A, second: B}` in a recipe, or `--first-column A --second-column B`."
             )
-        # Models that classify from their last position need the padding out of the way.
-        pad_left = getattr(self.config, "summary_type", None) == "last"
+        pad_left = pads_left(self.config)
         key = (examples.fingerprint, self._reading, self.tokenizer.pad_token_id, pad_left)
         if key not in self._feeds:
             feed = self._feeds[key] = TokenFeed(
@@ -128,46 +226,77 @@ class TransformerLearner:
         for name, value in config.to_dict().items():
             if dropout is not None and ("dropout" in name or "pdrop" in name) and type(value) in (int, float):
                 setattr(config, name, dropout)
-        source = str(start) if start else self.source
-        if source is None:
-            return AutoModelForSequenceClassification.from_config(
-                config, dtype=torch.float32, trust_remote_code=self.allow_code
-            )
-        return self._load(source, config)[0]
+        if self.lora:
+            return self._with_adapter(config, self.lora, start)
+        if start:
+            return self._checkpoint(start).load(config, needs_head=True)[0]
+        if self.source:
+            return self._from_source(self.source, config)[0]
+        return AutoModelForSequenceClassification.from_config(
+            config, dtype=torch.float32, trust_remote_code=self.allow_code
+        )
 
     def save(self, module: Any, weights: dict[str, Tensor], folder: Path) -> None:
-        module.save_pretrained(folder, state_dict=weights)
         # The module may have trained in half precision; the weights that we write are float32.
         config = copy.deepcopy(module.config)
         config.dtype = torch.float32
-        config.save_pretrained(folder)
         tokenizer = copy.deepcopy(self.tokenizer)
         tokenizer.model_max_length = self.max_length
+        if lora.has_adapter(module):
+            lora.save_adapter(module, weights, config, folder / lora.ADAPTER)
+            tokenizer.save_pretrained(folder / lora.ADAPTER)
+            # Merged into the base as it is stored: the one in memory may be rounded, sharded or shared.
+            with torch.random.fork_rng(devices=[]):
+                module = self._checkpoint(folder / lora.ADAPTER).load(config, needs_head=True)[0]
+            weights = module.state_dict()
+        module.save_pretrained(folder, state_dict=weights)
+        config.architectures = module.config.architectures
+        config.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
 
-    def _load(self, source: str, config: Any) -> tuple[nn.Module, set[str]]:
-        """The model, and the names of the weights that were drawn at random."""
-        with _explaining(source):
-            model, report = AutoModelForSequenceClassification.from_pretrained(
-                source,
-                config=config,
-                ignore_mismatched_sizes=True,
-                use_safetensors=None if self.allow_code else True,
-                output_loading_info=True,
-                dtype=torch.float32,
-                trust_remote_code=self.allow_code,
-            )
-        return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    def _checkpoint(self, source: str | Path) -> Checkpoint:
+        return Checkpoint(str(source), self.allow_code)
 
-    def _starting_weights(self) -> str | None:
-        if self.source is None:
-            return None
-        key = (self.source, file_stamps(self.source), len(self.labels), self.allow_code)
-        if key not in _DIGESTS:
-            with torch.random.fork_rng(devices=[]):
-                model, drawn = self._load(self.source, self.config)
-            _DIGESTS[key] = weights_digest({k: v for k, v in model.state_dict().items() if k not in drawn})
-        return _DIGESTS[key]
+    def _from_source(self, source: str, config: Any) -> tuple[Any, frozenset[str]]:
+        """The starting model, in which each class keeps the output that the source had for it."""
+        checkpoint, outputs, classes = (
+            self._checkpoint(source),
+            self.trained_outputs,
+            len(self.trained_labels),
+        )
+        model, drawn = checkpoint.load(config, needs_head=self.needs_head)
+        if classes == len(outputs):
+            if outputs != tuple(range(classes)):
+                arrange_outputs(layer := output_layer(model, classes), layer, outputs)
+        elif set(outputs) != {None}:
+            trained = checkpoint.load(_with_labels(config, self.trained_labels), needs_head=False)[0]
+            arrange_outputs(output_layer(model, len(outputs)), output_layer(trained, classes), outputs)
+        return model, drawn
+
+    def _with_adapter(self, config: Any, settings: Lora, start: Path | None) -> nn.Module:
+        """A `start` with no adapter for this source and these settings becomes the base of a new one."""
+        assert self.source is not None
+        base, adapter = self.source, start and start / lora.ADAPTER
+        if adapter and lora.origin_of(adapter) != self._origin(base):
+            base, adapter = str(start), None
+            model, drawn = self._checkpoint(base).load(config, needs_head=True)
+        else:
+            model, drawn = self._from_source(base, config)
+        model = lora.add_adapter(model, settings, base, drawn)
+        model.simreg_origin = self._origin(base)
+        if adapter:
+            lora.load_adapter(model, adapter)
+        return model
+
+    def _origin(self, base: str) -> str:
+        return json_digest([self._checkpoint(base).digests(needs_head=False).base, self._lora_keys()])
+
+    def _lora_keys(self) -> list[dict[str, Any]]:
+        return [self.lora.model_dump(exclude_defaults=True)] if self.lora else []
+
+    def _token_samples(self) -> list[Any]:
+        sample = self.tokenizer("Is it Cased, née?", "so it is")
+        return [sorted(self.tokenizer.get_vocab().items()), dict(sample)]
 
     @cached_property
     def _tokenizer_digest(self) -> str:
@@ -176,53 +305,20 @@ class TransformerLearner:
     @cached_property
     def _reading(self) -> str:
         """Equal for two learners only when they turn a text into the same tokens."""
-        sample = self.tokenizer("Is it Cased, née?", "so it is")
-        rules = [sorted(self.tokenizer.get_vocab().items()), dict(sample), self.fields, self.max_length]
-        return json_digest(rules)
+        rules = [self.tokenizer.split_special_tokens, self.fields, self.max_length]
+        return json_digest([*self._token_samples(), *rules])
 
 
-def _open_pretrained(source: str, allow_code: bool) -> tuple[Any, Any]:
-    folder = Path(source)
-    if (folder / SUBTRACT_FILE).is_file():
-        raise InputError(
-            f"{source} comes from method.name: subtract, and holds two models, where one is needed. "
-            f"`simreg predict` and `simreg evaluate` take it whole; its parts are the folders inside it."
-        )
-    is_run = any((folder / "model" / name).is_file() for name in ("config.json", SUBTRACT_FILE))
-    if is_run and not (folder / "config.json").is_file():
-        raise InputError(f"{source} is a run's folder. Its model is {folder / 'model'}.")
-    if not folder.exists() and (source.startswith((".", "/")) or source.count("/") > 1):
-        raise InputError(f"The model folder {source} does not exist.")
-    with _explaining(source):
-        config = AutoConfig.from_pretrained(source, trust_remote_code=allow_code)
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=allow_code)
-    if len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
-        raise InputError(
-            f"{source} has no tokenizer files. Save them with tokenizer.save_pretrained(FOLDER)."
-        )
-    return config, tokenizer
+def _labels(config: Any) -> tuple[str, ...]:
+    return tuple(str(config.id2label[index]) for index in range(config.num_labels))
 
 
-def _checked_length(config: Any, tokenizer: Any, wanted: int | None) -> int:
-    positions = getattr(config, "max_position_embeddings", None) or 0
-    stated = [n for n in (tokenizer.model_max_length, positions) if 0 < n < _UNSTATED_LENGTH]
-    if wanted is None:
-        return min(stated, default=_DEFAULT_LENGTH)
-    # RoBERTa reserves two of its positions; a tokenizer's own figure may be an earlier run's choice.
-    limit = positions - 2 * ("roberta" in config.model_type)
-    if 0 < limit < wanted:
-        raise InputError(f"data.max_length is {wanted}, but the model reads at most {limit} tokens.")
-    return wanted
+def _with_labels(config: Any, labels: Sequence[str]) -> Any:
+    config = copy.deepcopy(config)
+    config.id2label = dict(enumerate(labels))
+    config.label2id = {label: index for index, label in enumerate(labels)}
+    return config
 
 
-@contextmanager
-def _explaining(source: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().splitlines()[0]
-        if "trust_remote_code" in str(error) or "model.safetensors" in cause:
-            advice = "Custom code and pickled weights can run anything; if you trust them, pass --allow-code."
-        else:
-            advice = "Check the name and the network, or give a folder that holds the whole model."
-        raise InputError(f"Cannot load the model {source}: {cause} {advice}") from None
+def _pairs(old: Sequence[str], new: Sequence[str]) -> str:
+    return ", ".join(f"{before} = {after}" for before, after in zip(old, new, strict=True))

@@ -31,7 +31,9 @@ def describe(data: Data) -> None:
 
 def open_task(recipe: Recipe, data: Data, allow_code: bool) -> Task:
     planted = recipe.bias.plant(data) if recipe.bias else data
-    task = Task.open(planted, recipe.model, recipe.data.max_length, allow_code)
+    task = Task.open(
+        planted, recipe.model, recipe.data.max_length, allow_code, recipe.lora, recipe.data.train.labels
+    )
     if recipe.bias:
         recipe.bias.check(task)
     recipe.method.check(task, recipe.bias)

@@ -10,6 +10,8 @@ from torch import nn
 
 from simreg.data.examples import Examples
 from simreg.models.learner import predict_logits
+from simreg.models.lora import ADAPTER, blend_adapters
+from simreg.models.transformer import TransformerLearner
 from simreg.pipeline.subtraction import save_subtraction, subtracted
 from simreg.stages.trained import Trained
 from simreg.storage.layout import LOG_FILE, NOTES
@@ -48,16 +50,25 @@ class Blend:
     def save(self, share: float, folder: Path) -> None:
         model = self._model(share)
         self._debiased.learner.save(model, model.state_dict(), folder)
+        blend_adapters(
+            self.baseline.folder / ADAPTER, self._debiased.folder / ADAPTER, share, folder / ADAPTER
+        )
         shutil.copy(self._debiased.folder / NOTES / LOG_FILE, folder / NOTES)
 
     @torch.no_grad()
     def _model(self, share: float) -> nn.Module:
-        model, end = self.baseline.load(), self._debiased.load().state_dict()
+        model, end = _merged(self.baseline), _merged(self._debiased).state_dict()
         # Tied weights appear under several names, and must move once.
         for name, tensor in {id(v): (k, v) for k, v in model.state_dict(keep_vars=True).items()}.values():
             if tensor.is_floating_point():
                 tensor.lerp_(end[name], share)
         return model
+
+
+def _merged(stage: Trained) -> nn.Module:
+    """Blending LoRA's factors would not blend their product."""
+    assert isinstance(stage.learner, TransformerLearner)
+    return stage.learner.with_lora(None).build(None, stage.folder)
 
 
 class Subtraction:

@@ -13,7 +13,6 @@ from simreg.data.labels import match_labels
 from simreg.data.reader import read_examples
 from simreg.data.scoring import score
 from simreg.data.source import DataSource
-from simreg.errors import InputError
 from simreg.models.learner import predict_logits
 from simreg.models.transformer import TransformerLearner
 from simreg.pipeline.subtraction import BASELINE, Subtrahend
@@ -34,10 +33,8 @@ class Application:
         if ((folder := Path(model).expanduser()) / SUBTRACT_FILE).is_file():
             model, subtrahend = str(folder / BASELINE), Subtrahend.open(folder, examples, allow_code)
         learner = TransformerLearner.open(model, examples, allow_code=allow_code)
-        if not learner.has_trained_head:
-            raise InputError(
-                f"{model} has no trained classification head. Train it first, with `simreg train`."
-            )
+        learner = learner.with_class_names(source.labels)
+        learner.check_classifier()
         if learner.fields == ("first",) and len(examples.fields) == 2:
             say(f"The model was trained on one text, so it reads only '{examples.fields[0]}'.")
         return cls(learner, examples, subtrahend)

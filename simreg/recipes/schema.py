@@ -10,7 +10,7 @@ from simreg.bias.base import Bias
 from simreg.data.source import DataSource
 from simreg.methods.base import Method, build_method
 from simreg.plugins import build_named
-from simreg.settings import ModelSource, Precision, Settings, Train
+from simreg.settings import Lora, ModelSource, Precision, Settings, Train
 
 
 class DataSettings(Settings):
@@ -42,6 +42,7 @@ def development_set(names: Collection[str]) -> str:
 
 class Recipe(Settings):
     model: ModelSource
+    lora: Lora | None = None
     data: DataSettings
     bias: SerializeAsAny[Bias] | None = None
     method: SerializeAsAny[Method] = Field(default={}, validate_default=True)

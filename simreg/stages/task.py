@@ -1,14 +1,19 @@
 """The data and the model of a run, read and checked."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from simreg.data.examples import ROLES, Examples
+from simreg.console import say_once
+from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.labels import training_ids
 from simreg.data.names import label_key
+from simreg.data.wording import listing
+from simreg.errors import InputError
+from simreg.models.head import ClassNames, are_numbers
 from simreg.models.transformer import TransformerLearner
-from simreg.settings import NewModel
+from simreg.settings import Lora, NewModel
 
 
 @dataclass(frozen=True)
@@ -29,16 +34,27 @@ class Task:
     data: Data
     model: TransformerLearner
     max_length: int | None
+    # The training source's `labels`, which also names the classes of a model that only numbers them.
+    class_names: ClassNames = None
 
     @classmethod
-    def open(cls, data: Data, model: str | NewModel, max_length: int | None, allow_code: bool) -> "Task":
+    def open(
+        cls,
+        data: Data,
+        model: str | NewModel,
+        max_length: int | None,
+        allow_code: bool,
+        lora: Lora | None = None,
+        class_names: ClassNames = None,
+    ) -> "Task":
         found = TransformerLearner.open(model, data.train, max_length, allow_code)
         labels = data.train.label_names
         places = [label_key(label) for label in found.labels]
         if sorted(places) == sorted(label_key(label) for label in labels):
-            # The model is a classifier for these labels already; its head keeps its meaning.
+            # The model is a classifier for these labels already, and they keep their numbers.
             labels = tuple(sorted(labels, key=lambda label: places.index(label_key(label))))
-        return cls(data, found.for_training(labels, ROLES[: len(data.train.fields)]), max_length)
+        learner = _to_train(found.with_class_names(class_names), labels, ROLES[: len(data.train.fields)])
+        return cls(data, learner.with_lora(lora), max_length, class_names)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -54,8 +70,37 @@ class Task:
         return places[training_ids(examples)]
 
     def learner(self, model: str | NewModel | None) -> TransformerLearner:
-        """Another model for the same labels and texts. None is the run's own."""
+        """Another model to train on the same labels and texts. None is the run's own, which has its LoRA."""
         if model is None:
             return self.model
+        learner = _to_train(self._open(model), self.labels, self.model.fields)
+        return learner.with_lora(self.model.lora if learner.source == self.model.source else None)
+
+    def classifier(self, name: str, fields: Sequence[Role] | None = None) -> TransformerLearner:
+        """A trained classifier, whose `build` gives outputs in the order of `labels`. By default it reads the
+        fields that it was trained on."""
+        found = self._open(name)
+        found.check_classifier()
+        learner = found.for_training(self.labels, fields or found.fields)
+        if not learner.keeps_head or None in learner.trained_outputs:
+            advice = "Name them alike in its config.json, or with data.train.labels."
+            if are_numbers(found.labels) and len(found.labels) == len(self.labels):
+                advice = (
+                    "List the training set's labels in the model's order, with data.train.labels: [A, B]."
+                )
+            raise InputError(
+                f"The model {name} has the labels {listing(found.labels)}, and the training set has "
+                f"{listing(self.labels)}. {advice}"
+            )
+        return replace(learner, needs_head=True)
+
+    def _open(self, model: str | NewModel) -> TransformerLearner:
         found = TransformerLearner.open(model, self.data.train, self.max_length, self.model.allow_code)
-        return found.for_training(self.labels, self.model.fields).sharing_tokens_with(self.model)
+        return found.with_class_names(self.class_names).sharing_tokens_with(self.model)
+
+
+def _to_train(found: TransformerLearner, labels: Sequence[str], fields: Sequence[Role]) -> TransformerLearner:
+    learner = found.for_training(labels, fields).separating_pairs()
+    if remark := learner.describe_head():
+        say_once(remark)
+    return learner

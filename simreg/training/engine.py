@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from simreg.models.lora import has_adapter
 from simreg.ranks import world
 from simreg.settings import Train
 from simreg.training.deepspeed_setup import import_deepspeed, load_without_code
@@ -51,6 +52,8 @@ class Engine:
     def __init__(self, model: nn.Module, config: EngineConfig, settings: Train, steps: int) -> None:
         self._model = model.to(world.device())
         self._is_sharded = config.stage == 3
+        # An adapter's frozen base is read from its source, so checkpoints and `weights` leave it out.
+        self._is_adapter = has_adapter(model)
         optimizer = _optimizer(model, config, settings)
         factor = partial(learning_rate_factor, steps=steps, warmup=settings.warmup)
         with refusals_explained(config.name):
@@ -105,15 +108,20 @@ class Engine:
             raise NonFiniteGradient
 
     def save_checkpoint(self, folder: Path) -> None:
-        self._engine.save_checkpoint(str(folder.parent), folder.name, save_latest=False)
+        self._engine.save_checkpoint(
+            str(folder.parent), folder.name, save_latest=False, exclude_frozen_parameters=self._is_adapter
+        )
 
     def load_checkpoint(self, folder: Path) -> None:
-        self._engine.load_checkpoint(str(folder.parent), folder.name)
+        self._engine.load_checkpoint(str(folder.parent), folder.name, load_module_strict=not self._is_adapter)
 
     def weights(self) -> dict[str, Tensor]:
         """Whole float32 copies on the first rank, and nothing on the others. Every rank must ask."""
         copies: dict[int, Tensor] = {}
         tensors, masters = self._model.state_dict(keep_vars=True), self._master_weights()
+        if self._is_adapter:
+            frozen = {id(each) for each in self._model.parameters() if not each.requires_grad}
+            tensors = {name: tensor for name, tensor in tensors.items() if id(tensor) not in frozen}
         for identity, tensor in {id(tensor): tensor for tensor in tensors.values()}.items():
             with _whole(masters.get(identity, tensor)) as whole:
                 if world.rank() == 0:

@@ -47,7 +47,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
     schedule = Schedule.of(job.batches.plan, len(job.batches.gold), settings)
     config = job.deepspeed.resolve(settings, world.size())
     model.to(world.device()).train()
-    objective = Objective(job.name, model, job.batches, schedule, settings, config.micro_batch, dtype)
+    objective = Objective(job.name, model, job.batches, schedule, settings, config, dtype)
     checkpoints = Checkpoints(job.work)
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from simreg.console import say
 from simreg.errors import InputError
+from simreg.models.lora import has_adapter, share_frozen_weights
 from simreg.ranks import world
 from simreg.regularizer import Guide, Regularizer
 from simreg.regularizer.chunking import Budget
@@ -16,6 +17,7 @@ from simreg.regularizer.head import copy_head
 from simreg.regularizer.network import Network
 from simreg.settings import Train
 from simreg.training.batches import GUIDE_INPUTS, Batches
+from simreg.training.ds_config import EngineConfig
 from simreg.training.schedule import Schedule, seed_step
 
 # Below this a chunk is one example, whatever the budget.
@@ -33,19 +35,23 @@ class Objective:
         batches: Batches,
         schedule: Schedule,
         settings: Train,
-        micro_batch: int | None,
+        config: EngineConfig,
         dtype: torch.dtype,
     ) -> None:
         self._shared: dict[str, Any] = {
             "criterion": batches.plan.criterion,
             "token_budget": settings.token_budget,
-            "micro_batch": micro_batch,
+            "micro_batch": config.micro_batch,
         }
         self._guide: Guide | None = None
         self.weight = 0.0
         if (regularization := batches.plan.regularization) is None:
             return
-        frozen = regularization.guide().requires_grad_(False).to(world.device())
+        frozen = regularization.guide().requires_grad_(False)
+        if has_adapter(model) and config.stage < 3:
+            # ZeRO-3 fetches each shard only for the model's own passes.
+            share_frozen_weights(model, frozen)
+        frozen.to(world.device())
         if regularization.copy_head:
             copy_head(Network(model, "model"), Network(frozen, "guide"))
         inputs = GUIDE_INPUTS if regularization.guide_feed else None

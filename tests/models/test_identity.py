@@ -9,15 +9,11 @@ import transformers as tf
 
 from simreg.errors import InputError
 from simreg.stages.task import Data, Task
-from tests.models.folders import PAIRS, rewrite_weights, save_encoder
+from tests.models.folders import PAIRS, edit_json, rewrite_weights, save_encoder
 
 
 def identity(folder, max_length=None):
     return json.dumps(Task.open(Data(PAIRS, {}), str(folder), max_length, True).model.identity())
-
-
-def edit_json(file, **changes):
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 def test_place_format_and_library_version_do_not_count(tmp_path):

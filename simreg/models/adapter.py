@@ -1,0 +1,118 @@
+"""A saved PEFT adapter, read as the whole model that it stands for."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor
+from transformers.utils import cached_file
+
+from simreg.errors import InputError
+from simreg.storage.files import read_json
+
+CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+# The classifier's config. Under its usual name, Transformers would look for the base model beside it.
+CLASSIFIER_FILE = "classifier_config.json"
+# What PEFT puts before the name of each weight that it saves.
+_PREFIX = "base_model.model."
+_OUTPUT_LAYERS = ("classifier", "score", "out_proj", "logits_proj", "summary", "linear_out")
+
+
+@dataclass(frozen=True)
+class Adapter:
+    source: str
+    # The source itself, where the base model's weights lie beside the adapter's.
+    base: str
+
+    @classmethod
+    def find(cls, source: str, allow_code: bool) -> Self | None:
+        if (file := _file(source, CONFIG_FILE)) is None:
+            return None
+        settings = read_json(Path(file))
+        if settings.get("num_virtual_tokens"):
+            raise InputError(
+                f"{source} is a {settings.get('peft_type')} adapter. It adds tokens to each text, so it "
+                "cannot be merged into its base model. Use a LoRA adapter or a whole model."
+            )
+        if not (_file(source, WEIGHTS_FILE) or allow_code):
+            raise InputError(
+                f"{source} has no {WEIGHTS_FILE}. Pickled weights can run anything; if you trust them, pass "
+                "--allow-code."
+            )
+        has_base = any(any(Path(source).glob(f"{stem}*")) for stem in ("model*.safetensors", "pytorch_model"))
+        if not (base := source if has_base else settings.get("base_model_name_or_path")):
+            raise InputError(f"{source} names no base model. Set base_model_name_or_path in {CONFIG_FILE}.")
+        if not has_base and Path(base).resolve() == Path(source).resolve():
+            raise InputError(f"{source} names itself as its base model, in {CONFIG_FILE}.")
+        return cls(source, base)
+
+    def config_file(self) -> str | None:
+        return _file(self.source, CLASSIFIER_FILE) or _file(self.source, "config.json")
+
+    def has_tokenizer(self) -> bool:
+        return _file(self.source, "tokenizer_config.json") is not None
+
+    def with_head(self, config: Any) -> Any:
+        """PEFT saves a classifier's head, and nothing that says how many classes it has."""
+        for name, tensor in self._weights().items():
+            if name.endswith(tuple(f".{layer}.weight" for layer in _OUTPUT_LAYERS)):
+                if config.num_labels != len(tensor):
+                    config.num_labels = len(tensor)
+                config.architectures = ["AutoModelForSequenceClassification"]
+        return config
+
+    def merge_into(self, model: Any) -> tuple[Any, set[str]]:
+        """The plain model with the adapter in its weights, and the names of those that it replaced whole."""
+        import peft
+
+        config, weights = peft.PeftConfig.from_pretrained(self.source), self._weights()
+        if config.task_type != "SEQ_CLS":
+            # An adapter of a language model fits the same layers of a classifier.
+            config.task_type = None
+        try:
+            with quietly():
+                adapted = peft.get_peft_model(model, config)
+                expected = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False).keys()
+                if lacking := _that_count(expected - weights.keys()):
+                    raise ValueError(f"it lacks {len(lacking):,} of its weights, such as '{lacking[0]}'")
+                report: Any = peft.set_peft_model_state_dict(adapted, dict(weights))
+                if unused := _that_count(report.unexpected_keys):
+                    raise ValueError(f"the base model has no place for its weights, such as '{unused[0]}'")
+                merged = adapted.merge_and_unload()
+        except (ValueError, RuntimeError, NotImplementedError, AttributeError) as error:
+            cause = " ".join(str(error).split())[:300].rstrip(".")
+            raise InputError(f"Cannot merge the adapter {self.source} into {self.base}: {cause}.") from None
+        for parameter in merged.parameters():
+            parameter.requires_grad_(parameter.is_floating_point())
+        return merged.eval(), {name.removeprefix(_PREFIX) for name in weights}
+
+    def _weights(self) -> dict[str, Tensor]:
+        import peft
+
+        return peft.load_peft_weights(self.source, device="cpu")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """PEFT warns of what it puts right by itself, such as GPT-2's transposed weights."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="peft")
+        yield
+
+
+def _that_count(names: Iterable[str]) -> list[str]:
+    """With `bias: all`, PEFT saves the head's biases again under the names of its own wrappers."""
+    return sorted(name for name in names if not {"modules_to_save", "original_module"} & {*name.split(".")})
+
+
+def _file(source: str, name: str) -> str | None:
+    if Path(source).exists():
+        return str(file) if (file := Path(source, name)).is_file() else None
+    try:
+        return cached_file(source, name)
+    except (OSError, ValueError):
+        # Whoever reads the config next says what is wrong with the name.
+        return None
