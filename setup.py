@@ -21,6 +21,8 @@ setup(
             "jinja2>=3.1",
             "matplotlib>=3.9",
             "numpy>=2,<3",
+            "openpyxl>=3.1,<4",
+            "pandas>=2.2,<4",
             "peft>=0.22,<1",
             "protobuf>=5",
             "psutil>=5",

@@ -1,12 +1,11 @@
 """Cross-validation folds in which a repeated text never stands on both sides."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from simreg.data.words import words
+from simreg.data.words import text_hashes
 
 FOLDS = 5
 
@@ -21,7 +20,7 @@ class Folds:
     @classmethod
     def by_text(cls, texts: Iterable[str], most_rows: int, seed: int) -> "Folds":
         """Samples and deals out whole groups of rows that have the same words."""
-        hashes = np.fromiter((_hash(text, seed) for text in texts), np.uint64)
+        hashes = text_hashes(texts, seed)
         # Groups are numbered in the order of their seeded hashes, which shuffles them.
         _, group_of, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
         groups_taken = max(FOLDS, int(np.searchsorted(np.cumsum(sizes), most_rows, side="right")))
@@ -39,9 +38,3 @@ class Folds:
         order = np.argsort(self.text_of, kind="stable")
         again = np.flatnonzero(np.diff(self.text_of[order]) == 0)
         return self.rows[order[again + 1]], self.rows[order[again]]
-
-
-def _hash(text: str, seed: int) -> int:
-    return int.from_bytes(
-        hashlib.blake2b(" ".join([str(seed), *words(text)]).encode(), digest_size=8).digest()
-    )

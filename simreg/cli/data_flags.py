@@ -17,7 +17,7 @@ _COLUMN_HELP = {
     "label": "the label",
     "weight": "each row's weight in training",
 }
-_PLAIN_KEYS = ("split", "config", "revision", "encoding", "quoting")
+_PLAIN_KEYS = ("split", "config", "revision", "encoding", "quoting", "header", "sheet")
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,17 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_argument(
         "--labels", metavar="A,B", help="the names of labels 0, 1, ...; or renames: OLD=NEW,OLD=NEW"
     )
-    flags.add_argument("--split", metavar="NAME", help="the split of a saved or Hub data set")
+    flags.add_argument(
+        "--split", metavar="NAME", help="the split of a data set, or a value of its `split` column"
+    )
+    flags.add_argument("--sheet", metavar="NAME", help="the sheet of an Excel workbook")
+    flags.add_argument(
+        "--no-header",
+        dest="header",
+        action="store_false",
+        default=None,
+        help="the first line is data, and the columns are 1, 2, ...",
+    )
     flags.add_argument("--config", metavar="NAME", help="the configuration of a Hub data set")
     flags.add_argument("--revision", metavar="NAME", help="the revision of a Hub data set")
     flags.add_argument("--encoding", metavar="NAME", help="the encoding of a text file (default: UTF-8)")
@@ -42,9 +52,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 
 def source_from(path: str, arguments: argparse.Namespace | None = None) -> "DataSource":
     """`path` may also be a source as a recipe writes it, such as `{path: dev.csv, labels: [a, b]}`."""
-    from pydantic import ValidationError
-
-    from simreg.data.source import DataSource
+    from simreg.data.source import source_of
 
     is_mapping = path.startswith("{") and not os.path.exists(path)
     settings: dict[str, Any] = _parse_mapping(path) if is_mapping else {"path": path}
@@ -59,12 +67,7 @@ def source_from(path: str, arguments: argparse.Namespace | None = None) -> "Data
         columns["groups"] = flags["group_column"]
     if columns and isinstance(given := settings.get("columns", {}), dict):
         settings["columns"] = given | columns
-    try:
-        return DataSource.model_validate(settings)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{path}: {key}: {problem['msg'].removeprefix('Value error, ')}.") from None
+    return source_of(settings)
 
 
 def _parse_mapping(text: str) -> dict[str, Any]:

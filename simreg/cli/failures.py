@@ -20,6 +20,8 @@ _TRAIN_EXTRA = {
     "jinja2",
     "matplotlib",
     "numpy",
+    "openpyxl",
+    "pandas",
     "pyarrow",
     "pydantic",
     "regex",

@@ -1,15 +1,27 @@
 """The values of a label or group column, under one spelling each."""
 
+import ast
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from simreg.data.cells import CellError, whole_characters
 from simreg.data.names import category_name, in_order, is_integer, label_key
+from simreg.data.source import how_to_set
 from simreg.data.wording import excerpt
 
 MAX_CLASSES = 1000
 MAX_NAME_CHARACTERS = 1000
 _UNLABELLED = ("", "-", "-1", "nan")
+_FRACTION = re.compile(r"[+-]?([0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?|[0-9]+[eE]-[0-9]+|[0-9.,]+ ?%)")
+_NUMPY_ROW = re.compile(r"\[ ?[0-9.]+( [0-9.]+)+ ?\]|\['[^']*'( '[^']*')+\]")
+_BETWEEN_LABELS = re.compile(r"[,;|#]")
+LIST_THE_CLASSES = f"list the classes with {how_to_set('labels: [A, B]', '--labels A,B')}"
+SEVERAL_LABELS = (
+    "holds several labels, and multi-label data is not supported. Keep one label a row or, if each such "
+    f"combination is a class, {LIST_THE_CLASSES}"
+)
 
 
 class Categories:
@@ -46,12 +58,21 @@ class Categories:
 
 
 class Labels(Categories):
-    """Also applies the names that the file stores for its integers, and the user's `labels`."""
+    """Also applies the names that the file stores for its integers, and the user's `labels`.
+
+    Unless `strict`, as where labels are only passed on, scores and lists of several labels stay as text.
+    """
 
     def __init__(
-        self, column: str, setting: Sequence[str] | Mapping[str, str] | None, stored: Sequence[str] = ()
+        self,
+        column: str,
+        setting: Sequence[str] | Mapping[str, str] | None,
+        stored: Sequence[str] = (),
+        *,
+        strict: bool = True,
     ) -> None:
         super().__init__(column)
+        self._strict = strict
         self.renamed: dict[str, str] = {}
         self._stored = {str(index): category_name(name) for index, name in enumerate(stored)}
         self._given = bool(setting)
@@ -61,6 +82,11 @@ class Labels(Categories):
             self._declared = list(setting or ())
         else:
             self._declared = [self._rename(index) or name for index, name in self._stored.items()]
+
+    def add(self, value: object) -> str | None:
+        if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
+            value = str(value) if len(value) > 1 else next(iter(value), None)
+        return super().add(value)
 
     def names(self) -> list[str]:
         """The classes: in the order that the user or the file declares, else sorted."""
@@ -76,6 +102,16 @@ class Labels(Categories):
         rarer = min(kinds, key=lambda names: sum(self.counts[name] for name in names))
         return rarer[0] if rarer else None
 
+    def joined(self) -> str | None:
+        """The first label that is two others, as annotation tools write several to one cell."""
+        if self._given or self._stored:
+            return None
+        known = {label_key(name) for name in self.counts}
+        parts = {name: _BETWEEN_LABELS.split(name) for name in self.counts}
+        return next(
+            (name for name, each in parts.items() if len(each) > 1 and {*map(label_key, each)} <= known), None
+        )
+
     def _rename(self, name: str) -> str | None:
         return self._renames.get(label_key(self._stored.get(name, name))) or self._renames.get(
             label_key(name)
@@ -86,6 +122,15 @@ class Labels(Categories):
         if new is None:
             if name.lower() in _UNLABELLED:
                 return None
+            if (items := _items_of(name)) is not None and len(items) < 2:
+                return self._name(category_name(items[0])) if items else None
+            if self._strict and items:
+                raise CellError(f"'{self.column}' is {excerpt(name)}, which {SEVERAL_LABELS}")
+            if self._strict and _FRACTION.fullmatch(name):
+                raise CellError(
+                    f"'{self.column}' is {excerpt(name)}, which looks like a score, and regression is not "
+                    f"supported. Turn the scores into classes or, if they are classes, {LIST_THE_CLASSES}"
+                )
             new = self._stored.get(name, name)
             if self._listed or (self._given and is_integer(new)):
                 raise CellError(f"the label '{excerpt(new)}' is not among those that `labels` gives")
@@ -94,6 +139,16 @@ class Labels(Categories):
         if len(self.counts) >= MAX_CLASSES and new not in self.counts:
             raise CellError(f"'{self.column}' has over {MAX_CLASSES:,} values, the limit for classes")
         return new
+
+
+def _items_of(name: str) -> list[object] | None:
+    """The items of a list that was written as text, as Python, JSON or NumPy spells it."""
+    if _NUMPY_ROW.fullmatch(name):
+        return [*name.strip("[ ]").split()]
+    if name.startswith("[") and name.endswith("]"):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return list(ast.literal_eval(name))
+    return None
 
 
 def _is_number(name: str) -> bool:

@@ -1,6 +1,6 @@
 """Which of a file's columns hold the texts, the label, the weight and the groups."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from simreg.data.names import column_key
@@ -21,9 +21,13 @@ _PAIRS = (
 )
 _SINGLE_TEXTS = ("text", "sentence")
 _LABELS = ("gold_label", "label", "is_duplicate", "labels")
+# Names that may also mean something else, so they count only where a label is needed.
+_LIKELY_LABELS = ("accept", "sentiment", "class")
 _WEIGHTS = ("weight", "sample_weight")
 _GROUPS = ("heuristic", "subcase", "hard", "genre")
 _RESERVED = ("first", "second", "label", "weight", "row")
+HEADER_WITHIN_LINES = 30
+_LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,27 @@ class Layout:
     weight: str | None
     groups: dict[str, str]
 
+    @property
+    def used(self) -> list[str | None]:
+        return [*self.texts, self.label, self.weight]
+
 
 def expected_names(columns: Columns) -> set[str]:
     """The keys of the names that mark a line as the header."""
     given = [columns.first, columns.second, columns.label, columns.weight, *(columns.groups or ())]
     usual = [*(name for pair in _PAIRS for name in pair), *_SINGLE_TEXTS, *_LABELS]
     return {column_key(name) for name in (*given, *usual) if name}
+
+
+def known_names(cells: Iterable[object], expected: Collection[str]) -> int:
+    """How many of a line's cells are likely names of columns."""
+    keys = {column_key(cell) for cell in cells if isinstance(cell, str) and len(cell) < _LONGEST_NAME}
+    return sum(key in expected for key in keys)
+
+
+def numbered_names(count: int) -> list[str]:
+    """The columns of a table with no header."""
+    return [str(number) for number in range(1, count + 1)]
 
 
 def self_explaining(texts: Sequence[str]) -> tuple[str, ...]:
@@ -54,8 +73,12 @@ def self_explaining(texts: Sequence[str]) -> tuple[str, ...]:
 class Header:
     """Finds columns by name, whatever their letter case and spacing."""
 
-    def __init__(self, file: str, names: Sequence[str]) -> None:
+    def __init__(self, file: str, names: Sequence[str], *, may_be_data: bool = False) -> None:
         self.file = file
+        self.hint = (
+            f" If the file has no header, say so with {how_to_set('header: false', '--no-header')}."
+            * may_be_data
+        )
         self.names = names
         self._by_key: dict[str, list[str]] = {}
         for name in names:
@@ -73,7 +96,10 @@ class Header:
         # An exact name tells `Text` from `text`.
         found = wanted if self.names.count(wanted) == 1 else self.find(wanted)
         if found is None:
-            raise InputError(f"{self.file} has no column '{wanted}'. Its columns are: {listing(self.names)}.")
+            raise InputError(
+                f"{self.file} has no column '{wanted}'. Its columns are: {listing(self.names)}."
+                + self.hint * wanted.isdigit()
+            )
         return found
 
     def choose(self, given: str | None, usual: Iterable[str], taken: Sequence[str | None] = ()) -> str | None:
@@ -84,7 +110,7 @@ class Header:
 
 def find_layout(header: Header, columns: Columns, *, need_labels: bool, keep: Sequence[str] = ()) -> Layout:
     texts = _find_texts(header, columns)
-    label = header.choose(columns.label, _LABELS, texts)
+    label = header.choose(columns.label, _LABELS + _LIKELY_LABELS * need_labels, texts)
     if label is None and need_labels:
         raise InputError(
             f"{header.file} has no label column among: {listing(header.names)}. "
@@ -122,5 +148,5 @@ def _find_texts(header: Header, columns: Columns) -> tuple[str, ...]:
     setting = how_to_set("columns: {first: NAME, second: NAME}", "--first-column NAME --second-column NAME")
     raise InputError(
         f"{header.file}: cannot tell which columns hold the text among: {listing(header.names)}. "
-        f"Name them with {setting}. The first is the premise or evidence, or the only text."
+        f"Name them with {setting}. The first is the premise or evidence, or the only text.{header.hint}"
     )

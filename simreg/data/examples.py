@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,8 @@ class Examples:
     split: str | None = None
     # Every column of the source, read or not.
     header: tuple[str, ...] = ()
+    # The values of the source's `split` column, if `split` is one of them.
+    splits: tuple[str, ...] = ()
 
     @classmethod
     def from_arrow(
@@ -75,11 +77,13 @@ class Examples:
     def __len__(self) -> int:
         return len(self.table)
 
-    def take(self, rows: np.ndarray, name: str | None = None) -> "Examples":
+    def take(self, rows: np.ndarray, name: str | None = None, **changes: Any) -> "Examples":
         """The rows at these positions, as a data set of its own."""
         table = self.table.with_format("arrow")[:].take(rows)
         part = Examples.from_arrow(table, self.name, self.fields, self.label_names)
-        return replace(self, table=part.table, fingerprint=part.fingerprint, name=name or self.name)
+        return replace(
+            self, table=part.table, fingerprint=part.fingerprint, name=name or self.name, **changes
+        )
 
     def column(self, name: str) -> pa.ChunkedArray:
         """A column of `table` without a copy into Python objects."""

@@ -6,14 +6,15 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simreg.data.categories import Categories, Labels
+from simreg.data.categories import LIST_THE_CLASSES, MAX_CLASSES, SEVERAL_LABELS, Categories, Labels
 from simreg.data.cells import CellError, text_of, weight_of
-from simreg.data.columns import Header, Layout, expected_names, find_layout
+from simreg.data.columns import Header, Layout, expected_names, find_layout, known_names
 from simreg.data.examples import ROLES, Examples
 from simreg.data.formats.opening import open_table
-from simreg.data.formats.raw_table import RawTable
+from simreg.data.formats.raw_table import RawTable, distinct_values
 from simreg.data.names import category_name, column_key
 from simreg.data.remarks import Remarks
+from simreg.data.selection import accepted_rows, rows_of_split
 from simreg.data.source import Columns, DataSource, how_to_set, with_hub_defaults
 from simreg.data.store import BATCH_ROWS, spool
 from simreg.data.wording import excerpt
@@ -38,9 +39,12 @@ def read_examples(
     """
     source, remarks = with_hub_defaults(source), Remarks()
     raw = open_table(source, expected_names(source.columns), remarks, default_split)
-    if source.split and not remarks.split:
-        raise InputError(f"{source.path} has no splits. Leave `split` out.")
-    layout = find_layout(Header(source.path, raw.names), source.columns, need_labels=need_labels, keep=keep)
+    columns = source.columns if source.header else _numbered_columns(source, raw, remarks)
+    header = Header(source.path, raw.names, may_be_data=raw.may_lack_header)
+    layout = find_layout(header, columns, need_labels=need_labels, keep=keep)
+    raw, splits = rows_of_split(source, raw, layout, default_split, remarks)
+    if need_labels:
+        raw = accepted_rows(source, raw, layout, remarks)
     cleaner = _RowCleaner(source, raw, layout, remarks, need_labels)
     table = spool(cleaner.batches(), cleaner.schema)
     cleaner.check_whole(table)
@@ -64,23 +68,46 @@ def read_examples(
         label_names,
         list(layout.groups),
         [f"{role} = {column}" for role, column in others.items() if column],
-        remarks.lines(raw.unit),
+        remarks.lines(raw.unit, raw.place),
         remarks.split,
     )
-    return replace(examples, header=tuple(raw.names))
+    return replace(examples, header=tuple(raw.names), splits=splits)
 
 
 def with_columns_of(model: DataSource, source: DataSource) -> DataSource:
     """A source that names no columns takes those that `model` names, if it has every one of them."""
     given = model.columns
     named = {column_key(name) for name in (given.first, given.second, given.label) if name}
-    if not named or source.columns != Columns():
+    if (model.header and not named) or source.columns != Columns():
         return source
-    header = open_table(with_hub_defaults(source), expected_names(given), Remarks()).names
-    if not named <= set(map(column_key, header)):
-        return source
+    raw = open_table(with_hub_defaults(source), expected_names(given), Remarks())
     columns = Columns(first=given.first, second=given.second, label=given.label)
-    return source.model_copy(update={"columns": columns})
+    if not model.header and raw.may_lack_header and not known_names(raw.names, expected_names(Columns())):
+        return source.model_copy(update={"columns": columns, "header": False})
+    has_them = named <= set(map(column_key, raw.names))
+    return source.model_copy(update={"columns": columns}) if has_them else source
+
+
+def _numbered_columns(source: DataSource, raw: RawTable, remarks: Remarks) -> Columns:
+    """With no header, the user gives the columns' numbers, unless they are plainly a text and a label."""
+    given, names = source.columns, raw.names
+    if len(names) == 1:
+        return given.model_copy(update={"first": given.first or names[0]})
+    if len(names) == 2 and not given.second and given.label != "":
+        label = given.label or next((name for name in names if given.first not in (None, name)), None)
+        if label is None:
+            counts = {name: len(distinct_values(raw, name, 2 * MAX_CLASSES, remarks)) for name in names}
+            label = next((name for name in names if 2 * counts[name] <= max(counts.values())), None)
+        if label is not None:
+            first = given.first or next(name for name in names if name != label)
+            return given.model_copy(update={"first": first, "label": label})
+    if not given.first:
+        setting = how_to_set("columns: {first: 2, label: 1}", "--first-column 2 --label-column 1")
+        raise InputError(
+            f"{source.path} has {len(names)} columns and no header. Give the numbers of those that hold the "
+            f"texts and the label, such as {setting}."
+        )
+    return given
 
 
 class _RowCleaner:
@@ -103,7 +130,9 @@ class _RowCleaner:
             | layout.groups
         )
         if layout.label:
-            self.labels = Labels(layout.label, source.labels, raw.class_names.get(layout.label, ()))
+            self.labels = Labels(
+                layout.label, source.labels, raw.class_names.get(layout.label, ()), strict=need_labels
+            )
         self.schema = pa.schema(
             [
                 *((name, pa.float64() if name == "weight" else pa.string()) for name in self.columns),
@@ -117,7 +146,7 @@ class _RowCleaner:
             try:
                 row = self._clean(number, values)
             except CellError as error:
-                raise InputError(f"{self.file}, {self.raw.unit} {number}: {error}.") from None
+                raise InputError(f"{self._place(number)}: {error}.") from None
             if row:
                 rows.append(row)
             if len(rows) == BATCH_ROWS:
@@ -129,16 +158,25 @@ class _RowCleaner:
     def check_whole(self, table: pa.Table) -> None:
         """Refuses what only shows once every row is read."""
         if not len(table):
-            notes = self.remarks.lines(self.raw.unit)
+            notes = self.remarks.lines(self.raw.unit, self.raw.place)
             raise InputError("; ".join([f"{self.file} has no rows to use", *notes]) + ".")
         if self.layout.weight and not pc.max(table["weight"]).as_py():
             raise InputError(f"{self.file}: every weight in '{self.layout.weight}' is zero.")
-        if self.need_labels and self.labels and (stray := self.labels.stray()):
-            number = table["row"][pc.index(table["label"], stray).as_py()].as_py()
-            raise InputError(
-                f"{self.file}, {self.raw.unit} {number}: with '{excerpt(stray)}' the labels mix numbers and "
-                f"words. Correct it, or list the classes with {how_to_set('labels: [A, B]', '--labels A,B')}."
-            )
+        if not (self.need_labels and self.labels):
+            return
+        for label, fault in (
+            (self.labels.joined(), f"'{{}}' {SEVERAL_LABELS}"),
+            (
+                self.labels.stray(),
+                f"with '{{}}' the labels mix numbers and words. Correct it, or {LIST_THE_CLASSES}",
+            ),
+        ):
+            if label:
+                number = table["row"][pc.index(table["label"], label).as_py()].as_py()
+                raise InputError(f"{self._place(number)}: {fault.format(excerpt(label))}.")
+
+    def _place(self, number: int) -> str:
+        return f"{self.file}, {self.raw.unit} {self.raw.place(number)}"
 
     def _batch(self, rows: list[list[object]]) -> pa.RecordBatch:
         return pa.record_batch(list(zip(*rows, strict=True)), schema=self.schema)

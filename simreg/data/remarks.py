@@ -1,6 +1,8 @@
 """The record of every row that reading left out or changed."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from simreg.data.wording import count_of, listing
 
@@ -12,6 +14,8 @@ class Remarks:
 
     def __init__(self) -> None:
         self.split: str | None = None
+        self.only_part: str | None = None
+        self._muted = False
         self._general: list[str] = []
         self._counts: Counter[tuple[str, str]] = Counter()
         self._places: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
@@ -25,15 +29,26 @@ class Remarks:
     def keep(self, number: int, remark: str) -> None:
         self._add(("kept", remark), number)
 
-    def lines(self, unit: str) -> list[str]:
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        """For a second pass over the rows, which would count them twice."""
+        self._muted = True
+        try:
+            yield
+        finally:
+            self._muted = False
+
+    def lines(self, unit: str, place: Callable[[int], str] = str) -> list[str]:
         lines = [f"split: {self.split}"] if self.split else []
         lines += self._general
         for (fate, reason), count in self._counts.items():
-            places = listing(self._places[fate, reason], _PLACES_SHOWN)
+            places = listing([*map(place, self._places[fate, reason])], _PLACES_SHOWN)
             lines.append(f"{fate} {count_of(count, 'row')} ({unit}{'s' * (count > 1)} {places}): {reason}")
         return lines
 
     def _add(self, kind: tuple[str, str], number: int) -> None:
+        if self._muted:
+            return
         self._counts[kind] += 1
         if len(self._places[kind]) <= _PLACES_SHOWN:
             self._places[kind].append(number)

@@ -1,11 +1,22 @@
 """Where a data set is, and what the file itself cannot say about how to read it."""
 
 import io
-from typing import Any, Literal
+import os
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from simreg.data.names import category_name, label_key
+from simreg.errors import InputError
 
 
 class Columns(BaseModel):
@@ -38,6 +49,8 @@ class DataSource(BaseModel):
     revision: str | None = None
     encoding: str | None = None
     quoting: Literal["csv", "none"] | None = None
+    header: bool = True
+    sheet: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -67,6 +80,54 @@ class DataSource(BaseModel):
         except LookupError:
             raise ValueError(f"'{value}' is not a text encoding; usual ones are cp1252 and utf-16") from None
         return value
+
+
+class InMemory(DataSource):
+    """A pandas DataFrame, or a Dataset or DatasetDict of `datasets`. `path` is what messages call it."""
+
+    rows: Any = Field(exclude=True, repr=False)
+
+
+class Holdout(BaseModel):
+    """An evaluation set that is this share of the training rows."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    holdout: float = Field(gt=0, lt=1)
+    # Not the training seed, so that runs on several seeds are scored on the same rows.
+    seed: int = Field(0, ge=0)
+
+
+EvalSource = Annotated[
+    Annotated[DataSource, Tag("<source>")] | Annotated[Holdout, Tag("<holdout>")],
+    Discriminator(
+        lambda value: (
+            "<holdout>"
+            if isinstance(value, Holdout) or (isinstance(value, dict) and "holdout" in value)
+            else "<source>"
+        )
+    ),
+]
+
+
+def source_of(data: Any, **settings: Any) -> DataSource:
+    """`data` is a path, a table in memory, or a recipe's mapping whose `path` is either."""
+    if isinstance(data, DataSource):
+        data = {**dict(data), "path": getattr(data, "rows", data.path)}
+        data.pop("rows", None)
+    # A DatasetDict is a dict too.
+    settings = (dict(data) if type(data) is dict else {"path": data}) | settings
+    place = settings.get("path", "")
+    in_memory = not isinstance(place, str | os.PathLike)
+    settings |= (
+        {"path": f"the {type(place).__name__}", "rows": place} if in_memory else {"path": os.fspath(place)}
+    )
+    try:
+        return (InMemory if in_memory else DataSource).model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"{settings['path'] or 'The data'}: {key}: {cause}.") from None
 
 
 def _class_name(value: object) -> str:

@@ -1,8 +1,10 @@
 """Texts as lower-cased words, the same whether or not they were tokenized before."""
 
+import hashlib
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import regex
 
@@ -35,3 +37,12 @@ def each_text(column: pa.ChunkedArray) -> Iterator[str]:
     """Only one batch is in Python objects at a time."""
     for start in range(0, len(column), BATCH_ROWS):
         yield from column.slice(start, BATCH_ROWS).to_pylist()
+
+
+def text_hashes(texts: Iterable[str], seed: int = 0) -> np.ndarray:
+    """Equal for texts that have the same words."""
+    digests = (
+        hashlib.blake2b(" ".join([str(seed), *words(text)]).encode(), digest_size=8).digest()
+        for text in texts
+    )
+    return np.fromiter(map(int.from_bytes, digests), np.uint64)

@@ -110,7 +110,7 @@ class Run:
         bias = self.recipe["bias"] if self.is_planted else None
         recipe = validate_recipe(self.recipe | {"method": "none", "bias": bias}, allow_code=allow_code)
         try:
-            data = read_data(recipe)
+            data = read_data(recipe, trained_on=self.inputs["data.train"])
         except InputError as error:
             raise InputError(
                 f"Cannot read the data of {self.folder} (relative paths start where it was trained): {error}"

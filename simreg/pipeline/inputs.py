@@ -1,17 +1,15 @@
 """Everything that a run reads, checked before any training."""
 
 from simreg.console import say
-from simreg.data.labels import labels_to_tell_apart, match_labels
-from simreg.data.reader import read_examples
+from simreg.data.holdout import read_sets
+from simreg.data.labels import match_labels
 from simreg.errors import InputError
 from simreg.recipes.schema import Recipe
 from simreg.stages.task import Data, Task
 
 
-def read_data(recipe: Recipe) -> Data:
-    train = read_examples(recipe.data.train, default_split="train")
-    labels_to_tell_apart(train)
-    evals = {name: read_examples(source) for name, source in recipe.data.eval.items()}
+def read_data(recipe: Recipe, trained_on: str | None = None) -> Data:
+    train, evals = read_sets(recipe.data.train, recipe.data.eval, trained_on=trained_on)
     for examples in evals.values():
         match_labels(examples, train.label_names, owner="the training set")
         if len(examples.fields) != len(train.fields):

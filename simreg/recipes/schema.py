@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, mod
 
 from simreg.bias import base as bias_kinds
 from simreg.bias.base import Bias
-from simreg.data.source import DataSource
+from simreg.data.source import DataSource, EvalSource
 from simreg.methods.base import Method, build_method
 from simreg.plugins import build_named
 from simreg.settings import Lora, ModelSource, Precision, Settings, Train
@@ -15,21 +15,23 @@ from simreg.settings import Lora, ModelSource, Precision, Settings, Train
 
 class DataSettings(Settings):
     train: DataSource
-    eval: dict[str, DataSource] = Field(min_length=1)
+    eval: dict[str, EvalSource] = Field(min_length=1)
     max_length: int | None = Field(None, ge=8)
 
     @field_validator("eval", mode="before")
     @classmethod
     def _name_lone_file(cls, value: Any) -> Any:
+        # A set that is itself called `holdout` has a path or a mapping.
+        is_share = isinstance(value, dict) and isinstance(value.get("holdout"), float)
         return (
             {"dev": value}
-            if isinstance(value, str) or (isinstance(value, dict) and "path" in value)
+            if isinstance(value, str) or (isinstance(value, dict) and ("path" in value or is_share))
             else value
         )
 
     @field_validator("eval")
     @classmethod
-    def _keep_names_apart(cls, value: dict[str, DataSource]) -> dict[str, DataSource]:
+    def _keep_names_apart(cls, value: dict[str, EvalSource]) -> dict[str, EvalSource]:
         if any("/" in name for name in value):
             raise ValueError("an evaluation set's name cannot contain '/'")
         return value

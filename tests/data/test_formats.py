@@ -133,7 +133,7 @@ def test_other_encodings_are_named_not_guessed(tmp_path, encoding):
         ("d.jsonl", '{"text": "\\ud83d", "label": "x"}', "line 1: 'text' holds .* half of a character"),
         ("d.jsonl.gz", gzip.compress(jsonl(RECORDS).encode())[:-12], "Cannot read .*ended before"),
         ("d.parquet", "text,label\n", "Cannot read .*d.parquet"),
-        ("d.xlsx", "PK", r"Save it as one of \.csv"),
+        ("d.ods", "PK", r"Save it as one of \.csv"),
     ],
     ids=lambda value: str(value)[:20] if isinstance(value, str) else "bytes",
 )

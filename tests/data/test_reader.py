@@ -68,7 +68,7 @@ def test_unlabelled_rows_are_reported_or_kept(with_labels):
         ([0, 1], {0: "a"}, "line 2: the label '1' is not among"),
         ([0, 1], [1, 2], "line 1: the label '0' is not among"),
         (["a", "typo"], ["a", "b"], "line 2: the label 'typo' is not among"),
-        (["a", ["a", "b"]], None, "line 2: 'label' must hold one value"),
+        (["a", {"a": "b"}], None, "line 2: 'label' must hold one value"),
         (range(1001), None, "line 1001: .*limit for classes"),
         (["-"], None, r"no rows to use; left out 1 row \(line 1\): no label"),
     ],

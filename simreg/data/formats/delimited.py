@@ -1,22 +1,20 @@
 """CSV and TSV, as data set authors and spreadsheets save them."""
 
 import csv
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
 from simreg.data.cells import unguard
+from simreg.data.columns import HEADER_WITHIN_LINES, known_names, numbered_names
 from simreg.data.formats.files import MAX_LINE_CHARACTERS, format_suffix, read_lines
 from simreg.data.formats.raw_table import NumberedRow, RawTable
-from simreg.data.names import column_key
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import count_of
 from simreg.errors import InputError
-
-_HEADER_WITHIN_LINES = 30
-_LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ def open_delimited(source: DataSource, expected: Collection[str], remarks: Remar
                 remarks.leave_out(number, f"more or fewer cells than the {width} of the header")
                 continue
             values = [cells[position] for position in positions]
-            if values[0].lstrip("\ufeff").strip() == columns[0] and values[1:] == list(columns[1:]):
+            if source.header and [values[0].lstrip("\ufeff").strip(), *values[1:]] == list(columns):
                 remarks.leave_out(number, "a repeat of the header")
                 continue
             plain = [unguard(value) for value in values]
@@ -56,31 +54,37 @@ def open_delimited(source: DataSource, expected: Collection[str], remarks: Remar
                 )
             yield number, plain
 
-    return RawTable(header.names, rows, "line", decimal_comma=header.separator == ";")
+    return RawTable(
+        header.names, rows, "line", decimal_comma=header.separator == ";", may_lack_header=source.header
+    )
 
 
 def _find_header(source: DataSource, expected: Collection[str]) -> _HeaderLine:
     separators = ",;\t|" if format_suffix(source) == ".csv" else "\t,;|"
     candidates = [
         _as_header(number, line, separator)
-        for number, line in enumerate(islice(read_lines(source), _HEADER_WITHIN_LINES), 1)
+        for number, line in enumerate(islice(read_lines(source), HEADER_WITHIN_LINES), 1)
         if line.strip()
         for separator in separators
     ]
     if not candidates:
         raise InputError(f"{source.path} is empty.")
 
-    def known_names(line: _HeaderLine) -> int:
-        return len(
-            {
-                key
-                for name in line.names
-                if len(name) < _LONGEST_NAME and (key := column_key(name)) in expected
-            }
+    if not source.header:
+        # The separator is the one that gives most lines the same number of cells.
+        shapes = Counter((line.separator, len(line.names)) for line in candidates if len(line.names) > 1)
+        separator, width = max(shapes, key=shapes.__getitem__, default=(separators[0], 1))
+        cell_count = max(
+            (
+                line.cell_count
+                for line in candidates
+                if (line.separator, len(line.names)) == (separator, width)
+            ),
+            default=1,
         )
-
-    best = max(candidates, key=known_names)
-    if known_names(best):
+        return _HeaderLine(0, separator, numbered_names(width), cell_count, quoted=False)
+    best = max(candidates, key=lambda line: known_names(line.names, expected))
+    if known_names(best.names, expected):
         return best
     # No name is known. The first line that splits is the one to list in the error that follows.
     first_split = next((line.number for line in candidates if len(line.names) > 1), candidates[0].number)

@@ -4,20 +4,25 @@ import re
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from simreg.data.formats.arrow import open_arrow_file, open_dataset
+from simreg.data.formats.arrow import open_arrow_file, open_dataset, open_in_memory
 from simreg.data.formats.delimited import open_delimited
 from simreg.data.formats.demo import open_demo
 from simreg.data.formats.files import format_suffix, local_path
 from simreg.data.formats.json_records import open_json
+from simreg.data.formats.plain_texts import has_class_folders, is_fasttext, open_class_folders, open_fasttext
 from simreg.data.formats.raw_table import RawTable
+from simreg.data.formats.workbook import open_workbook
 from simreg.data.remarks import Remarks
-from simreg.data.source import DataSource
+from simreg.data.source import DataSource, InMemory
 from simreg.errors import InputError
 
 _DELIMITED = (".csv", ".tsv", ".txt")
 _JSON = (".jsonl", ".json", ".ndjson")
 _ARROW = (".parquet", ".arrow", ".feather")
-_SUFFIXES = (*_DELIMITED, *_JSON, *_ARROW)
+_WORKBOOKS = (".xlsx", ".xlsm")
+_SUFFIXES = (*_DELIMITED, *_JSON, *_ARROW, *_WORKBOOKS)
+# fastText has no suffix of its own.
+_FASTTEXT = (*_DELIMITED, ".train", ".valid", ".dev", ".test", ".ft", "")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -25,8 +30,16 @@ def open_table(
     source: DataSource, expected: Collection[str], remarks: Remarks, default_split: str | None = None
 ) -> RawTable:
     path, suffix = local_path(source), format_suffix(source)
+    if source.sheet is not None and suffix not in _WORKBOOKS:
+        raise InputError(f"{source.path} is no workbook. Leave `sheet` out.")
+    if not source.header and suffix not in (*_DELIMITED, *_WORKBOOKS):
+        raise InputError(f"`header: false` is for CSV, TSV and workbooks. Leave it out for {source.path}.")
+    if isinstance(source, InMemory):
+        return open_in_memory(source, default_split, remarks)
     if source.path.startswith("demo:") and not path.exists():
         return open_demo(source.path)
+    if path.is_dir() and has_class_folders(path):
+        return open_class_folders(source, default_split, remarks)
     if path.is_dir() or _is_hub_id(source):
         return open_dataset(source, default_split, remarks)
     if not path.exists():
@@ -37,6 +50,10 @@ def open_table(
         raise InputError(
             f"{source.path} is not a regular file. Save the data to one, as it is read more than once."
         )
+    if suffix in _FASTTEXT and source.header and is_fasttext(source):
+        return open_fasttext(source)
+    if suffix in _WORKBOOKS:
+        return open_workbook(source, expected, remarks)
     if suffix not in _SUFFIXES:
         raise InputError(
             f"{source.path}: cannot read this kind of file. Save it as one of {', '.join(_SUFFIXES)}, "

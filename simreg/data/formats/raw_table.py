@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from simreg.data.names import category_name
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import listing
@@ -16,14 +17,37 @@ class RawTable:
     names: Sequence[str]
     # Given column names, yields each row's number in the file and its values in those columns.
     rows: Callable[[Sequence[str]], Iterator[NumberedRow]]
-    # What the numbers count: "line" or "row".
+    # What the numbers count: "line", "row" or "file".
     unit: str
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     decimal_comma: bool = False
+    # The names are the cells of a first line, which may be data.
+    may_lack_header: bool = False
+    # What messages call the row of a number.
+    place: Callable[[int], str] = str
+
+    def category(self, column: str, value: object) -> str:
+        names = self.class_names.get(column, ())
+        return category_name(names[value] if isinstance(value, int) and 0 <= value < len(names) else value)
+
+
+def distinct_values(raw: RawTable, column: str, most: int, remarks: Remarks) -> list[str]:
+    """A column's values in the order of the file. It stops at one more than `most`."""
+    values: dict[str, None] = {}
+    with remarks.muted():
+        for _, (value,) in raw.rows([column]):
+            values[raw.category(column, value)] = None
+            if len(values) > most:
+                break
+    return list(values)
 
 
 def choose_split(source: DataSource, splits: Sequence[str], default: str | None, remarks: Remarks) -> str:
-    split = source.split or (splits[0] if len(splits) == 1 else default if default in splits else None)
+    if len(splits) == 1:
+        # `split` may yet mean a value of this part's own `split` column.
+        remarks.only_part = splits[0]
+        return splits[0]
+    split = source.split or (default if default in splits else None)
     if split is None:
         setting = how_to_set("split: NAME", "--split NAME")
         raise InputError(f"{source.path} has the splits {listing(splits)}. Choose one with {setting}.")

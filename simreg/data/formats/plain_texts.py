@@ -1,0 +1,90 @@
+"""Texts that come with no table: fastText's lines, and a folder of files for each class."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from simreg.data.cells import MAX_TEXT_CHARACTERS
+from simreg.data.formats.files import local_path, read_lines
+from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split
+from simreg.data.remarks import Remarks
+from simreg.data.source import DataSource
+from simreg.data.wording import count_of, excerpt
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,;]*)(?:\s*[,;])?")
+# IMDb's name for its folder of unlabelled texts.
+_NO_CLASS = "unsup"
+_NOT_CLASSES = ("__MACOSX", "__pycache__")
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow")
+
+
+def is_fasttext(source: DataSource) -> bool:
+    return bool(_FASTTEXT_LABEL.search(next(filter(str.strip, read_lines(source)), "")))
+
+
+def open_fasttext(source: DataSource) -> RawTable:
+    def records() -> Iterator[tuple[int, dict[str, object]]]:
+        for number, line in enumerate(read_lines(source), 1):
+            if line.strip():
+                line = line.lstrip("\ufeff")
+                yield number, {"text": _FASTTEXT_LABEL.sub("", line), "label": _FASTTEXT_LABEL.findall(line)}
+
+    return RawTable(("text", "label"), _picking(records), "line")
+
+
+def has_class_folders(folder: Path) -> bool:
+    """Directly, or in a folder for each split."""
+    return any(map(_class_folders, [folder, *_folders_in(folder)]))
+
+
+def open_class_folders(source: DataSource, default_split: str | None, remarks: Remarks) -> RawTable:
+    root = local_path(source)
+    if splits := [folder.name for folder in _folders_in(root) if len(_class_folders(folder)) > 1]:
+        root /= choose_split(source, splits, default_split, remarks)
+    found = [file for folder in _folders_in(root) for file in _files_in(folder)]
+    files = list(filter(_is_text, found))
+    if others := [file.relative_to(root) for file in found if not _is_text(file)]:
+        remarks.say(f"skipped {count_of(len(others), 'file')} of other kinds, such as {excerpt(others[0])}")
+
+    def records() -> Iterator[tuple[int, dict[str, object]]]:
+        for number, file in enumerate(files, 1):
+            # More lines than this are over the limit for one text, whatever they hold.
+            lines = islice(read_lines(source.model_copy(update={"path": str(file)})), MAX_TEXT_CHARACTERS + 1)
+            label = file.relative_to(root).parts[0]
+            yield number, {"text": "".join(lines), "label": None if label == _NO_CLASS else label}
+
+    return RawTable(
+        ("text", "label"), _picking(records), "file", place=lambda n: str(files[n - 1].relative_to(root))
+    )
+
+
+def _class_folders(folder: Path) -> list[Path]:
+    """Those with text files in them. Beside tables, as in a Hub repository, such files are notes."""
+    holding = {each: [file for file in _visible(each) if file.is_file()] for each in _folders_in(folder)}
+    if any(file.suffix.lower() in _TABLES for files in holding.values() for file in files):
+        return []
+    return [each for each, files in holding.items() if any(map(_is_text, files))]
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    return [path for path in _visible(folder) if path.is_dir() and path.name not in _NOT_CLASSES]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    nested = [file for inner in _folders_in(folder) if not inner.is_symlink() for file in _files_in(inner)]
+    return [*filter(Path.is_file, _visible(folder)), *nested]
+
+
+def _is_text(file: Path) -> bool:
+    return file.suffix.lower() in (".txt", ".text", ".md") or (not file.suffix and file.name.isdigit())
+
+
+def _picking(
+    records: Callable[[], Iterable[tuple[int, dict[str, object]]]],
+) -> Callable[[Sequence[str]], Iterator[NumberedRow]]:
+    return lambda columns: ((number, [record[name] for name in columns]) for number, record in records())

@@ -1,0 +1,85 @@
+"""Columns that say which rows to use: `split`, and an annotator's `answer`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from simreg.data.columns import Header, Layout
+from simreg.data.formats.raw_table import NumberedRow, RawTable, distinct_values
+from simreg.data.names import label_key
+from simreg.data.remarks import Remarks
+from simreg.data.source import DataSource, how_to_set
+from simreg.data.wording import listing
+from simreg.errors import InputError, suggest
+
+EVERY_ROW = "all"
+_MOST_SPLITS = 100
+_SPELLINGS = {"training": "train"}
+# As Prodigy stores them.
+_ANSWERS = ("accept", "reject", "ignore", "")
+
+
+def rows_of_split(
+    source: DataSource, raw: RawTable, layout: Layout, default: str | None, remarks: Remarks
+) -> tuple[RawTable, tuple[str, ...]]:
+    """The rows that `split` picks by a column of that name, and the splits that the column names."""
+    if remarks.split:
+        return raw, ()
+    column = Header(source.path, raw.names).choose(None, ["split"], layout.used)
+    values = distinct_values(raw, column, _MOST_SPLITS, remarks) if column else []
+    splits = {_split_key(name): name for name in sorted(values) if name and len(values) <= _MOST_SPLITS}
+    names = tuple(splits.values())
+    wanted = _split_key(source.split or default or "")
+    if not column or wanted not in splits:
+        if source.split not in (None, EVERY_ROW, remarks.only_part):
+            if not (known := names or [*filter(None, [remarks.only_part])]):
+                raise InputError(f"{source.path} has no splits. Leave `split` out.")
+            raise InputError(
+                f"{source.path} has no split '{source.split}'. {suggest(source.split or '', known)}"
+            )
+        if source.split != EVERY_ROW and len(splits) > 1:
+            remarks.say(
+                f"warning: every row is read, though the column '{column}' names the splits "
+                f"{listing(names)}. Choose one with {how_to_set('split: NAME', '--split NAME')}"
+            )
+        remarks.split = source.split or remarks.only_part
+        return raw, ()
+    remarks.split = splits[wanted]
+    if others := [name for key, name in splits.items() if key != wanted]:
+        remarks.say(f"left out the other splits of the column '{column}': {listing(others)}")
+
+    def is_wanted(number: int, value: str) -> bool:
+        if not value:
+            remarks.leave_out(number, f"no value in '{column}'")
+        return _split_key(value) == wanted
+
+    return _where(raw, column, is_wanted), names
+
+
+def accepted_rows(source: DataSource, raw: RawTable, layout: Layout, remarks: Remarks) -> RawTable:
+    """Without the rows whose label an annotator rejected or passed over."""
+    column = Header(source.path, raw.names).choose(None, ["answer"], layout.used)
+    most = 4 * len(_ANSWERS)
+    if not column or any(
+        label_key(each) not in _ANSWERS for each in distinct_values(raw, column, most, remarks)
+    ):
+        return raw
+
+    def is_accepted(number: int, value: str) -> bool:
+        if refused := label_key(value) in ("reject", "ignore"):
+            remarks.leave_out(number, f"'{column}' is {label_key(value)}")
+        return not refused
+
+    return _where(raw, column, is_accepted)
+
+
+def _split_key(name: str) -> str:
+    return _SPELLINGS.get(key := label_key(name), key)
+
+
+def _where(raw: RawTable, column: str, test: Callable[[int, str], bool]) -> RawTable:
+    def rows(columns: Sequence[str]) -> Iterator[NumberedRow]:
+        for number, values in raw.rows([*columns, column]):
+            if test(number, raw.category(column, values[-1])):
+                yield number, values[:-1]
+
+    return replace(raw, rows=rows)
