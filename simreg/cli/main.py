@@ -23,6 +23,8 @@ COMMANDS = (
     "heatmap",
     "report",
 )
+# As a shell reports a command that SIGPIPE ended.
+_CLOSED_PIPE = 141
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -46,6 +48,19 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        try:
+            return _run(argv)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough, as `head` has. Python flushes both streams again when it exits.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return _CLOSED_PIPE
+
+
+def _run(argv: Sequence[str] | None) -> int:
     parser = build_parser()
     arguments, extra = parser.parse_known_args(argv)
     # argparse takes no more positional arguments once a flag has come between them.
@@ -55,6 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
         arguments.run(arguments)
+    except BrokenPipeError:
+        raise
     except (Stopped, KeyboardInterrupt) as stop:
         _tell(f"stopped: {str(stop) or 'finished stages are kept.'}")
         return 130

@@ -11,7 +11,7 @@ from simreg.data.source import Columns, DataSource
 from simreg.errors import InputError, suggest
 from simreg.recipes.schema import Recipe
 from simreg.recipes.shipped import shipped_recipes
-from simreg.recipes.yaml_text import parse_yaml
+from simreg.recipes.yaml_text import parse_value, parse_yaml
 
 # What a section means when it is written as one word.
 _BARE_KEY = {"method": "name", "combine": "name", "bias": "kind"}
@@ -35,7 +35,7 @@ def read_recipe(
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise InputError(f"Cannot read '{override}'. An override is key=value, such as train.seed=1.")
-        entries = with_value(entries, key, parse_yaml(text, override))
+        entries = with_value(entries, key, parse_value(text, override))
     return entries
 
 
@@ -67,6 +67,8 @@ def _explain(error: ValidationError) -> str:
     keys = [str(key) for key in problem["loc"] if _is_recipe_key(key)]
     place, message = ".".join(keys), problem["msg"].removeprefix("Value error, ").rstrip(".")
     if problem["type"] == "extra_forbidden":
+        if "<holdout>" in problem["loc"]:
+            return f"{place}: a holdout is read as data.train is, and takes only holdout and seed."
         known = (Columns if keys[-2] == "columns" else DataSource).model_fields
         return f"{'.'.join(keys[:-1])}: unknown key '{keys[-1]}'. {suggest(keys[-1], known)}"
     if problem["type"] == "missing":
