@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from bench.step.textbook import WEIGHT, textbook_loss
-from bench.step.workload import Batch
+from bench.step.workload import CLASSES, Batch
 from simreg import Regularizer
 from simreg.regularizer.device import send
 from simreg.regularizer.layers import default_layers
@@ -83,9 +83,19 @@ class Steps:
                 token_budget=self.token_budget,
                 keep_bytes=0 if replays else self.keep_bytes,
             )
-            if warm:
-                with self._autocast():
+            with self._autocast():
+                # The check of the model is made once in a training run, so it is no part of a step.
+                regularizer.loss(_two_other_examples(batch))
+                if warm:
                     regularizer.prefetch(batch)
             return self._autocast()(lambda: regularizer.backward(batch))
 
         return prepare
+
+
+def _two_other_examples(batch: Batch) -> Batch:
+    """The shortest and the longest, with other labels, so that the cache takes them for other examples."""
+    rows = batch["attention_mask"].sum(1).argsort()[[0, -1]]
+    return {name: value[rows] for name, value in batch.items()} | {
+        "labels": (batch["labels"][rows] + 1) % CLASSES
+    }

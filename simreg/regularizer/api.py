@@ -11,14 +11,15 @@ from torch import Tensor, nn
 
 from simreg.errors import InputError
 from simreg.regularizer import head
-from simreg.regularizer.batch import Batch, has_no_rows
+from simreg.regularizer.batch import Criterion, has_no_rows
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.device import free_bytes
 from simreg.regularizer.guide import Guide, Measure
+from simreg.regularizer.invariance import InvarianceCheck
 from simreg.regularizer.layers import Layer, Layers
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
-from simreg.regularizer.step import Criterion, DeferredStep, Step, StepStats
+from simreg.regularizer.step import DeferredStep, Step, StepStats
 from simreg.regularizer.term import build_term, one_of
 from simreg_kernels.backends import BACKENDS
 
@@ -39,6 +40,7 @@ class Regularizer:
         measure: "coscor", "cka", or a function of the two matrices of rows that returns a scalar.
         tokens: one row for "all" tokens, or per example its "cls" token or its "mean".
         criterion: replaces the cross-entropy: (logits, labels, **batch["loss_inputs"]) -> a loss per example.
+            With it the labels may be any targets, such as multi-hot rows or scores.
         token_budget: the most padded tokens in one chunk. None suits the device; `math.inf` is one chunk.
         micro_batch: the most examples in one chunk. None leaves it to the token budget.
         keep_bytes: memory for the graphs of chunks, which then need no replay. It never changes the gradient.
@@ -89,6 +91,15 @@ class Regularizer:
         self._terms = [
             build_term(self._network, each, target, backend, cache_bytes // len(guides)) for each in filled
         ]
+        selections = list(dict.fromkeys(selection for term in self._terms for selection in term.selections))
+        self._check = InvarianceCheck(self._network, selections, is_frozen=False, stop_early=False)
+        readers = [self._network, *(term.guide.network for term in self._terms if term.guide.inputs is None)]
+        named = frozenset[str]().union(*(each.keywords for each in readers))
+        for each in readers:
+            each.foreign_keywords = frozenset() if each.takes_any_keyword else named - each.keywords
+        # The keys of a batch that only a guide names. A trainer that drops unused columns has to keep them.
+        own_inputs = {term.guide.inputs for term in self._terms if term.guide.inputs}
+        self.guide_input_names = (named | own_inputs) - self._network.keywords - {"labels"}
         self.last_stats: StepStats | None = None
         if copy_head:
             toward = [each for each in filled if each.direction == "toward"]
@@ -137,9 +148,9 @@ class Regularizer:
     def prefetch(self, batch: Mapping[str, Any]) -> bool:
         """Run only the guides on a batch, as a step would, to fill their cache. False once it is full."""
         if not has_no_rows(batch):
-            order = Batch.parse(batch).longest_first()
+            order = self._network.parse(batch, self._criterion).longest_first()
             for term in self._terms:
-                term.guide.rows(batch, order, self._budget())
+                term.guide.rows(batch, self._criterion, order, self._budget())
         return any(term.guide.has_room for term in self._terms)
 
     def _deferred(self, step: Step, ranks: Ranks) -> Tensor:
@@ -156,7 +167,7 @@ class Regularizer:
                 "The model's weights are sharded by ZeRO-3, which allows only target='representations', "
                 "with the engine's own backward pass. Use ZeRO stage 2 or DDP."
             )
-        return Step(self._network, self._terms, self._target, self._criterion, batch, self._budget(), ranks)
+        return Step(self._check, self._terms, self._target, self._criterion, batch, self._budget(), ranks)
 
     def _bytes_to_keep(self) -> float:
         if self._network.is_sharded:

@@ -1,12 +1,15 @@
 """A guide's rows, kept per example so that later epochs skip the guide."""
 
+import pickle
 from collections.abc import Hashable, Sequence
 from hashlib import blake2b
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
-from simreg.regularizer.batch import Batch
+from simreg.regularizer.batch import Batch, picker
 from simreg.regularizer.device import free_bytes
 from simreg.regularizer.rows import Rows
 
@@ -70,22 +73,41 @@ def _sample_of(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([end.to(ends[0].device) for end in ends]) if ends else torch.zeros(0)
 
 
-def example_keys(batch: Batch) -> list[bytes]:
-    """A digest of each example's content, whatever batch it comes in and however far it is padded."""
-    digests = [blake2b(digest_size=16) for _ in range(len(batch))]
-    width = None if batch.live is None else batch.live.shape[1]
-    for name, value in sorted({**batch.inputs, "labels": batch.labels}.items()):
-        if not isinstance(value, Tensor) or value.ndim == 0 or len(value) != len(batch):
-            shared = _raw(value) if isinstance(value, Tensor) else repr(value).encode()
-            parts = [shared] * len(batch)
-        else:
-            raw, per_token = _raw(value), value.ndim > 1 and value.shape[1] == width
-            stride = len(raw) // len(batch)
-            sizes = [stride // value.shape[1] * n if per_token else stride for n in batch.lengths]
+def example_keys(batch: Batch, with_targets: bool) -> list[bytes] | None:
+    """A digest of each example's content, whatever batch it comes in and however far it is padded.
+
+    None if an input cannot be serialised. `with_targets` adds what a criterion reads.
+    """
+    count = len(batch)
+    digests = [blake2b(digest_size=16) for _ in range(count)]
+    values = {**batch.inputs, "labels": batch.labels} | (
+        {"loss_inputs": batch.loss_inputs} if with_targets else {}
+    )
+    per_example = batch.per_example | {"labels", "loss_inputs"}
+    per_token = batch.per_token | ({"labels"} if batch.has_token_labels and batch.live is not None else set())
+    for name, value in sorted(values.items()):
+        if isinstance(value, Tensor) and name in per_example:
+            raw, shape = _raw(value), value.shape[2 if name in per_token else 1 :]
+            stride = len(raw) // count
+            sizes = [stride // value.shape[1] * n if name in per_token else stride for n in batch.lengths]
             parts = [raw[row * stride : row * stride + size] for row, size in enumerate(sizes)]
+            name = f"{name}{tuple(shape)}{value.dtype}"
+        else:
+            try:
+                each = (
+                    [picker([row], count)(value) for row in range(count)] if name in per_example else [value]
+                )
+                parts = list(map(_serialised, each)) * (count // len(each))
+            except (pickle.PicklingError, TypeError, AttributeError):
+                return None
         for digest, part in zip(digests, parts, strict=True):
             digest.update(f"{name}:{len(part)}:".encode() + part)
     return [digest.digest() for digest in digests]
+
+
+def _serialised(value: Any) -> bytes:
+    """A tensor's own pickle holds its address, and so would never be found again."""
+    return pickle.dumps(tree_map_only(Tensor, lambda each: (each.shape, str(each.dtype), _raw(each)), value))
 
 
 def _raw(tensor: Tensor) -> bytes:

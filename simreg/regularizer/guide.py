@@ -1,5 +1,6 @@
 """A frozen network to move toward or away from, and the rows that it gives for a batch."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -9,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from simreg.errors import InputError
-from simreg.regularizer.batch import Batch
+from simreg.regularizer.batch import Batch, Criterion, is_per_example
 from simreg.regularizer.cache import FeatureCache, example_keys
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.device import kernels_for, send
 from simreg.regularizer.forward import Autocast, Selection, run_chunk
 from simreg.regularizer.hooks import LayerHooks
+from simreg.regularizer.invariance import InvarianceCheck, Invariances
 from simreg.regularizer.layers import Layers
 from simreg.regularizer.network import Network
 from simreg.regularizer.rows import Rows, concatenate
@@ -46,62 +48,82 @@ class GuideReader:
     def __init__(
         self, network: Network, selections: list[Selection], target: str, inputs: str | None, cache_bytes: int
     ) -> None:
-        self._network = network
+        self.network = network
+        self.inputs = inputs
         self._selections = selections
         self._target = target
-        self._inputs = inputs
         self._cache = FeatureCache(cache_bytes)
+        self._check = InvarianceCheck(network, selections, is_frozen=True, stop_early=target != "gradients")
 
     @property
     def has_room(self) -> bool:
         return not self._cache.is_full
 
     def rows(
-        self, entries: Mapping[str, Any], order: list[int], budget: Budget, cached: bool = True
+        self,
+        entries: Mapping[str, Any],
+        criterion: Criterion | None,
+        order: list[int],
+        budget: Budget,
+        cached: bool = True,
     ) -> list[Rows]:
         """One `Rows` per selection, for the batch's examples in `order`."""
-        batch = Batch.parse(self._own_entries(entries)).take(order)
-        autocast = Autocast.current(self._network.device)
-        if not cached or self._cache.budget_bytes == 0:
-            return self._compute(batch, budget, autocast)
+        batch = self.network.parse(self._own_entries(entries), criterion)
+        invariances = self._check(batch)
+        if not invariances.is_separable:
+            whole = self._compute(invariances.applied_to(batch), invariances, Budget(math.inf, math.inf))
+            return [rows.take(order) for rows in whole]
+        batch = invariances.applied_to(batch).take(order)
+        with_targets = self._target == "gradients" and criterion is not None
+        keys = example_keys(batch, with_targets) if cached and self._cache.budget_bytes else None
+        if keys is None:
+            return self._compute(batch, invariances, budget)
 
-        keys = example_keys(batch)
-        found = self._cache.look_up(keys, self._network.module, autocast)
+        found = self._cache.look_up(keys, self.network.module, Autocast.current(self.network.device))
         if missing := [row for row in range(len(batch)) if row not in found]:
-            computed = self._compute(batch.take(missing), budget, autocast)
+            computed = self._compute(batch.take(missing), invariances, budget)
             self._cache.put([keys[row] for row in missing], computed)
             if not found:
                 return computed
             pieces = [rows.values.split(rows.counts) for rows in computed]
             found |= {row: [piece[i] for piece in pieces] for i, row in enumerate(missing)}
         by_selection = zip(*(found[row] for row in range(len(batch))), strict=True)
-        device = self._network.device
+        device = self.network.device
         return [
             Rows(torch.cat([send(example, device) for example in examples]), list(map(len, examples)))
             for examples in by_selection
         ]
 
     def _own_entries(self, entries: Mapping[str, Any]) -> Mapping[str, Any]:
-        if self._inputs is None:
+        if self.inputs is None:
             return entries
-        own = entries.get(self._inputs)
+        own = entries.get(self.inputs)
         if not isinstance(own, Mapping):
-            raise InputError(f"batch['{self._inputs}'] must be a dict of the guide's inputs.")
+            raise InputError(f"batch['{self.inputs}'] must be a dict of the guide's inputs.")
         count = len(entries["labels"])
-        if not any(isinstance(value, Tensor) and value.shape[:1] == (count,) for value in own.values()):
-            raise InputError(f"batch['{self._inputs}'] must hold the same {count} examples as the batch.")
-        return {"labels": entries["labels"], **own}
+        if not is_per_example(own, count):
+            raise InputError(f"batch['{self.inputs}'] must hold the same {count} examples as the batch.")
+        return {name: entries[name] for name in ("labels", "loss_inputs") if name in entries} | dict(own)
 
-    def _compute(self, batch: Batch, budget: Budget, autocast: Autocast) -> list[Rows]:
+    def _compute(self, batch: Batch, invariances: Invariances, budget: Budget) -> list[Rows]:
+        autocast = Autocast.current(self.network.device)
         gradients = self._target == "gradients"
         layers = [selection.layer for selection in self._selections]
         with (
-            self._network.evaluating(),
+            self.network.evaluating(),
             torch.set_grad_enabled(gradients),
             autocast.off(),
-            kernels_for(self._network.module, derivatives=int(gradients)),
-            LayerHooks(self._network, layers, differentiable=gradients, stop_early=not gradients) as hooks,
+            kernels_for(self.network.module, derivatives=int(gradients)),
+            LayerHooks(
+                self.network,
+                layers,
+                differentiable=gradients,
+                stop_early=not gradients,
+                at_blocks=invariances.can_exit_early and not gradients,
+            ) as hooks,
         ):
-            run = partial(run_chunk, hooks, self._selections, self._target, autocast, create_graph=False)
-            chunks = [run(chunk.to(self._network.device)).rows for chunk in batch.chunks(budget)]
+            run = partial(run_chunk, hooks, self._selections, self._target, autocast, invariances.cls_is_last)
+            chunks = [
+                run(chunk.to(self.network.device), create_graph=False).rows for chunk in batch.chunks(budget)
+            ]
         return [concatenate(parts) for parts in zip(*chunks, strict=True)]

@@ -20,7 +20,8 @@ def copy_head(model: Network, guide: Network) -> None:
         raise InputError(f"Cannot start from the guide's head: {obstacle}.")
     with torch.no_grad():
         for own, other in zip(_parameters(model), _parameters(guide), strict=True):
-            own.copy_(other)
+            if own is not other:
+                own.copy_(other)
 
 
 def why_not_copyable(model: Network, guide: Network) -> str | None:

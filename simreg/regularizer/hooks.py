@@ -1,7 +1,7 @@
 """Hooks that read chosen layers during a forward pass and are gone afterwards."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -21,18 +21,29 @@ class LayerHooks(ExitStack):
     """Stays entered through the backward pass too: checkpointing recomputes layers there."""
 
     def __init__(
-        self, network: Network, layers: Iterable[Layer], *, differentiable: bool, stop_early: bool = False
+        self,
+        network: Network,
+        layers: Iterable[Layer],
+        *,
+        differentiable: bool = False,
+        stop_early: bool = False,
+        at_blocks: bool = False,
+        eager: bool = False,
     ) -> None:
+        """`stop_early` ends a pass at its last layer. `at_blocks` reads numbered layers as they arise."""
         super().__init__()
         self.network = network
         self._layers = set(layers)
         self._numbered = {layer for layer in self._layers if isinstance(layer, int)}
         self._differentiable = differentiable
-        self._stop_early = stop_early
+        self._stop_early, self._at_blocks = stop_early, at_blocks
+        self._needs_graph = torch.is_grad_enabled()
         self._states: dict[Layer, Tensor] | None = None
         # A compiled graph has no second derivative, and new hooks would make it compile anew in each step.
         needs_hooks = self._layers != self._numbered or not network.returns_layers
-        self._compiled = None if differentiable or (self._layers and needs_hooks) else network.compiled
+        self._compiled = (
+            None if eager or differentiable or (self._layers and needs_hooks) else network.compiled
+        )
 
     def __enter__(self) -> Self:
         if self._compiled is not None:
@@ -78,7 +89,7 @@ class LayerHooks(ExitStack):
     def _hook_backbone(self) -> None:
         backbone = self.network.backbone
         self.enter_context(backbone.register_forward_pre_hook(self._before_backbone, with_kwargs=True))
-        blocks = self.network.blocks() if self._stop_early else None
+        blocks = self.network.blocks() if self._at_blocks else None
         if blocks is not None and max(self._numbered) < len(blocks):
             for layer in self._numbered:
                 hook = partial(self._before_block, layer)
@@ -86,10 +97,8 @@ class LayerHooks(ExitStack):
         else:
             self.enter_context(backbone.register_forward_hook(self._after_backbone))
         if self._differentiable:
-            embeddings = backbone.get_input_embeddings()
-            self.enter_context(
-                embeddings.register_forward_hook(lambda _, __, output: _tracked(output).clone())
-            )
+            for embeddings in _embeddings(backbone):
+                self.enter_context(embeddings.register_forward_hook(_after_embeddings))
 
     def _before_backbone(self, module: Any, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict]:
         kwargs = self._asking_for_layers(module, kwargs)
@@ -98,8 +107,19 @@ class LayerHooks(ExitStack):
         return args, kwargs
 
     def _after_backbone(self, module: nn.Module, args: tuple, output: Any) -> None:
+        states = getattr(output, "hidden_states", None) or ()
         for layer in self._numbered:
-            self._record(layer, output.hidden_states[layer])
+            if layer >= len(states):
+                raise InputError(
+                    f"The {self.network.role} returns {len(states)} hidden states, and no layer {layer}. "
+                    "Give lower numbers or module names in `layers`."
+                )
+            if self._needs_graph and not states[layer].requires_grad and _has_trained_embeddings(module):
+                raise InputError(
+                    f"The {self.network.role} computes layer {layer} outside the autograd graph, as a "
+                    "reversible network does, so the similarity could not train it."
+                )
+            self._record(layer, states[layer])
 
     def _before_block(self, layer: int, module: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
         self._record(layer, args[0] if args else kwargs["hidden_states"])
@@ -108,7 +128,7 @@ class LayerHooks(ExitStack):
         state = output[0] if isinstance(output, tuple) else output
         if not isinstance(state, Tensor) or not state.is_floating_point():
             raise InputError(f"Module '{name}' returns no tensor of floats. Name a module inside it.")
-        if not self._stop_early and not torch.is_grad_enabled():
+        if self._needs_graph and not torch.is_grad_enabled():
             raise InputError(f"Module '{name}' runs with gradients switched off. {REENTRANT_ADVICE}")
         if self._differentiable:
             state = _tracked(state)
@@ -126,6 +146,26 @@ class LayerHooks(ExitStack):
         self._states[layer] = state
         if self._stop_early and len(self._states) == len(self._layers):
             raise _EarlyExit
+
+
+def _embeddings(backbone: Any) -> list[nn.Module]:
+    """The modules where the input enters: the table of tokens, or else every table and the first weights."""
+    with suppress(NotImplementedError, AttributeError):
+        if isinstance(found := backbone.get_input_embeddings(), nn.Embedding):
+            return [found]
+    weighted = [each for each in backbone.modules() if next(each.parameters(recurse=False), None) is not None]
+    tables = [each for each in weighted if "Embedding" in type(each).__name__]
+    return [*tables, *[each for each in weighted if not each._modules][:1]]
+
+
+def _has_trained_embeddings(backbone: Any) -> bool:
+    return any(weight.requires_grad for each in _embeddings(backbone)[:1] for weight in each.parameters())
+
+
+def _after_embeddings(module: nn.Module, args: tuple, output: Any) -> Any:
+    if isinstance(output, tuple):
+        return _after_embeddings(module, args, output[0]), *output[1:]
+    return _tracked(output).clone()
 
 
 def _tracked(state: Tensor) -> Tensor:

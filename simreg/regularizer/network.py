@@ -1,7 +1,9 @@
 """What a step needs to know about a module: its layers, its outputs and what it cannot do exactly."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from simreg.errors import InputError, suggest
-from simreg.regularizer.batch import UNLABELLED
+from simreg.regularizer.batch import UNLABELLED, Batch, Criterion
 from simreg.regularizer.layers import Layer, resolve_number
 
 REENTRANT_ADVICE = (
@@ -37,6 +39,43 @@ class Network:
             base = pretrained.base_model
             self.backbone = base.get_encoder() if self.is_encoder_decoder else base
         self.is_causal = any(getattr(m, "is_causal", False) for m in (self.backbone or self.module).modules())
+        # Inputs that another network's forward names, and that this one's would reject.
+        self.foreign_keywords: frozenset[str] = frozenset()
+
+    @cached_property
+    def keywords(self) -> frozenset[str]:
+        """The inputs that its forward names, or that of the Transformers model inside a wrapper."""
+        inner = self.pretrained if self.takes_any_keyword else None
+        found = (each for module in (self.module, inner) if module is not None for each in _arguments(module))
+        return frozenset(
+            each.name for each in found if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        )
+
+    @cached_property
+    def takes_any_keyword(self) -> bool:
+        return any(each.kind == each.VAR_KEYWORD for each in _arguments(self.module))
+
+    def parse(self, entries: Mapping[str, Any], criterion: Criterion | None) -> Batch:
+        """A dict inside the batch is for a guide or the criterion, unless the forward names it."""
+        inputs = {
+            name: value
+            for name, value in entries.items()
+            if name not in ("labels", "weights", "loss_inputs", *self.foreign_keywords)
+            and (name in self.keywords or not isinstance(value, Mapping))
+        }
+        config = getattr(self.pretrained, "config", None)
+        patch_size = getattr(getattr(config, "vision_config", config), "patch_size", None)
+        return Batch.parse(entries, inputs, criterion, patch_size if isinstance(patch_size, int) else 16)
+
+    @property
+    def cls_is_last(self) -> bool:
+        """As far as the network says so itself. XLNet reads both ways, and has its CLS token at the end."""
+        config = getattr(self.pretrained, "config", None)
+        return self.is_causal or getattr(config, "summary_type", None) == "last"
+
+    @property
+    def has_standard_attention(self) -> bool:
+        return self.backbone is None or self.backbone.config._attn_implementation in (None, "eager", "sdpa")
 
     @property
     def device(self) -> torch.device:
@@ -54,12 +93,22 @@ class Network:
 
     @property
     def depth(self) -> int:
-        if self.backbone is None:
+        if (depth := self.known_depth) is None:
+            reason = "is not a Transformers model" if self.backbone is None else "does not state its depth"
             raise InputError(
-                f"The {self.role} is not a Transformers model, so its layers have no numbers. "
+                f"The {self.role} {reason}, so its layers have no numbers. "
                 f"Give module names in `layers`, such as: {', '.join(self._module_names()[:8])}."
             )
-        return self.backbone.config.get_text_config().num_hidden_layers
+        return depth
+
+    @property
+    def known_depth(self) -> int | None:
+        if self.backbone is None:
+            return None
+        config = self.backbone.config.get_text_config()
+        # A network of stages, such as a ResNet, has one hidden state for each.
+        stages = getattr(config, "depths", None)
+        return len(stages) if stages else getattr(config, "num_hidden_layers", None)
 
     @property
     def vocabulary_size(self) -> int | None:
@@ -77,13 +126,11 @@ class Network:
             reentrant = getattr(checkpoint, "keywords", {}).get("use_reentrant")
             if reentrant and module.training and module.gradient_checkpointing:
                 raise InputError(REENTRANT_ADVICE)
-        if second_derivative and self.backbone is not None:
-            attention = self.backbone.config._attn_implementation
-            if attention not in (None, "eager", "sdpa"):
-                raise InputError(
-                    f"Attention by '{attention}' has no second derivative, which target='gradients' needs. "
-                    "Load the model with attn_implementation='sdpa' or 'eager'."
-                )
+        if second_derivative and not self.has_standard_attention:
+            raise InputError(
+                f"Attention by '{self.backbone.config._attn_implementation}' has no second derivative, which "
+                "target='gradients' needs. Load the model with attn_implementation='sdpa' or 'eager'."
+            )
 
     @property
     def mixes_examples(self) -> bool:
@@ -110,6 +157,25 @@ class Network:
             )
         return layer
 
+    def without_added_tokens(self, state: Tensor, width: int) -> Tensor:
+        """The positions of the batch's own `width` tokens."""
+        if state.ndim != 3 or state.shape[1] <= width:
+            return state
+        if state.shape[1] == self._virtual_tokens + width:
+            return state[:, -width:]
+        # Sparse attention pads to whole blocks.
+        if any(name.startswith("_pad_to_") for name in vars(type(self.backbone))):
+            return state[:, :width]
+        return state
+
+    @cached_property
+    def _virtual_tokens(self) -> int:
+        """Those that prompt tuning puts before the text."""
+        prompted: Any = next(
+            (each for each in self.module.modules() if "prompt_encoder" in each._modules), None
+        )
+        return 0 if prompted is None else prompted.active_peft_config.num_virtual_tokens
+
     def logits_of(self, output: Any) -> Tensor:
         logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
         if isinstance(logits, tuple):
@@ -120,10 +186,18 @@ class Network:
 
     def cross_entropies(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss of each label, as (examples, labels per example); zero where there is none."""
+        if (
+            labels.ndim == 2
+            and logits.ndim == 3
+            and logits.shape[1] - labels.shape[1] == self._virtual_tokens > 0
+        ):
+            raise InputError(
+                "Prompt tuning adds tokens that have no labels. Use one label per example, or LoRA."
+            )
         if logits.shape[:-1] != labels.shape or logits.shape[-1] < 2:
             raise InputError(
                 f"The {self.role}'s logits {tuple(logits.shape)} do not fit labels {tuple(labels.shape)}: "
-                "each label needs a row of two or more class scores."
+                "each label needs a row of two or more class scores. Other targets need a `criterion`."
             )
         precise = logits.to(torch.promote_types(logits.dtype, torch.float32))
         losses = F.cross_entropy(precise.flatten(0, -2), self.targets(labels).flatten(), reduction="none")
@@ -150,6 +224,14 @@ class Network:
 
     def _module_names(self) -> list[str]:
         return [name for name, _ in self.module.named_modules() if name]
+
+
+def _arguments(module: nn.Module) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(module.forward).parameters.values())
+    except ValueError:
+        # A traced module has no signature.
+        return [inspect.Parameter("inputs", inspect.Parameter.VAR_KEYWORD)]
 
 
 def _compiled_form(given: nn.Module, bare: nn.Module) -> nn.Module | None:

@@ -8,7 +8,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
 
-from simreg.regularizer.batch import has_no_rows
+from simreg.regularizer.batch import has_no_rows, picker
 from simreg.regularizer.device import send
 from simreg_kernels.peers import add_up, gather
 
@@ -50,7 +50,7 @@ class Ranks:
         empty = [flag for (flag,) in self.gather([int(has_no_rows(entries))], device)]
         if all(empty) or not any(empty):
             return entries
-        box = [_first_example(entries, len(entries["labels"]))]
+        box = [{} if has_no_rows(entries) else _on_host(picker([0], len(entries["labels"]))(entries))]
         dist.broadcast_object_list(box, group=self.group, group_src=empty.index(0))
         return box[0] if has_no_rows(entries) else entries
 
@@ -72,12 +72,10 @@ class Ranks:
         return gradients
 
 
-def _first_example(value: Any, examples: int) -> Any:
+def _on_host(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {name: _first_example(inner, examples) for name, inner in value.items()}
-    if not isinstance(value, Tensor):
-        return value
-    return (value[:1] if value.shape[:1] == (examples,) else value).detach().to("cpu", copy=True)
+        return {name: _on_host(inner) for name, inner in value.items()}
+    return value.detach().cpu() if isinstance(value, Tensor) else value
 
 
 def _buckets(indices: Sequence[int], parameters: Sequence[Tensor]) -> list[list[int]]:

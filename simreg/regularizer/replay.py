@@ -10,10 +10,9 @@ from torch import Tensor, nn
 class RandomState:
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._host_state = torch.get_rng_state()
-        self._device_state = (
-            None if device.type in ("cpu", "meta") else torch.get_device_module(device).get_rng_state(device)
-        )
+        self._states = [torch.get_rng_state()]
+        if device.type not in ("cpu", "meta"):
+            self._states.append(torch.get_device_module(device).get_rng_state(device))
 
     @contextmanager
     def restored(self) -> Iterator[None]:
@@ -25,10 +24,13 @@ class RandomState:
         finally:
             present._apply()
 
+    def is_current(self) -> bool:
+        return all(map(torch.equal, self._states, RandomState(self._device)._states))
+
     def _apply(self) -> None:
-        torch.set_rng_state(self._host_state)
-        if self._device_state is not None:
-            torch.get_device_module(self._device).set_rng_state(self._device_state, self._device)
+        torch.set_rng_state(self._states[0])
+        for state in self._states[1:]:
+            torch.get_device_module(self._device).set_rng_state(state, self._device)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from simreg.errors import InputError
 from simreg.regularizer.device import send
 
 
@@ -44,24 +43,41 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
     return Rows(torch.cat([part.values for part in parts]), [n for part in parts for n in part.counts])
 
 
-def select_rows(state: Tensor, live: Tensor | None, examples: int, tokens: str, is_causal: bool) -> Rows:
-    """Rows of an (examples, tokens, width) state. A state of any other rank is one row per example."""
+def select_rows(
+    state: Tensor,
+    live: Tensor | None,
+    examples: int,
+    tokens: str,
+    cls_is_last: bool,
+    text_starts: Tensor | None = None,
+) -> Rows:
+    """Rows of an (examples, tokens, width) state. A state of any other rank is one row per example.
+
+    Where `text_starts` marks several texts in an example, "cls" and "mean" give a row for each.
+    """
     if state.dtype == torch.float16:
         # The similarity's gradient is formed before any loss scaling, and would underflow.
         state = state.float()
-    if len(state) != examples or (state.ndim == 3 and live is not None and state.shape[1] != live.shape[1]):
-        raise InputError(
-            f"A layer's output has shape {tuple(state.shape)}, which does not start with the batch's "
-            "examples and tokens. Choose other layers, or set batch_first=True on the module."
-        )
     if state.ndim != 3:
         return Rows(state.reshape(examples, -1), [1] * examples)
     if live is None:
         live = torch.ones(state.shape[:2], dtype=torch.bool)
+    if text_starts is not None and tokens != "all":
+        return _rows_of_texts(state, live, tokens, cls_is_last, text_starts)
     if tokens == "cls":
-        # A causal model has read the whole text only at its last token.
         seen = live.cumsum(1)
-        live = live & (seen == (seen[:, -1:] if is_causal else 1))
+        live = live & (seen == (seen[:, -1:] if cls_is_last else 1))
     index = send(live.flatten().nonzero()[:, 0], state.device)
     rows = Rows(state.flatten(0, 1).index_select(0, index), live.sum(1).tolist())
     return rows if tokens == "all" or rows.one_per_example else rows.example_means()
+
+
+def _rows_of_texts(state: Tensor, live: Tensor, tokens: str, cls_is_last: bool, starts: Tensor) -> Rows:
+    places = live.flatten().nonzero()[:, 0]
+    sizes = torch.bincount(starts.flatten()[places].cumsum(0) - 1)
+    if tokens == "cls":
+        places = places[sizes.cumsum(0) - (1 if cls_is_last else sizes)]
+    values = state.flatten(0, 1).index_select(0, send(places, state.device))
+    if tokens == "mean":
+        values = Rows(values, sizes.tolist()).example_means().values
+    return Rows(values, starts.sum(1).tolist())

@@ -7,7 +7,8 @@ same arithmetic in the same order, so the gradient does not depend on which grap
 """
 
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,18 +17,16 @@ import torch
 from torch import Tensor
 
 from simreg.errors import InputError
-from simreg.regularizer.batch import UNLABELLED, Batch, has_no_rows
+from simreg.regularizer.batch import UNLABELLED, Criterion, has_no_rows
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.device import kernels_for, send
-from simreg.regularizer.forward import Autocast, run_chunk
+from simreg.regularizer.forward import Autocast, criterion_losses, has_cross_entropy, run_chunk
 from simreg.regularizer.hooks import LayerHooks
-from simreg.regularizer.network import Network
+from simreg.regularizer.invariance import InvarianceCheck
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.replay import RandomState, graph_size
 from simreg.regularizer.rows import Rows, concatenate
 from simreg.regularizer.term import Term
-
-Criterion = Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class _ChunkLoss(NamedTuple):
 class Step:
     def __init__(
         self,
-        network: Network,
+        check: InvarianceCheck,
         terms: Sequence[Term],
         target: str,
         criterion: Criterion | None,
@@ -60,25 +59,45 @@ class Step:
         budget: Budget,
         ranks: Ranks,
     ) -> None:
-        self._network, self._terms, self._target, self._ranks = network, terms, target, ranks
-        self._selections = list(dict.fromkeys(selection for term in terms for selection in term.selections))
-        self._criterion = criterion
+        network = self._network = check.network
+        self._terms, self._selections, self._target, self._ranks = terms, check.selections, target, ranks
         self._autocast = Autocast.current(network.device)
 
-        is_empty = has_no_rows(entries)
+        is_empty, is_sharded = has_no_rows(entries), network.is_sharded
         entries = ranks.own_or_borrowed(entries, network.device)
-        batch = Batch.parse(entries)
+        batch = network.parse(entries, criterion)
+        by_length = batch.longest_first()
+        invariances = check(batch, ranks if is_sharded else None)
+        batch, self._cls_is_last = invariances.applied_to(batch), invariances.cls_is_last
         order = self._order = batch.longest_first()
         self._chunks = batch.take(order).chunks(budget)
+        if not invariances.is_separable and len(self._chunks) > 1:
+            warnings.warn(
+                "The model gives an example another result when it runs alone: it mixes examples, draws "
+                "random numbers in eval mode, or has an input that is not one value per example. "
+                "So the batch runs as one chunk, whatever the budget.",
+                stacklevel=4,
+            )
+            self._chunks = [batch]
         # Chunks beyond these are dummies, which only keep this rank in step with the others.
         self._own_chunks = 0 if is_empty else len(self._chunks)
-        if network.is_sharded:
+        if is_sharded:
             (most,) = max(ranks.gather([len(self._chunks)], network.device))
-            self._chunks += [batch.take(order[-1:])] * (most - len(self._chunks))
+            dummy = batch.take(order[-1:]) if invariances.is_separable else batch
+            self._chunks += [dummy] * (most - len(self._chunks))
         self._chunks = [chunk.to(network.device) for chunk in self._chunks]
-        labelled = (network.targets(batch.labels) != UNLABELLED).sum()
+        if batch.labels.is_floating_point() or (batch.labels.ndim > 1 and not batch.has_token_labels):
+            labelled = torch.tensor(len(batch))
+        else:
+            labelled = (network.targets(batch.labels) != UNLABELLED).sum()
         self._label_count = ranks.sum(send(labelled * (not is_empty), network.device)).clamp(min=1)
-        self._guide_rows = [term.guide.rows(entries, order, budget, cached=not is_empty) for term in terms]
+        self._guide_rows = [
+            term.guide.rows(entries, criterion, by_length, budget, not is_empty) for term in terms
+        ]
+        if order != by_length:
+            # The guides always read by length, so that `prefetch` gives the same bits without the model.
+            places = sorted(range(len(order)), key=by_length.__getitem__)
+            self._guide_rows = [[rows.take(places) for rows in layers] for layers in self._guide_rows]
         if is_empty:
             self._order = []
             self._guide_rows = [[rows.emptied() for rows in layers] for layers in self._guide_rows]
@@ -98,7 +117,9 @@ class Step:
     def first_pass(self, keep_bytes: float) -> None:
         """Ends on the fullest chunk, whose graph is kept whatever its size."""
         chunks, room = self._chunks, keep_bytes
-        *others, fullest = sorted(range(len(chunks)), key=lambda i: len(chunks[i]) * max(chunks[i].lengths))
+        *others, fullest = sorted(
+            range(len(chunks)), key=lambda i: len(chunks[i]) * chunks[i].tokens_per_example
+        )
         with self._running() as hooks:
             for index in others:
                 room -= self._collect_rows(hooks, index, room)
@@ -154,22 +175,18 @@ class Step:
         chunk = self._chunks[index]
         # With a graph even where it will be dropped: some operators have another backward without one.
         rows, logits, label_losses = run_chunk(
-            hooks, self._selections, self._target, self._autocast, chunk, create_graph=True
+            hooks, self._selections, self._target, self._autocast, self._cls_is_last, chunk, create_graph=True
         )
         if index >= self._own_chunks:
             rows, losses, label_losses = [each.emptied() for each in rows], label_losses[:0], label_losses[:0]
             chunk, logits = replace(chunk, weights=None), logits[:0]
-        elif self._criterion is None:
-            losses = label_losses.sum(1)
-        elif chunk.labels.ndim != 1:
-            raise InputError("A criterion needs one label per example, not token-level labels.")
+        elif chunk.criterion is not None and has_cross_entropy(chunk, logits):
+            losses = criterion_losses(chunk, logits)
         else:
-            losses = self._criterion(logits.to(label_losses.dtype), chunk.labels, **chunk.loss_inputs)
-            if losses.shape != (len(chunk),):
-                raise InputError("The criterion must return one loss per example, as reduction='none' does.")
+            losses = label_losses.sum(1)
         task_loss = (losses if chunk.weights is None else losses * chunk.weights).sum() / self._label_count
         self._totals[index] = torch.stack([task_loss, label_losses.sum() / self._label_count]).detach()
-        if chunk.labels.ndim == 1:
+        if not chunk.has_token_labels:
             self._logits[index] = logits.detach()
         return _ChunkLoss(task_loss, rows, torch.finfo(logits.dtype).eps)
 

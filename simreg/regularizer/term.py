@@ -15,7 +15,7 @@ from torch.autograd.graph import get_gradient_edge
 from simreg.errors import InputError, suggest
 from simreg.loss import cka, coscor
 from simreg.regularizer.device import send
-from simreg.regularizer.forward import Selection
+from simreg.regularizer.forward import Selection, nodes_before
 from simreg.regularizer.guide import Guide, GuideReader, Measure
 from simreg.regularizer.layers import Layer, as_pair, default_layers
 from simreg.regularizer.network import Network
@@ -101,14 +101,8 @@ def _call(measure: Measure, z: Tensor, h: Tensor) -> Tensor:
     value = measure(z, h)
     if not isinstance(value, Tensor) or value.ndim or not value.requires_grad:
         raise InputError("The measure must return a scalar tensor that is differentiable in its rows.")
-    nodes: list[Any] = [value.grad_fn]
-    seen = {None, get_gradient_edge(z).node}
-    while nodes:
-        if (node := nodes.pop()) not in seen:
-            if hasattr(node, "variable"):
-                raise InputError("The measure has trainable weights, which get no gradient. Freeze them.")
-            seen.add(node)
-            nodes += [earlier for earlier, _ in node.next_functions]
+    if any(hasattr(node, "variable") for node in nodes_before(value, get_gradient_edge(z).node)):
+        raise InputError("The measure has trainable weights, which get no gradient. Freeze them.")
     return value
 
 

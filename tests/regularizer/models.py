@@ -62,6 +62,16 @@ def build(name, seed, dtype=torch.float64, head=tf.AutoModelForSequenceClassific
     return head.from_config(config_class(**common | settings | changes)).to(dtype).eval()
 
 
+def padded_on_the_left(batch):
+    return {name: value.flip(1) if value.ndim == 2 else value for name, value in batch.items()}
+
+
+def checked(regularizer):
+    """After its one check of the networks, whose passes a test would otherwise count."""
+    regularizer.loss(ragged_batch(seed=99, examples=2))
+    return regularizer
+
+
 def ragged_batch(seed=0, examples=7, longest=11):
     generator = torch.Generator().manual_seed(seed)
     lengths = torch.randint(3, longest + 1, (examples,), generator=generator)

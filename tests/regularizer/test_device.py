@@ -34,7 +34,7 @@ def test_cudnn_does_not_plan_attention_for_each_chunk():
             lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled())
         )
     Regularizer(model, guide).backward(ragged_batch())
-    assert seen == [False, False] and torch.backends.cuda.cudnn_sdp_enabled()
+    assert set(seen) == {False} and torch.backends.cuda.cudnn_sdp_enabled()
 
 
 class Recurrent(nn.Module):

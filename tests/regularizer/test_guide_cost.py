@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from simreg import Regularizer
-from tests.regularizer.models import build, ragged_batch
+from tests.regularizer.models import build, checked, ragged_batch
 from tests.regularizer.textbook import gradient_of, relative_error, taken_gradient, textbook_loss
 
 each_target = pytest.mark.parametrize("target", ["representations", "gradients"])
@@ -19,11 +19,12 @@ def examples_seen_by(module):
 
 def test_nothing_runs_above_the_highest_layer_and_no_graph_is_built():
     guide = build("bert", 1)
+    low, top = (checked(Regularizer(build("bert", 0), guide, layers)) for layers in ([0, 1], [-1]))
     first, second = (examples_seen_by(block.attention.self.query) for block in guide.bert.encoder.layer[:2])
     head = examples_seen_by(guide.classifier)
-    Regularizer(build("bert", 0), guide, [0, 1]).backward(ragged_batch())
+    low.backward(ragged_batch())
     assert (first, second) == ([False] * 7, [])
-    Regularizer(build("bert", 0), guide, [-1]).backward(ragged_batch())
+    top.backward(ragged_batch())
     assert (second, head) == ([False] * 7, [])
 
 
@@ -31,8 +32,8 @@ def test_nothing_runs_above_the_highest_layer_and_no_graph_is_built():
 @pytest.mark.parametrize("measure", ["coscor", "cka"])
 def test_cache_knows_examples_in_other_batches_and_paddings(target, measure):
     model, guide = build("bert", 0), build("bert", 1)
+    regularizer = checked(Regularizer(model, guide, [1, 2], target, measure=measure, token_budget=20))
     seen = examples_seen_by(guide.bert.embeddings)
-    regularizer = Regularizer(model, guide, [1, 2], target, measure=measure, token_budget=20)
     old, new = ragged_batch(0), ragged_batch(1, examples=3)
     regularizer.backward(old)
     model.zero_grad()
@@ -54,12 +55,12 @@ def test_another_label_is_another_gradient():
     assert regularizer.backward(batch).loss.item() == pytest.approx(wanted)
 
 
-@pytest.mark.parametrize(("cache_bytes", "runs"), [(0, 28), (15_000, 21), (2**20, 14)])
+@pytest.mark.parametrize(("cache_bytes", "runs"), [(0, 28), (18_000, 21), (2**20, 14)])
 def test_cache_keeps_to_its_budget(cache_bytes, runs):
     guide = build("bert", 1)
+    # A batch's rows take about 10 kB here, and those of the check's batch 3 kB.
+    regularizer = checked(Regularizer(build("bert", 0), guide, [1], cache_bytes=cache_bytes))
     seen = examples_seen_by(guide.bert.embeddings)
-    # A batch's rows take about 10 kB here.
-    regularizer = Regularizer(build("bert", 0), guide, [1], cache_bytes=cache_bytes)
     for seed in (0, 1, 0, 1):
         regularizer.backward(ragged_batch(seed))
     assert len(seen) == runs

@@ -7,14 +7,14 @@ import torch
 
 from simreg import Regularizer
 from simreg.errors import InputError
-from tests.regularizer.models import build, ragged_batch
+from tests.regularizer.models import build, checked, ragged_batch
 from tests.regularizer.textbook import taken_gradient
 
 
 def seeded_step(model, guide, target, deferred=False, **options):
     """The gradient, how many chunks ran twice, and the random state afterwards."""
     runs = []
-    regularizer = Regularizer(model, guide, [0, 2], target, **options)
+    regularizer = checked(Regularizer(model, guide, [0, 2], target, **options))
     torch.manual_seed(0)
     with model.register_forward_hook(lambda *_: runs.append(1)):
         batch = ragged_batch(examples=12)
@@ -42,9 +42,9 @@ def test_the_gradient_has_the_same_bits_whatever_is_kept(target, dtype, deferred
 def test_auto_replays_only_where_the_caller_has_limited_the_chunks():
     model, guide = build("bert", 0), build("bert", 1)
     assert seeded_step(model, guide, "gradients", micro_batch=4)[1] == 2
-    runs = []
+    runs, regularizer = [], checked(Regularizer(model, guide))
     model.register_forward_hook(lambda *_: runs.append(1))
-    assert Regularizer(model, guide).backward(ragged_batch(examples=200)).chunks == len(runs) > 2
+    assert regularizer.backward(ragged_batch(examples=200)).chunks == len(runs) > 2
 
 
 @pytest.mark.parametrize("keep_bytes", [-1, math.nan, "all"])

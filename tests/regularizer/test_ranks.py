@@ -8,6 +8,7 @@ from simreg import Guide, Regularizer
 from simreg.errors import InputError
 from simreg.ranks import world
 from tests.regularizer.models import build, ragged_batch
+from tests.regularizer.test_peft import on_one_base, textbook_gradient
 from tests.regularizer.textbook import (
     gradient_of,
     neighbour_agreement,
@@ -65,6 +66,41 @@ def errors_on_this_rank():
     with pytest.raises(InputError, match="no examples"):
         regularizer.backward(share_of(batch, (0, 0, 0)))
     return errors
+
+
+def errors_with_lora():
+    world.join()
+    (model, guide), batch = on_one_base(build("bert", 0)), ragged_batch()
+    errors = []
+    for target in ("representations", "gradients"):
+        Regularizer(model, guide, LAYERS, target, token_budget=20).backward(share_of(batch, (5, 2)))
+        errors.append(
+            relative_error(taken_gradient(model), textbook_gradient(model, guide, batch, LAYERS, target))
+        )
+    return errors
+
+
+def test_two_ranks_with_lora_on_a_shared_base():
+    assert max(map(max, results_of(errors_with_lora, ranks=2))) < 1e-6
+
+
+def passes_with_sharded_weights():
+    world.join()
+    model, batch, passes, totals = build("bert", 0), ragged_batch(), [], []
+    next(model.parameters()).ds_id = 0
+    model.register_forward_pre_hook(lambda *_: passes.append(1))
+    regularizer = Regularizer(model, build("bert", 1), [1], tokens="cls", token_budget=20)
+    # One example alone needs a shorter check than six. Then only the second rank meets a new layout.
+    for shares in [(6, 1), (4, 3), (4, 3)]:
+        regularizer.backward(share_of(batch, shares), through=torch.Tensor.backward)
+        totals.append(len(passes))
+        passes.clear()
+    return totals
+
+
+def test_ranks_that_share_weights_make_the_same_passes_in_the_check():
+    first, second = results_of(passes_with_sharded_weights, ranks=2)
+    assert first == second and first[1] > first[2]
 
 
 def test_three_ranks_match_the_textbook_step_on_the_whole_batch():

@@ -1,5 +1,7 @@
 """The oracle: one padded batch, dense similarity matrices, plain double backward. It uses no SimReg code."""
 
+from contextlib import ExitStack
+
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -31,16 +33,34 @@ def neighbour_agreement(z, h):
     return (F.cosine_similarity(z[1:], z[:-1]) * F.cosine_similarity(h[1:], h[:-1])).mean()
 
 
+def transformers_layers(model, inputs):
+    """The logits, the hidden states that they are computed from, and how to lay those out as the batch."""
+    width, seen = inputs["input_ids"].shape[1], []
+    if model.config.model_type in ("xlnet", "longformer"):
+        # These report copies, which have no gradient.
+        is_xlnet = model.config.model_type == "xlnet"
+        blocks = model.base_model.layer if is_xlnet else model.base_model.encoder.layer
+        with ExitStack() as hooks:
+            hooks.enter_context(blocks[0].register_forward_pre_hook(lambda _, args: seen.append(args[0])))
+            for block in blocks:
+                hooks.enter_context(block.register_forward_hook(lambda *call: seen.append(call[2][0])))
+            logits = model(**inputs).logits
+        return logits, seen, lambda state: state.transpose(0, 1) if is_xlnet else state[:, :width]
+    reader = model.base_model.get_encoder() if model.config.is_encoder_decoder else model
+    with reader.register_forward_hook(lambda *call: seen.extend(call[2].hidden_states)):
+        return model(**inputs, output_hidden_states=True).logits, seen, lambda state: state[:, -width:]
+
+
 def run(model, batch, layers, target, tokens="all"):
     """The mean cross-entropy, and the rows of each layer."""
-    inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
+    inputs = {name: value for name, value in batch.items() if name != "labels"}
+    to_batch_layout = torch.nn.Identity()
     if isinstance(model, PlainNetwork):
         model.keep_first = True
         logits, states = model.layers(**inputs)
         model.keep_first = False
     else:
-        output = model(**inputs, output_hidden_states=True)
-        logits, states = output.logits, output.hidden_states
+        logits, states, to_batch_layout = transformers_layers(model, inputs)
     labels = batch["labels"]
     if labels.ndim == 2:
         logits, labels = logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten()
@@ -57,9 +77,9 @@ def run(model, batch, layers, target, tokens="all"):
             return state[mask]
         if tokens == "mean":
             return (state * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-        return state[torch.arange(len(state)), mask.sum(1) - 1 if tokens == "last" else 0]
+        return state[torch.arange(len(state)), mask.cumsum(1).argmax(1) if tokens == "last" else 0]
 
-    return loss, [rows(state) for state in chosen]
+    return loss, [rows(to_batch_layout(state)) for state in chosen]
 
 
 def textbook_loss(
