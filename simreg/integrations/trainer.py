@@ -1,5 +1,6 @@
 """The Transformers `Trainer`, training on a `Regularizer`'s loss."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -7,6 +8,7 @@ from transformers import Trainer
 
 from simreg.errors import InputError
 from simreg.regularizer import Regularizer
+from simreg.regularizer.network import Network
 
 __all__ = ["SimRegTrainer"]
 
@@ -29,8 +31,22 @@ class SimRegTrainer(Trainer):
                 "Start one process for each GPU with torchrun, or set CUDA_VISIBLE_DEVICES to one."
             )
         self.regularizer: Regularizer = regularizer
+        # Of a dataset's columns, Trainer would keep only those that the model takes.
+        self._set_signature_columns_if_needed()
+        self._guide_columns: frozenset[str] = regularizer.guide_input_names
+        self._signature_columns: list[str] = [*self._signature_columns, *sorted(self._guide_columns)]
+        self._takes_any_keyword = Network(self.model, "model").takes_any_keyword
         # The loss is a mean over one micro-batch. Only with this off does Trainer divide it by their number.
         self.model_accepts_loss_kwargs = False
+
+    def prediction_step(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """The model gets the inputs that it gets in training."""
+        own = {
+            name: value
+            for name, value in inputs.items()
+            if name not in self._guide_columns or (self._takes_any_keyword and not isinstance(value, Mapping))
+        }
+        return super().prediction_step(model, own, *args, **kwargs)
 
     def compute_loss(
         self,
