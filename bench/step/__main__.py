@@ -27,6 +27,9 @@ def parse_arguments(argv: Sequence[str] | None, on_gpu: bool) -> argparse.Namesp
     parser.add_argument("--token-budget", type=float, help="in place of the device's default")
     parser.add_argument("--bf16", action="store_true", help="run every step under bf16 autocast")
     parser.add_argument("--equal-lengths", action="store_true", help="rows of 40 tokens, so no padding")
+    parser.add_argument(
+        "--only", nargs="+", metavar="WORDS", help="time the steps whose target and name hold one of these"
+    )
     return parser.parse_args(argv)
 
 
@@ -69,9 +72,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     batches = [
         build_batch(shape, seed, ragged=not arguments.equal_lengths) for seed in range(arguments.batches)
     ]
-    results = measure(
-        Steps(model, guide, arguments.token_budget, arguments.bf16).contenders(), model, batches
-    )
+    contenders = [
+        each
+        for each in Steps(model, guide, arguments.token_budget, arguments.bf16).contenders()
+        if any(words in f"{each.target} {each.name}" for words in arguments.only or [""])
+    ]
+    if not contenders:
+        raise SystemExit(f"No step's target and name hold any of {arguments.only}.")
+    results = measure(contenders, model, batches)
 
     masks = [batch["attention_mask"] for batch in batches]
     machine = (

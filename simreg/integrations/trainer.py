@@ -35,7 +35,7 @@ class SimRegTrainer(Trainer):
         self._set_signature_columns_if_needed()
         self._guide_columns: frozenset[str] = regularizer.guide_input_names
         self._signature_columns: list[str] = [*self._signature_columns, *sorted(self._guide_columns)]
-        self._takes_any_keyword = Network(self.model, "model").takes_any_keyword
+        self._takes_any_keyword: bool = Network(self.model, "model").takes_any_keyword
         # The loss is a mean over one micro-batch. Only with this off does Trainer divide it by their number.
         self.model_accepts_loss_kwargs = False
 
