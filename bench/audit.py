@@ -45,7 +45,9 @@ def measure(path: Path, flags: list[str]) -> tuple[float, float, float]:
     """Seconds for the imports, seconds for the audit with its reading, and peak GiB."""
     start = time.perf_counter()
     command = import_module("simreg.cli.audit")
-    import_module("simreg.audit.findings" if "--phrases-only" in flags else "simreg.audit.cheap_models")
+    import_module("simreg.audit.api")
+    if "--phrases-only" not in flags:
+        import_module("simreg.audit.cheap_models")
     imported = time.perf_counter()
     command.add_arguments(parser := argparse.ArgumentParser())
     with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(io.StringIO()):

@@ -9,9 +9,9 @@ from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
-from simreg.audit.folds import Folds
-from simreg.audit.phrases import PhraseMatrix
-from simreg.audit.results import OVERLAP, PRETRAINED, EvalSet, ModelScores, Score
+from simreg.audit.folds import FOLDS, Folds
+from simreg.audit.phrases import PhraseMatrix, is_unspaced
+from simreg.audit.results import OVERLAP, PRETRAINED, EvalSet, ModelScores, Score, classes_that_count
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.labels import training_ids
 from simreg.data.overlap import word_overlap
@@ -19,15 +19,12 @@ from simreg.data.words import each_text
 from simreg.errors import InputError
 
 _NGRAMS = (1, 2)
+_UNSPACED_NGRAMS = (1, 2, 3)
 
 
 def cheap_models(
-    examples: Examples, evals: Mapping[str, EvalSet], most_rows: int, seed: int
+    examples: Examples, evals: Mapping[str, EvalSet], folds: Mapping[Role, Folds]
 ) -> dict[str, ModelScores]:
-    folds = {
-        role: Folds.by_text(each_text(examples.column(role)), most_rows, seed)
-        for role in ROLES[: len(examples.fields)]
-    }
     models: dict[str, ModelScores] = {
         role: _field_model(examples, role, folds[role], evals) for role in folds
     }
@@ -37,16 +34,18 @@ def cheap_models(
 
 
 def _field_model(examples: Examples, role: Role, folds: Folds, evals: Mapping[str, EvalSet]) -> ModelScores:
-    """Logistic regression on the words and bigrams of one field."""
-    matrix = PhraseMatrix.of(each_text(examples.column(role).take(folds.rows)), _NGRAMS)
+    """Logistic regression on the words, punctuation and short phrases of one field."""
+    ngrams = _UNSPACED_NGRAMS if is_unspaced(examples, role) else _NGRAMS
+    matrix = PhraseMatrix.of(each_text(examples.column(role).take(folds.rows)), ngrams, punctuation=True)
+    coverage = _coverage(matrix, folds)
     # A phrase of one row can help no other row. Neither this nor the IDF looks at a label.
     matrix = matrix.select(np.flatnonzero(matrix.holds.sum(axis=0) > 1))
     scale = TfidfTransformer().fit(matrix.holds).transform if len(matrix.phrases) else lambda holds: holds
 
     def features(other: Examples) -> Any:
-        return scale(PhraseMatrix.of_field(other, role, _NGRAMS, list(matrix.phrases)).holds)
+        return scale(matrix.in_field(other, role).holds)
 
-    result = _run(examples, folds, scale(matrix.holds), features, evals)
+    result = replace(_run(examples, folds, scale(matrix.holds), features, evals), coverage=coverage)
     later, earlier = (training_ids(examples)[rows] for rows in folds.repeats())
     return replace(result, on_repeats=Score.of(later, np.mean(later == earlier)) if len(later) else None)
 
@@ -69,25 +68,45 @@ def _run(
     evals: Mapping[str, EvalSet],
 ) -> ModelScores:
     gold = training_ids(examples)[folds.rows]
-    predicted = np.empty_like(gold)
+    counted = classes_that_count(np.bincount(gold))
+    answers, even_answers = np.empty_like(gold), np.empty_like(gold)
     for train, test in folds.splits():
         # With one text in all rows, a model can do no more than give its commonest label.
         known = train if len(train) else test
-        predicted[test] = _fit(sample[known], gold[known]).predict(sample[test])
+        answers[test], even_answers[test] = _fit(sample[known], gold[known], counted)(sample[test])
     on_eval = {}
     if evals:
-        model = _fit(sample, gold)
+        predict = _fit(sample, gold, counted)
         for name, other in evals.items():
-            answers = other.match.class_of_output[model.predict(features(other.examples))]
-            on_eval[name] = Score.of(other.match.gold_ids, np.mean(answers == other.match.gold_ids))
-    return ModelScores(Score.of(gold, np.mean(predicted == gold)), on_eval)
+            plain, even = (other.match.class_of_output[each] for each in predict(features(other.examples)))
+            on_eval[name] = Score.of(other.match.gold_ids, np.mean(plain == other.match.gold_ids), even)
+    return ModelScores(Score.of(gold, np.mean(answers == gold), even_answers), on_eval)
 
 
-def _fit(features: Any, gold: np.ndarray) -> Any:
-    if features.shape[1] == 0 or len(np.unique(gold)) < 2:
-        return DummyClassifier().fit(features, gold)
+def _fit(
+    features: Any, gold: np.ndarray, counted: np.ndarray
+) -> Callable[[Any], tuple[np.ndarray, np.ndarray]]:
+    """The model's answers: as it gives them, and if the `counted` classes were equally common."""
+    classes, counts = np.unique(gold, return_counts=True)
+    is_blind = features.shape[1] == 0 or len(classes) < 2
     # On these sparse features it finds the default solver's optimum in a fraction of the time.
-    return LogisticRegression(solver="newton-cg").fit(features, gold)
+    model = (DummyClassifier() if is_blind else LogisticRegression(solver="newton-cg")).fit(features, gold)
+
+    def predict(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        p = model.predict_proba(rows)
+        return classes[p.argmax(axis=1)], classes[(p * np.isin(classes, counted) / counts).argmax(axis=1)]
+
+    return predict
+
+
+def _coverage(matrix: PhraseMatrix, folds: Folds) -> float | None:
+    """The share of the distinct texts' characters that stand in words which another of them has too."""
+    distinct = np.unique(folds.text_of, return_index=True)[1]
+    if len(distinct) < FOLDS:
+        return None
+    texts = matrix.holds[distinct].sum(axis=0)
+    characters = texts * np.array([0 if " " in phrase else len(phrase) for phrase in matrix.phrases])
+    return float(characters[texts > 1].sum() / max(characters.sum(), 1))
 
 
 def transformer_models(

@@ -1,13 +1,15 @@
 """The audit: each label's give-away phrases, and what models that see too little still get right."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from simreg.audit.named import NamedShortcut
 from simreg.audit.phrases import PhraseMatrix, local_mutual_information, strongest
-from simreg.audit.results import EvalSet, ModelScores
+from simreg.audit.results import EvalSet, ModelScores, Score
+from simreg.audit.shifts import Shift
 from simreg.data.examples import Examples, Role
 from simreg.data.labels import NO_CLASS, labels_to_tell_apart, match_labels
 from simreg.errors import InputError
@@ -32,7 +34,7 @@ class GiveAway:
     eval: dict[str, Sighting]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Findings:
     examples: Examples
     evals: Mapping[str, EvalSet]
@@ -41,6 +43,13 @@ class Findings:
     phrases: dict[str, list[GiveAway]]
     # By what the model sees: "first", "second", "overlap", or the name of a Transformer run.
     models: dict[str, ModelScores]
+    # By evaluation set.
+    shifts: dict[str, list[Shift]] = field(default_factory=dict)
+    shared_rows: dict[str, int] = field(default_factory=dict)
+    # The other columns that predict the label.
+    columns: dict[str, Score] = field(default_factory=dict)
+    named: NamedShortcut | None = None
+    unspaced: bool = False
 
     def as_json(self) -> dict[str, Any]:
         counts = self.examples.label_counts()
@@ -53,11 +62,16 @@ class Findings:
             "phrases": {label: [asdict(found) for found in top] for label, top in self.phrases.items()},
             "models": {
                 name: {
-                    **asdict(result.held_out),
-                    "eval": {key: asdict(s) for key, s in result.on_eval.items()},
+                    **result.held_out.as_json(),
+                    "coverage": result.coverage,
+                    "eval": {key: s.as_json() for key, s in result.on_eval.items()},
                 }
                 for name, result in self.models.items()
             },
+            "shifts": {name: [asdict(shift) for shift in found] for name, found in self.shifts.items()},
+            "shared_rows": self.shared_rows,
+            "columns": {name: score.as_json() for name, score in self.columns.items()},
+            "named": self.named.as_json() if self.named else None,
         }
 
 
@@ -69,16 +83,22 @@ def eval_set(examples: Examples, other: Examples) -> EvalSet:
 
 
 def give_aways(
-    examples: Examples, role: Role, ngrams: Sequence[int], top: int, evals: Mapping[str, EvalSet]
+    examples: Examples,
+    role: Role,
+    ngrams: Sequence[int],
+    top: int,
+    evals: Mapping[str, EvalSet],
+    matrix: PhraseMatrix | None = None,
 ) -> dict[str, list[GiveAway]]:
     label_ids, classes = labels_to_tell_apart(examples), len(examples.label_names)
-    matrix = PhraseMatrix.of_field(examples, role, ngrams)
+    matrix = matrix or PhraseMatrix.of_field(examples, role, ngrams)
     counts = matrix.label_counts(label_ids, classes)
     lmi = local_mutual_information(counts, np.bincount(label_ids, minlength=classes))
     ranked = strongest(lmi, matrix.phrases, top)
     shown = np.unique(np.concatenate(ranked))
+    listed = matrix.select(shown)
     eval_counts = {
-        name: PhraseMatrix.of_field(other.examples, role, ngrams, list(matrix.phrases[shown])).label_counts(
+        name: listed.in_field(other.examples, role).label_counts(
             other.match.gold_ids, len(other.match.classes)
         )
         for name, other in evals.items()

@@ -2,18 +2,21 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import regex
 from scipy import sparse
 from scipy.special import xlogy
 
 from simreg.data.examples import Examples, Role
 from simreg.data.wording import listing
-from simreg.data.words import each_text, phrases_in
+from simreg.data.words import UNSPACED, each_text, phrases_in, words
 from simreg.errors import InputError
 
 LONGEST_PHRASE = 5
+_ROWS_FOR_SCRIPT = 500
+_UNSPACED = regex.compile(UNSPACED)
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,17 @@ class PhraseMatrix:
 
     holds: sparse.csr_array
     phrases: np.ndarray
+    ngrams: Sequence[int]
+    punctuation: bool = False
 
     @classmethod
     def of(
-        cls, texts: Iterable[str], ngrams: Sequence[int], phrases: Sequence[str] | None = None
+        cls,
+        texts: Iterable[str],
+        ngrams: Sequence[int],
+        phrases: Sequence[str] | None = None,
+        *,
+        punctuation: bool = False,
     ) -> "PhraseMatrix":
         """The columns are `phrases`, or else all that occur."""
         if not ngrams or not all(1 <= n <= LONGEST_PHRASE for n in ngrams):
@@ -35,7 +45,7 @@ class PhraseMatrix:
         column_of = {} if phrases is None else {phrase: column for column, phrase in enumerate(phrases)}
         columns, starts = array("i"), array("i", [0])
         for text in texts:
-            found = dict.fromkeys(phrases_in(text, lengths))
+            found = dict.fromkeys(phrases_in(text, lengths, punctuation=punctuation))
             if phrases is None:
                 columns.extend([column_of.setdefault(phrase, len(column_of)) for phrase in found])
             else:
@@ -43,13 +53,16 @@ class PhraseMatrix:
             starts.append(len(columns))
         shape = (len(starts) - 1, len(column_of))
         holds = sparse.csr_array((np.ones(len(columns), np.float64), columns, starts), shape)
-        return cls(holds, np.array(list(column_of), object))
+        return cls(holds, np.array(list(column_of), object), lengths, punctuation)
 
     @classmethod
-    def of_field(
-        cls, examples: Examples, role: Role, ngrams: Sequence[int], phrases: Sequence[str] | None = None
-    ) -> "PhraseMatrix":
-        return cls.of(each_text(examples.column(role)), ngrams, phrases)
+    def of_field(cls, examples: Examples, role: Role, ngrams: Sequence[int]) -> "PhraseMatrix":
+        return cls.of(each_text(examples.column(role)), ngrams)
+
+    def in_field(self, examples: Examples, role: Role) -> "PhraseMatrix":
+        """The same phrases, in other rows."""
+        texts = each_text(examples.column(role))
+        return self.of(texts, self.ngrams, list(self.phrases), punctuation=self.punctuation)
 
     def label_counts(
         self, label_ids: np.ndarray, classes: int, weights: np.ndarray | None = None
@@ -61,7 +74,14 @@ class PhraseMatrix:
         return (self.holds.T @ by_label).toarray()
 
     def select(self, columns: np.ndarray) -> "PhraseMatrix":
-        return PhraseMatrix(self.holds[:, columns], self.phrases[columns])
+        return replace(self, holds=self.holds[:, columns], phrases=self.phrases[columns])
+
+
+def is_unspaced(examples: Examples, role: Role) -> bool:
+    """Whether much of a field is in a script without spaces, whose phrases take more characters than two."""
+    rows = np.arange(0, len(examples), max(len(examples) // _ROWS_FOR_SCRIPT, 1))
+    tokens = [token for text in each_text(examples.column(role).take(rows)) for token in words(text)]
+    return 3 * sum(map(bool, map(_UNSPACED.match, tokens))) > len(tokens)
 
 
 def local_mutual_information(counts: np.ndarray, label_totals: np.ndarray) -> np.ndarray:

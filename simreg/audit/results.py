@@ -1,22 +1,49 @@
 """What the audit's models are called, what they are tried on, and how they did."""
 
+import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch
+from simreg.data.scoring import balanced_accuracy
 
 # The cheap models of one field go by its role, "first" or "second".
 OVERLAP = "overlap"
 PRETRAINED = "transformer-pretrained"
 RANDOM = "transformer-random"
 
+# A finding must be both unlikely to be luck and large enough to matter.
+STANDARD_ERRORS = 3
+MIN_ERRORS_REMOVED = 0.05
+# The recall of a smaller class is noise, which would hide a shortcut among the others.
+MIN_CLASS_ROWS = 10
+
 
 @dataclass(frozen=True)
 class EvalSet:
     examples: Examples
     match: LabelMatch
+
+
+class Margin(NamedTuple):
+    """A score beside the best blind guess's, and the standard error of that guess."""
+
+    measure: str
+    value: float
+    guess: float
+    luck: float
+
+    @property
+    def errors_removed(self) -> float:
+        return (self.value - self.guess) / (1 - self.guess) if self.guess < 1 else 0.0
+
+    @property
+    def is_clear(self) -> bool:
+        gain = self.value - self.guess
+        return gain > STANDARD_ERRORS * self.luck and self.errors_removed >= MIN_ERRORS_REMOVED
 
 
 @dataclass(frozen=True)
@@ -26,10 +53,42 @@ class Score:
     accuracy: float
     majority: float
     count: int
+    balanced: Margin | None = None
 
     @classmethod
-    def of(cls, gold: np.ndarray, accuracy: float) -> "Score":
-        return cls(float(accuracy), float(np.bincount(gold).max() / len(gold)), len(gold))
+    def of(cls, gold: np.ndarray, accuracy: float, even_answers: np.ndarray | None = None) -> "Score":
+        """`even_answers` are the model's predictions if it takes all classes to be equally common."""
+        counts, balanced = np.bincount(gold), None
+        if even_answers is not None:
+            classes = classes_that_count(counts)
+            rows, chance = np.isin(gold, classes), 1 / len(classes)
+            luck = chance * math.sqrt(chance * (1 - chance) * np.sum(1 / counts[classes]))
+            value = balanced_accuracy(gold[rows], even_answers[rows])
+            balanced = Margin("balanced accuracy", value, chance, luck)
+        return cls(float(accuracy), float(counts.max() / len(gold)), len(gold), balanced)
+
+    @property
+    def margin(self) -> Margin:
+        """In balanced accuracy, unless only accuracy shows a clear one, as it can beside a small class."""
+        luck = math.sqrt(self.majority * (1 - self.majority) / self.count)
+        plain = Margin("accuracy", self.accuracy, self.majority, luck)
+        if self.balanced is None or (plain.is_clear and not self.balanced.is_clear):
+            return plain
+        return self.balanced
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "accuracy": self.accuracy,
+            "majority": self.majority,
+            "count": self.count,
+            "balanced_accuracy": self.balanced.value if self.balanced else None,
+            "chance": self.balanced.guess if self.balanced else None,
+        }
+
+
+def classes_that_count(counts: np.ndarray) -> np.ndarray:
+    large = np.flatnonzero(counts >= MIN_CLASS_ROWS)
+    return large if len(large) > 1 else np.flatnonzero(counts)
 
 
 @dataclass(frozen=True)
@@ -38,3 +97,5 @@ class ModelScores:
     on_eval: dict[str, Score]
     # How often a repeated text has the label that it had last time, which the folds are made to hide.
     on_repeats: Score | None = None
+    # The share of a field's characters that stand in words which the model has a feature for.
+    coverage: float | None = None

@@ -2,28 +2,29 @@
 
 import argparse
 import json
+import os
 import shlex
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
+from simreg.audit import SAMPLE_ROWS, SMALL_MODEL
+from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import above_zero, add_phrase_flags, at_least
-from simreg.console import say
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
-    from simreg.audit.findings import Findings
-    from simreg.audit.results import EvalSet, ModelScores
-    from simreg.data.examples import Examples, Role
-    from simreg.data.source import DataSource
+    from simreg.audit.api import Audit
+    from simreg.audit.results import ModelScores
 
-_SMALL_MODEL = "google/bert_uncased_L-2_H-128_A-2"
+_OPTIONS = ("words", "column", "field", "ngrams", "top", "phrases_only", "sample", "seed", "model", "lr")
 
 EXAMPLES = """\
   simreg audit fever/train.jsonl
   simreg audit fever/train.jsonl --eval fever/dev.jsonl fever/symmetric.jsonl --recipe fever.yaml
   simreg audit mnli/train.jsonl --eval '{path: hans.csv, labels: [entailment, non-entailment]}'
+  simreg audit comments.csv --words she,her,wife --recipe comments.yaml
   simreg audit fever/train.jsonl --transformer both
 """
 
@@ -38,13 +39,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="sets to try the same shortcuts on: paths, or mappings such as '{path: P, labels: [A, B]}'",
     )
-    add_phrase_flags(parser, top=10)
+    parser.add_argument(
+        "--words",
+        metavar="A,B",
+        type=_words,
+        help="name a shortcut by its words and phrases, or by a file with one on each line",
+    )
+    parser.add_argument("--column", metavar="NAME", help="name a shortcut by a column, such as a source")
+    add_phrase_flags(parser, top=10, ngrams=None)
     parser.add_argument("--phrases-only", action="store_true", help="train no model")
     parser.add_argument(
         "--sample",
         metavar="N",
         type=at_least(10),
-        default=50_000,
+        default=SAMPLE_ROWS,
         help="the most rows for a model (default: 50,000)",
     )
     parser.add_argument("--seed", type=at_least(0), default=0, help="draws the sample and the folds")
@@ -55,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--model",
-        default=_SMALL_MODEL,
+        default=SMALL_MODEL,
         help="the model for --transformer and --recipe (default: %(default)s)",
     )
     parser.add_argument(
@@ -70,67 +78,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from simreg.data.reader import with_columns_of
     from simreg.data.writer import check_output
 
     if arguments.phrases_only and (arguments.recipe or arguments.transformer):
         raise InputError("--phrases-only trains no model, so it cannot go with --recipe or --transformer.")
     if arguments.recipe:
         check_output(arguments.recipe, overwrite=arguments.overwrite, suffixes=(".yaml", ".yml"))
-    source = source_from(arguments.data, arguments)
-    eval_sources = [with_columns_of(source, source_from(path)) for path in arguments.eval]
-    examples = read_and_describe(source, default_split="train")
-    role = examples.field_role(arguments.field)
-    if "weight" in examples.table.column_names:
-        say("  the audit counts every row once, whatever its weight")
 
-    from simreg.audit.findings import Findings, give_aways
-    from simreg.audit.verdict import sees, shortcuts, verdict
-    from simreg.cli.audit_tables import print_findings
+    from simreg.audit.api import EvalSetError, find_shortcuts
+    from simreg.cli.plain_tables import show
 
-    evals = _read_evals(examples, eval_sources)
-    phrases = give_aways(examples, role, arguments.ngrams, arguments.top, evals)
-    models = {}
-    if not arguments.phrases_only:
-        from simreg.audit.cheap_models import cheap_models
-
-        models = cheap_models(examples, evals, arguments.sample, arguments.seed)
+    try:
+        audit = find_shortcuts(
+            source_from(arguments.data, arguments),
+            eval=[source_from(path) for path in arguments.eval],
+            **{option: getattr(arguments, option) for option in _OPTIONS},
+        )
+    except EvalSetError as error:
+        if "in a recipe" not in str(error):
+            raise
+        raise InputError(
+            f"{error} Flags apply to the first data set only; for this one, write the recipe's keys "
+            "as --eval '{path: FILE, KEY: VALUE}'."
+        ) from None
     if arguments.transformer:
-        models |= _train_transformers(examples, role, arguments)
-    findings = Findings(examples, evals, role, arguments.ngrams, phrases, models)
-    paragraphs = verdict(findings)
-    if advice := _advise(findings, source, eval_sources, arguments):
-        paragraphs.append(advice)
+        audit = replace(audit, models=audit.models | _train_transformers(audit, arguments))
+    advice = _advise(audit, arguments.recipe)
     if arguments.json:
-        found = [sees(findings, model) for model in shortcuts(findings)]
-        print(json.dumps({**findings.as_json(), "shortcuts": found, "verdict": "\n".join(paragraphs)}))
+        findings = audit.to_dict()
+        print(json.dumps(findings | {"verdict": "\n".join([findings["verdict"], *advice])}))
     else:
-        print_findings(findings, paragraphs)
+        for line in (*str(audit).split("\n"), *advice):
+            show(line)
 
 
-def _read_evals(examples: "Examples", sources: "list[DataSource]") -> "dict[str, EvalSet]":
-    from simreg.audit.findings import eval_set
-    from simreg.audit.recipe import short_names
-
-    evals = {}
-    for name, source in zip(short_names(sources), sources, strict=True):
-        try:
-            evals[name] = eval_set(examples, read_and_describe(source))
-        except InputError as error:
-            if "in a recipe" not in str(error):
-                raise
-            raise InputError(
-                f"{error} Flags apply to the first data set only; for this one, write the recipe's keys "
-                "as --eval '{path: FILE, KEY: VALUE}'."
-            ) from None
-        if folding := evals[name].match.describe():
-            say(f"  {folding}")
-    return evals
+def _words(text: str) -> list[str] | str:
+    is_file = os.path.isfile(os.path.expanduser(text)) or text.lower().endswith((".txt", ".csv"))
+    return text if is_file else text.split(",")
 
 
-def _train_transformers(
-    examples: "Examples", role: "Role", arguments: argparse.Namespace
-) -> "dict[str, ModelScores]":
+def _train_transformers(audit: "Audit", arguments: argparse.Namespace) -> "dict[str, ModelScores]":
     from simreg.audit.cheap_models import transformer_models
     from simreg.audit.results import PRETRAINED, RANDOM
     from simreg.pipeline.partial_input import partial_input_accuracy
@@ -140,45 +127,43 @@ def _train_transformers(
     ]
     train = partial(
         partial_input_accuracy,
-        examples,
-        field=role,
-        model=arguments.model,
-        lr=_learning_rate(arguments),
+        audit.examples,
+        field=audit.role,
+        model=audit.model,
+        lr=audit.lr,
         seed=arguments.seed,
     )
-    return transformer_models(examples, role, names, train, arguments.sample, arguments.seed)
+    return transformer_models(audit.examples, audit.role, names, train, arguments.sample, arguments.seed)
 
 
-def _learning_rate(arguments: argparse.Namespace) -> float:
-    """The rate that suits the two-layer model is ten times the usual one for fine-tuning."""
-    return arguments.lr or (2e-4 if arguments.model == _SMALL_MODEL else 2e-5)
-
-
-def _advise(
-    findings: "Findings",
-    source: "DataSource",
-    eval_sources: "list[DataSource]",
-    arguments: argparse.Namespace,
-) -> str:
+def _advise(audit: "Audit", recipe_path: str | None) -> list[str]:
     """Writes the recipe if one was asked for, and says what to do next."""
-    from simreg.audit.recipe import bias_section, recipe_text
+    import yaml
+
+    from simreg.audit.recipe import bias_section
     from simreg.audit.verdict import seen_in_words, shortcuts
     from simreg.storage.files import replacing
 
-    if not (found := shortcuts(findings)):
-        return "No recipe was written." if arguments.recipe else ""
-    aim = f"To train against the shortcut in {seen_in_words(findings, found[0])}"
-    if not arguments.recipe:
-        return f"{aim}, add --recipe FILE.yaml."
-    target, bias = Path(arguments.recipe).expanduser(), bias_section(findings, found[0])
-    train = source.model_copy(update={"split": findings.examples.split})
+    if bias_section(audit) is None:
+        return ["No recipe was written."] if recipe_path else []
+    advice = []
+    if audit.named:
+        aim = "To train against the named shortcut"
+    elif found := shortcuts(audit):
+        aim = f"To train against the shortcut in {seen_in_words(audit, found[0])}"
+    else:
+        advice.append("To name a shortcut, add --words A,B or --column NAME.")
+        aim = "To train against whatever a weak model learns first, which may be the task itself"
+    if not recipe_path or not audit.recipe:
+        return [
+            *advice,
+            f"{aim}, {'leave out --phrases-only and ' * (not audit.models)}add --recipe FILE.yaml.",
+        ]
+    target = Path(recipe_path).expanduser()
     with replacing(target) as file:
-        file.write(
-            recipe_text(bias, train, eval_sources, arguments.model, _learning_rate(arguments), target.stem)
+        yaml.safe_dump(
+            audit.recipe | {"output": f"runs/{target.stem}"}, file, sort_keys=False, allow_unicode=True
         )
-    caution = (
-        ""
-        if eval_sources
-        else "The recipe scores only the training rows; add held-out sets under data.eval. "
-    )
-    return f"{caution}{aim}, run: simreg train {shlex.quote(str(target))}"
+    if audit.recipe["data"]["eval"].get("train") == audit.recipe["data"]["train"]:
+        advice.append("The recipe scores the training rows; add held-out sets under data.eval.")
+    return [*advice, f"{aim}, run: simreg train {shlex.quote(str(target))}"]

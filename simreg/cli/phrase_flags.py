@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable
 
 
-def add_phrase_flags(parser: argparse.ArgumentParser, *, top: int) -> None:
+def add_phrase_flags(parser: argparse.ArgumentParser, *, top: int, ngrams: list[int] | None) -> None:
+    """With no `ngrams`, the command chooses them by the data."""
+    usual = ",".join(map(str, ngrams)) if ngrams else "2 for pairs, 1,2 for single texts"
     parser.add_argument(
         "--field", metavar="NAME", help="the text column to search (default: the claim or hypothesis)"
     )
@@ -13,8 +15,8 @@ def add_phrase_flags(parser: argparse.ArgumentParser, *, top: int) -> None:
         "--ngrams",
         metavar="N,N",
         type=_lengths,
-        default=[2],
-        help="the lengths of phrases, in words (default: 2)",
+        default=ngrams,
+        help=f"the lengths of phrases, in words (default: {usual})",
     )
     parser.add_argument(
         "--top",

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE", help="write the rows and weights as .jsonl, .csv or .tsv"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
-    add_phrase_flags(parser, top=20)
+    add_phrase_flags(parser, top=20, ngrams=[2])
     parser.add_argument(
         "--phrases",
         metavar="N",

@@ -33,8 +33,9 @@ class Examples:
     other_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     split: str | None = None
-    # Every column of the source, read or not.
+    # Every column of the source, and those of them that are no text, label or weight.
     header: tuple[str, ...] = ()
+    spare_columns: tuple[str, ...] = ()
     # The values of the source's `split` column, if `split` is one of them.
     splits: tuple[str, ...] = ()
 

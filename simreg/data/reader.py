@@ -1,6 +1,6 @@
 """The one reader that every command shares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -71,7 +71,19 @@ def read_examples(
         remarks.lines(raw.unit, raw.place),
         remarks.split,
     )
-    return replace(examples, header=tuple(raw.names), splits=splits)
+    spare = tuple(name for name in dict.fromkeys(raw.names) if name and name not in layout.used)
+    return replace(examples, header=tuple(raw.names), spare_columns=spare, splits=splits)
+
+
+def spare_cells(source: DataSource, examples: Examples, numbers: Iterable[int]) -> Iterator[list[str]]:
+    """The cells of `examples.spare_columns` as text, in the source's rows of these numbers."""
+    source, wanted = with_hub_defaults(source), set(numbers)
+    raw = open_table(source, expected_names(source.columns), Remarks(), examples.split)
+    # With the others, so that no row passes for a repeat of the header by its spare cells alone.
+    used = [name for name in raw.names if name and name not in examples.spare_columns]
+    for number, values in raw.rows([*examples.spare_columns, *used]):
+        if number in wanted:
+            yield [str(value).strip().casefold() for value in values[: -len(used)]]
 
 
 def with_columns_of(model: DataSource, source: DataSource) -> DataSource:

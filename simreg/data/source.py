@@ -99,7 +99,7 @@ class Holdout(BaseModel):
 
 
 EvalSource = Annotated[
-    Annotated[DataSource, Tag("<source>")] | Annotated[Holdout, Tag("<holdout>")],
+    Annotated[Holdout, Tag("<holdout>")] | Annotated[DataSource, Tag("<source>")],
     Discriminator(
         lambda value: (
             "<holdout>"

@@ -12,7 +12,7 @@ from simreg.audit.folds import Folds
 from simreg.audit.results import PRETRAINED, RANDOM, ModelScores, Score
 from simreg.audit.verdict import verdict
 from simreg.cli.main import main
-from simreg.data.source import DataSource
+from simreg.data.source import DataSource, Holdout
 from simreg.errors import InputError
 from simreg.recipes.load import load_recipe
 from tests.audit.planted import as_examples, as_file, planted
@@ -60,7 +60,8 @@ def test_the_recipe_names_the_bias_and_reads_the_same_data(tmp_path, run, shortc
     recipe = load_recipe(recipe_path)
     assert (recipe.method.weight, recipe.max_loss) == ("auto", 1.5)
     assert {key: getattr(recipe.bias, key) for key in bias} == bias
-    assert recipe.data.train == recipe.data.eval["train"] == DataSource(path=path, labels=["no", "yes"])
+    assert recipe.data.train == DataSource(path=path, labels=["no", "yes"])
+    assert recipe.data.eval == {"dev": Holdout(holdout=0.1)}
     with pytest.raises(InputError, match="exists"):
         run("audit", path, "--recipe", recipe_path)
 
@@ -69,7 +70,7 @@ def test_evaluation_files_of_one_name_stay_apart_in_the_recipe(tmp_path, run):
     paths = [as_file(tmp_path / folder / "dev.csv", planted("claim")) for folder in "ab"]
     run("audit", paths[0], "--eval", *paths, "--recipe", tmp_path / "r.yaml")
     evals = load_recipe(tmp_path / "r.yaml").data.eval
-    assert {name: source.path for name, source in evals.items()} == {"dev": paths[0], "dev-2": paths[1]}
+    assert {name: source.path for name, source in evals.items()} == {"dev": paths[0], "b-dev": paths[1]}
 
 
 @pytest.mark.parametrize(
@@ -119,14 +120,6 @@ def test_the_claim_alone_is_at_chance_on_fever_symmetric(run):
 def test_two_rows_give_a_cautious_verdict(tmp_path, run, claims):
     path = as_file(tmp_path / "d.csv", {"evidence": ["e", "f"], "claim": claims, "label": ["x", "y"]})
     assert "With only 2 rows" in run("audit", path, "--eval", path)[0]
-
-
-def test_single_texts_get_phrases_but_no_recipe(tmp_path, run):
-    columns = planted("claim")
-    path = as_file(tmp_path / "d.csv", {"text": columns["claim"], "label": columns["label"]})
-    out, _ = run("audit", path, "--recipe", tmp_path / "r.yaml")
-    assert "did not" in out and "single texts" in out and "No recipe was written" in out
-    assert not (tmp_path / "r.yaml").exists()
 
 
 def test_markup_in_labels_is_shown_as_it_is(tmp_path, run):

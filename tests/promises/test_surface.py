@@ -12,6 +12,8 @@ RELEASED = json.loads(Path(__file__).with_name("surface-6d735d2.json").read_text
 HARMLESS = {
     # None defers to the recipe's `max_loss`, which no released recipe has, and then to 1.5.
     "simreg compare: --max-loss defaults to None, not 1.5",
+    # None is 2 for pairs of spaced text. Single texts get their words as well.
+    "simreg audit: --ngrams defaults to None, not [2]",
 }
 
 

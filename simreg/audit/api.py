@@ -1,0 +1,165 @@
+"""The whole audit as one function, and what it returns."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from simreg.audit import SAMPLE_ROWS, SMALL_MODEL
+from simreg.audit.findings import Findings, eval_set, give_aways
+from simreg.audit.folds import Folds
+from simreg.audit.leaks import shared_rows, telling_columns
+from simreg.audit.named import NamedShortcut
+from simreg.audit.phrases import PhraseMatrix, is_unspaced
+from simreg.audit.recipe import is_development, learning_rate, recipe_for, short_names
+from simreg.audit.results import EvalSet
+from simreg.audit.shifts import shifts
+from simreg.audit.tables import element, tables_of
+from simreg.audit.verdict import sees, shortcuts, verdict
+from simreg.console import say
+from simreg.data.examples import ROLES, Examples
+from simreg.data.labels import labels_to_tell_apart
+from simreg.data.reader import read_examples, with_columns_of
+from simreg.data.source import DataSource, source_of
+from simreg.data.wording import printable
+from simreg.data.words import each_text
+from simreg.errors import InputError
+
+
+class EvalSetError(InputError):
+    """The fault is in an evaluation set, not in the audited data."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Audit(Findings):
+    """Prints as `simreg audit` does. `to_dict()` and `recipe` are for programs; the fields are internal."""
+
+    source: DataSource
+    eval_sources: Mapping[str, DataSource]
+    model: str
+    lr: float
+
+    @cached_property
+    def recipe(self) -> dict[str, Any] | None:
+        """A recipe's keys but `output`, or None without a shortcut. A table in memory has no `path` there."""
+        return recipe_for(self, self.source, self.eval_sources, self.model, self.lr)
+
+    def to_dict(self) -> dict[str, Any]:
+        found = [sees(self, model) for model in shortcuts(self)]
+        return {**self.as_json(), "shortcuts": found, "verdict": "\n".join(verdict(self))}
+
+    def __repr__(self) -> str:
+        lines = [line for table in tables_of(self) for line in (table.title, *table.lines())]
+        return "\n".join(map(printable, [*lines, "Verdict", *verdict(self)]))
+
+    def _repr_html_(self) -> str:
+        parts = [table.html() for table in tables_of(self)]
+        parts += [element("h4", "Verdict"), *(element("p", paragraph) for paragraph in verdict(self))]
+        # The classes keep a notebook from typesetting what stands between two dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def find_shortcuts(
+    data: Any,
+    *,
+    eval: Any = None,
+    words: Sequence[str] | str | os.PathLike[str] | None = None,
+    column: str | None = None,
+    field: str | None = None,
+    ngrams: Sequence[int] | None = None,
+    top: int = 10,
+    phrases_only: bool = False,
+    sample: int = SAMPLE_ROWS,
+    seed: int = 0,
+    model: str = SMALL_MODEL,
+    lr: float | None = None,
+    **reading: Any,
+) -> Audit:
+    """Audits a path, a pandas DataFrame or a `datasets.Dataset`.
+
+    `eval` is one more such set, a list of them, or a mapping from names to them. `words` (a list, or a word
+    file) or `column` names a shortcut. `model` and `lr` go into the recipe. Other keywords, such as
+    `columns` and `split`, say how to read `data`, as in a recipe.
+    """
+    if words is not None and column is not None:
+        raise InputError("Name the shortcut by words or by a column, not both.")
+    for name, value, least in (("top", top, 1), ("sample", sample, 10), ("seed", seed, 0)):
+        if not isinstance(value, int) or value < least:
+            raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+    keep = [] if column is None else [column]
+    source = source_of(data, **reading)
+    say((examples := read_examples(source, default_split="train", keep=keep)).describe())
+    source, role = source.model_copy(update={"split": examples.split}), examples.field_role(field)
+    labels_to_tell_apart(examples)
+    if "weight" in examples.table.column_names:
+        say("  the audit counts every row once, whatever its weight")
+    eval_sources, evals = _read_evals(examples, source, _sources_by_name(eval), keep)
+
+    named = None if column is None else NamedShortcut.of_column(examples, evals, column)
+    if words is not None:
+        given = os.fspath(words) if isinstance(words, os.PathLike) else words
+        named = NamedShortcut.of_words(examples, evals, given, role)
+    unspaced = is_unspaced(examples, role)
+    if ngrams is None:
+        ngrams = [2, 3, 4] if unspaced else [1, 2] if len(examples.fields) == 1 else [2]
+    matrix = PhraseMatrix.of_field(examples, role, ngrams)
+    phrases = give_aways(examples, role, ngrams, top, evals, matrix)
+    shifted = {name: shifts(examples, role, matrix, other, top) for name, other in evals.items()}
+    del matrix
+    models, columns = {}, {}
+    if not phrases_only:
+        # scikit-learn takes a second to load.
+        from simreg.audit.cheap_models import cheap_models
+
+        roles = ROLES[: len(examples.fields)]
+        folds = {each: Folds.by_text(each_text(examples.column(each)), sample, seed) for each in roles}
+        models, columns = cheap_models(examples, evals, folds), telling_columns(source, examples, folds[role])
+    return Audit(
+        examples,
+        evals,
+        role,
+        ngrams,
+        phrases,
+        models,
+        shifts=shifted,
+        columns=columns,
+        shared_rows=shared_rows(examples, evals),
+        named=named,
+        unspaced=unspaced,
+        source=source,
+        eval_sources=eval_sources,
+        model=model,
+        lr=lr or learning_rate(model),
+    )
+
+
+def _sources_by_name(given: Any) -> dict[str, DataSource]:
+    if isinstance(given, Mapping) and "path" not in given:
+        return {str(name): source_of(each) for name, each in given.items()}
+    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    sources = [source_of(each) for each in listed]
+    return dict(zip(short_names(sources), sources, strict=True))
+
+
+def _read_evals(
+    examples: Examples, source: DataSource, given: Mapping[str, DataSource], keep: Sequence[str]
+) -> tuple[dict[str, DataSource], dict[str, EvalSet]]:
+    """Those that are given, or else the other splits that the data's `split` column names."""
+    splits = sorted(
+        set(examples.splits) - {examples.split}, key=lambda name: (not is_development(name), name)
+    )
+    own = [source.model_copy(update={"split": split}) for split in splits]
+    sources, evals = {}, {}
+    for name, other in (given or dict(zip(short_names(own), own, strict=True))).items():
+        try:
+            other = with_columns_of(source, other)
+            found = eval_set(examples, read_examples(other, keep=keep))
+        except InputError as error:
+            if given:
+                raise EvalSetError(str(error)) from None
+            say(printable(f"The split {name} is not used: {error}"))
+            continue
+        say(found.examples.describe() + (f"\n  {folding}" if (folding := found.match.describe()) else ""))
+        sources[name], evals[name] = other, found
+    return sources, evals
