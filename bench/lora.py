@@ -53,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2")
     model = parser.parse_args().model
-    lines = ["| Training | Precision | One model, MB | Main stage, MB | Ratio |", "|---|---|--:|--:|--:|"]
+    lines = ["| Training | Precision | One model, MB | With its guide, MB | Ratio |", "|---|---|--:|--:|--:|"]
     for lora, precision in (("null", "fp32"), ("{r: 8}", "fp32"), ("{r: 8}", "bf16")):
         with TemporaryDirectory() as scratch:
             rows = Path(scratch, "rows.csv")

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -111,6 +112,11 @@ def _that_count(names: Iterable[str]) -> list[str]:
 def _file(source: str, name: str) -> str | None:
     if Path(source).exists():
         return str(file) if (file := Path(source, name)).is_file() else None
+    return _file_on_hub(source, name)
+
+
+@cache
+def _file_on_hub(source: str, name: str) -> str | None:
     try:
         return cached_file(source, name)
     except (OSError, ValueError):

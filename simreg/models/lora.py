@@ -109,16 +109,18 @@ def share_frozen_weights(model: nn.Module, guide: nn.Module) -> None:
             setattr(guide.get_submodule(owner), attribute, frozen[name])
 
 
-def blend_adapters(start: Path, end: Path, share: float, folder: Path) -> None:
+def blend_adapters(start: Any, end: Path, share: float, folder: Path) -> None:
     """Saves (1 − s)·B₀A₀ + s·B₁A₁ as one adapter of twice the rank: B = [(1 − s)·B₀, s·B₁], A = [A₀; A₁].
 
-    There is no such adapter for two on different bases, or for DoRA, which is not linear in its weights.
+    `start` is a model with an adapter, and `end` a saved adapter. Nothing is saved if their bases differ, or
+    for DoRA, which is not linear in its weights.
     """
-    if origin_of(end) is None or origin_of(start) != origin_of(end):
+    import peft
+
+    if origin_of(end) != start.simreg_origin or (config := read_json(end / CONFIG_FILE))["use_dora"]:
         return
-    if (config := read_json(end / CONFIG_FILE))["use_dora"]:
-        return
-    first, second, weights = load_file(start / WEIGHTS_FILE), load_file(end / WEIGHTS_FILE), {}
+    first = peft.get_peft_model_state_dict(start, save_embedding_layers=False)
+    second, weights = load_file(end / WEIGHTS_FILE), {}
     for name in second:
         if name.endswith(("lora_A.weight", "lora_embedding_A")):
             weights[name] = torch.cat([first[name], second[name]])

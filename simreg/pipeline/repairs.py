@@ -50,9 +50,10 @@ class Blend:
     def save(self, share: float, folder: Path) -> None:
         model = self._model(share)
         self._debiased.learner.save(model, model.state_dict(), folder)
-        blend_adapters(
-            self.baseline.folder / ADAPTER, self._debiased.folder / ADAPTER, share, folder / ADAPTER
-        )
+        if (adapter := self._debiased.folder / ADAPTER).is_dir():
+            # A baseline that was trained in full gets an adapter that changes nothing.
+            start = self._debiased.learner.build(None, self.baseline.folder)
+            blend_adapters(start, adapter, share, folder / ADAPTER)
         shutil.copy(self._debiased.folder / NOTES / LOG_FILE, folder / NOTES)
 
     @torch.no_grad()

@@ -52,6 +52,12 @@ def trained_at_random(learner, seed):
     return model
 
 
+def assert_is_blend(folder, start, end, share):
+    first, second = (load_file(Path(each, "model.safetensors")) for each in (start, end))
+    blend = TransformerLearner.open(str(folder), PAIRS).build(None).state_dict()
+    assert_close(dict(blend), {name: (1 - share) * first[name] + share * second[name] for name in first})
+
+
 @pytest.mark.parametrize(
     ("setting", "cause"),
     [
@@ -126,6 +132,9 @@ def test_a_start_with_no_adapter_becomes_the_base(tmp_path):
     again = learner.build(None, tmp_path / "end")
     assert_close(logits_by(learner, model=again), logits_by(learner, model=model), atol=1e-4, rtol=0)
 
+    blend_adapters(learner.build(None, tmp_path / "start"), tmp_path / "end/adapter", 0.3, tmp_path / "blend")
+    assert_is_blend(tmp_path / "blend", tmp_path / "start", tmp_path / "end", 0.3)
+
 
 @pytest.mark.parametrize(
     "settings",
@@ -136,10 +145,8 @@ def test_a_blend_of_adapters_is_the_blend_of_their_models(settings, tmp_path):
     learner = task_on(tmp_path / "base", lora=Lora(r=2, **settings)).model
     for seed in (1, 2):
         learner.save(model := trained_at_random(learner, seed), model.state_dict(), tmp_path / str(seed))
-    blend_adapters(tmp_path / "1/adapter", tmp_path / "2/adapter", 0.3, tmp_path / "blend")
-    first, second = (load_file(tmp_path / f"{seed}/model.safetensors") for seed in (1, 2))
-    blend = TransformerLearner.open(str(tmp_path / "blend"), PAIRS).build(None).state_dict()
-    assert_close(dict(blend), {name: 0.7 * first[name] + 0.3 * second[name] for name in first})
+    blend_adapters(learner.build(None, tmp_path / "1"), tmp_path / "2/adapter", 0.3, tmp_path / "blend")
+    assert_is_blend(tmp_path / "blend", tmp_path / "1", tmp_path / "2", 0.3)
 
 
 def test_the_other_commands_take_a_lora_run(recipe, monkeypatch, capsys):
@@ -148,14 +155,8 @@ def test_the_other_commands_take_a_lora_run(recipe, monkeypatch, capsys):
         "simreg.pipeline.declared.trace_curve", lambda *given: trace_curve(*given) | {"share": 0.5}
     )
     assert main(["train", recipe, "max_loss=0"]) == 0
-    baseline, unblended, blend = (
-        load_file(f"run/{name}/model.safetensors") for name in ("baseline", "unblended", "model")
-    )
-    assert_close(blend, {name: (baseline[name] + unblended[name]) / 2 for name in blend})
-    merged, adapter = (
-        logits_by(TransformerLearner.open(name, PAIRS)) for name in ("run/model", "run/model/adapter")
-    )
-    assert_close(adapter, merged, atol=1e-4, rtol=0)
+    for folder in ("run/model", "run/model/adapter"):
+        assert_is_blend(folder, "run/baseline", "run/unblended", 0.5)
 
     assert main(["train", recipe, "method.name=subtract", "output=less", "--reuse", "run"]) == 0
     capsys.readouterr()
@@ -236,7 +237,6 @@ def test_a_killed_run_ends_with_the_same_bits(config, precision, tmp_path):
     )
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_the_model_and_its_guide_hold_one_base(precision, recipe):
-    shared = weights_in_training([recipe, "baseline=false", f"precision={precision}", "train.max_steps=1"])
+def test_the_model_and_its_guide_hold_one_base_even_after_rounding(recipe):
+    shared = weights_in_training([recipe, "baseline=false", "precision=bf16", "train.max_steps=1"])
     assert 1 < shared["main"].held / shared["main"].plain < 1.05
