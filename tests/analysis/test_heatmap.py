@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from bench.loss.memory import peak_bytes
-from simreg.analysis import states
 from simreg.analysis.heatmap import heatmap
 from simreg.data.examples import Examples
 from simreg.models.transformer import TransformerLearner
@@ -45,7 +44,7 @@ def dense_map(first, second, measure, pool):
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     """A file that takes many batches."""
-    monkeypatch.setattr(states, "_TOKENS_AT_ONCE", {"cpu": 48, "cuda": 48})
+    monkeypatch.setattr("simreg.models.learner._TOKENS_AT_ONCE", {"cpu": 48, "cuda": 48})
     write_csv(tmp_path / "few.csv", [{key: row[key] for key in ("evidence", "claim")} for row in ROWS])
     return tmp_path / "few.csv"
 

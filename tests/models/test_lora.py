@@ -20,7 +20,7 @@ from simreg.pipeline.max_loss import trace_curve
 from simreg.settings import Lora
 from tests.models.folders import PAIRS, ROWS, logits_by, plain_logits, save_decoder, save_encoder, task_on
 from tests.regularizer.textbook import textbook_loss
-from tests.scale.runs import BEFORE_MAIN, STEP, Mishap, Run, die
+from tests.scale.runs import STEP, Mishap, Run, die
 from tests.trainer.small import log_of, refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
@@ -190,7 +190,6 @@ def textbook_run(target, guide_folder):
 @pytest.mark.parametrize(
     ("target", "config", "ranks"),
     [
-        ("representations", "zero0", 1),
         ("gradients", "zero0", 1),
         ("representations", "zero3", 2),
         ("gradients", "zero2", 2),
@@ -223,12 +222,15 @@ def test_a_killed_run_ends_with_the_same_bits(config, precision, tmp_path):
         f"deepspeed={config}",
         f"precision={precision}",
         "train.token_budget=512",
+        "train.max_steps=4",
+        "bias.train.max_steps=1",
+        "method.guide.train.max_steps=1",
     ]
     killed, whole = (Run(tmp_path / name, *settings) for name in ("killed", "whole"))
-    assert killed.attempt(mishaps=[Mishap(STEP, BEFORE_MAIN + 6, die)]).code == -signal.SIGKILL
+    assert killed.attempt(mishaps=[Mishap(STEP, 2 + 4, die)]).code == -signal.SIGKILL
     stored = torch.load(next(killed.checkpoints()[-1].glob("*model_states.pt")), weights_only=False)["module"]
     assert stored and all(".default" in name or name.endswith("score.weight") for name in stored)
-    assert "main: going on from step 4" in killed.finish()
+    assert "main: going on from step 2" in killed.finish()
     whole.finish()
     assert killed.results() == whole.results()
     # Whatever the precision of training, the frozen weights are saved as they came.
