@@ -1,4 +1,4 @@
-"""Time and peak memory of `simreg audit` on generated pairs, at two sizes ten times apart.
+"""CPU time and peak memory of `simreg audit` on generated pairs, at two sizes ten times apart.
 
 python bench/audit.py [--rows 400000] [AUDIT FLAGS, such as --phrases-only]
 """
@@ -43,16 +43,16 @@ def write_pairs(path: Path, rows: int) -> None:
 
 def measure(path: Path, flags: list[str]) -> tuple[float, float, float]:
     """Seconds for the imports, seconds for the audit with its reading, and peak GiB."""
-    start = time.perf_counter()
+    start = time.process_time()
     command = import_module("simreg.cli.audit")
     import_module("simreg.audit.api")
     if "--phrases-only" not in flags:
         import_module("simreg.audit.cheap_models")
-    imported = time.perf_counter()
+    imported = time.process_time()
     command.add_arguments(parser := argparse.ArgumentParser())
     with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(io.StringIO()):
         command.run(parser.parse_args([str(path), "--json", *flags]))
-    finished = time.perf_counter()
+    finished = time.process_time()
     report = json.loads(output.getvalue())
     if report["field"] == "hypothesis" and report["ngrams"] == [2]:
         assert report["phrases"]["contradiction"][0]["phrase"] == "did not"

@@ -15,7 +15,8 @@ EVERY_ROW = "all"
 _MOST_SPLITS = 100
 _SPELLINGS = {"training": "train"}
 # As Prodigy stores them.
-_ANSWERS = ("accept", "reject", "ignore", "")
+_REFUSALS = ("reject", "ignore")
+_MOST_ANSWERS = 10
 
 
 def rows_of_split(
@@ -58,14 +59,13 @@ def rows_of_split(
 def accepted_rows(source: DataSource, raw: RawTable, layout: Layout, remarks: Remarks) -> RawTable:
     """Without the rows whose label an annotator rejected or passed over."""
     column = Header(source.path, raw.names).choose(None, ["answer"], layout.used)
-    most = 4 * len(_ANSWERS)
-    if not column or any(
-        label_key(each) not in _ANSWERS for each in distinct_values(raw, column, most, remarks)
-    ):
+    answers = [*map(label_key, distinct_values(raw, column, _MOST_ANSWERS, remarks))] if column else []
+    # The answers to questions are many, and may hold these words too.
+    if not column or len(answers) > _MOST_ANSWERS or not {*answers} & {*_REFUSALS}:
         return raw
 
     def is_accepted(number: int, value: str) -> bool:
-        if refused := label_key(value) in ("reject", "ignore"):
+        if refused := label_key(value) in _REFUSALS:
             remarks.leave_out(number, f"'{column}' is {label_key(value)}")
         return not refused
 

@@ -7,6 +7,7 @@ from datasets import ClassLabel, Dataset, Features, List, Value
 from openpyxl import Workbook
 
 from simreg.data.formats import workbook
+from simreg.data.formats.plain_texts import has_class_folders
 from simreg.data.reader import read_examples, with_columns_of
 from simreg.data.source import DataSource
 from simreg.errors import InputError
@@ -29,7 +30,7 @@ def save_workbook(path, **sheets):
 def save_folders(root):
     for number, (text, label) in enumerate(ROWS):
         (root / label).mkdir(parents=True, exist_ok=True)
-        (root / label / f"{number}.txt").write_bytes(f"\ufeff{text}\r\n".encode())
+        (root / label / f"{number}.txt").write_bytes(f"\ufeff{text} \r".encode())
     return root
 
 
@@ -37,6 +38,7 @@ def save_folders(root):
     ("name", "line", "settings"),
     [
         ("d.tsv", "{1}\t{0}\n", {"header": False}),
+        ("d.tsv", '"{1}"\t"{0}"\n', {"header": False}),
         ("d.csv", "{0};{1};;\r\n", {"header": False}),
         ("d.csv", '7,"{0}",{1}\n', {"header": False, "columns": {"first": 2, "label": 3}}),
         ("d.txt", "__label__{1} {0}\n", {}),
@@ -106,7 +108,7 @@ def test_rejected_annotations_are_left_out_but_an_answer_to_a_question_is_not(tm
     assert examples.label_counts() == {"x": 1}
     assert "left out 1 row (line 3): 'answer' is reject" in examples.notes and len(examples.notes) == 3
     assert len(read(tmp_path / "d.csv", columns={"label": "answer"})) == 3
-    assert len(read_text(tmp_path / "d.csv", content + "d,x,Paris\n")) == 4
+    assert len(read_text(tmp_path / "d.csv", content + "".join(f"d,x,{n}\n" for n in range(10)))) == 13
 
 
 def test_a_folder_per_class(tmp_path):
@@ -130,6 +132,16 @@ def test_class_folders_under_splits(tmp_path):
     assert rows_of(read(tmp_path, split="train"), PLAIN) == ROWS
     with pytest.raises(InputError, match="has the splits test, train"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "files", [["train/a.txt", "test/a.txt"], ["train.csv", "docs/a.md", "notes/a.txt"], ["docs/a.md"]]
+)
+def test_splits_and_notes_are_no_classes(tmp_path, files):
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("text")
+    assert not has_class_folders(tmp_path)
 
 
 def test_a_workbook_with_a_title_gaps_and_notes(tmp_path):

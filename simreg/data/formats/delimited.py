@@ -82,7 +82,9 @@ def _find_header(source: DataSource, expected: Collection[str]) -> _HeaderLine:
             ),
             default=1,
         )
-        return _HeaderLine(0, separator, numbered_names(width), cell_count, quoted=False)
+        first = next(filter(str.strip, read_lines(source))).strip().split(separator)
+        quoted = all(cell.startswith('"') and cell.endswith('"') for cell in first)
+        return _HeaderLine(0, separator, numbered_names(width), cell_count, quoted)
     best = max(candidates, key=lambda line: known_names(line.names, expected))
     if known_names(best.names, expected):
         return best

@@ -16,6 +16,7 @@ _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,;]*)(?:\s*[,;])?")
 # IMDb's name for its folder of unlabelled texts.
 _NO_CLASS = "unsup"
 _NOT_CLASSES = ("__MACOSX", "__pycache__")
+_SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow")
 
 
@@ -34,13 +35,16 @@ def open_fasttext(source: DataSource) -> RawTable:
 
 
 def has_class_folders(folder: Path) -> bool:
-    """Directly, or in a folder for each split."""
-    return any(map(_class_folders, [folder, *_folders_in(folder)]))
+    """Directly, or in a folder for each split. Beside tables, as in a Hub repository, texts are notes."""
+    folders = [folder, *_folders_in(folder)]
+    if any(path.suffix.lower() in _TABLES for each in folders for path in each.iterdir()):
+        return False
+    return any(map(_holds_classes, folders))
 
 
 def open_class_folders(source: DataSource, default_split: str | None, remarks: Remarks) -> RawTable:
     root = local_path(source)
-    if splits := [folder.name for folder in _folders_in(root) if len(_class_folders(folder)) > 1]:
+    if splits := [folder.name for folder in _folders_in(root) if _holds_classes(folder)]:
         root /= choose_split(source, splits, default_split, remarks)
     found = [file for folder in _folders_in(root) for file in _files_in(folder)]
     files = list(filter(_is_text, found))
@@ -52,19 +56,17 @@ def open_class_folders(source: DataSource, default_split: str | None, remarks: R
             # More lines than this are over the limit for one text, whatever they hold.
             lines = islice(read_lines(source.model_copy(update={"path": str(file)})), MAX_TEXT_CHARACTERS + 1)
             label = file.relative_to(root).parts[0]
-            yield number, {"text": "".join(lines), "label": None if label == _NO_CLASS else label}
+            text = "\n".join(map(str.rstrip, lines))
+            yield number, {"text": text, "label": None if label == _NO_CLASS else label}
 
     return RawTable(
         ("text", "label"), _picking(records), "file", place=lambda n: str(files[n - 1].relative_to(root))
     )
 
 
-def _class_folders(folder: Path) -> list[Path]:
-    """Those with text files in them. Beside tables, as in a Hub repository, such files are notes."""
-    holding = {each: [file for file in _visible(each) if file.is_file()] for each in _folders_in(folder)}
-    if any(file.suffix.lower() in _TABLES for files in holding.values() for file in files):
-        return []
-    return [each for each, files in holding.items() if any(map(_is_text, files))]
+def _holds_classes(folder: Path) -> bool:
+    names = {each.name.lower() for each in _folders_in(folder) if any(map(_is_text, each.iterdir()))}
+    return len(names) > 1 and not names <= _SPLITS
 
 
 def _visible(folder: Path) -> list[Path]:
