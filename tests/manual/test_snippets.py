@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from simreg.cli.main import build_parser, main
-from tests.trainer.small import write_small_recipe
+from tests.trainer.small import fact_checks, write_csv, write_small_recipe
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -28,6 +28,10 @@ LOW_THRESHOLD = ["bias.threshold=0"]
 def sample_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     write_small_recipe(folder)
+    comments = [
+        {"text": row["claim"].replace("not", "her"), "label": row["label"]} for row in fact_checks(200, 2)
+    ]
+    write_csv(folder / "comments.csv", comments)
     with contextlib.chdir(folder):
         assert main(["train", "demo", *SHORT, *LOW_THRESHOLD]) == 0
     return folder
