@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     export.add_argument(
         "--opposites", metavar="A,B", help="the two labels that are opposites, if there are more"
     )
-    build.add_argument("sheet", help="the filled sheet")
+    build.add_argument("filled", metavar="sheet", help="the filled sheet")
     build.add_argument("--encoding", metavar="NAME", help="the encoding of the sheet (default: UTF-8)")
     build.add_argument("--quoting", choices=("csv", "none"), help="whether quotes enclose cells, or are text")
     check.add_argument("--json", action="store_true", help="print JSON in place of the table")
@@ -79,7 +79,7 @@ def _build(arguments: argparse.Namespace) -> None:
     from simreg.data.wording import count_of, printable
     from simreg.data.writer import check_output, write_rows
 
-    sheet = source_from(arguments.sheet, arguments)
+    sheet = source_from(arguments.filled, arguments)
     check_output(arguments.output, overwrite=arguments.overwrite, reading=sheet.path)
     pairs, notes = crossed_pairs(sheet)
     for note in notes:
