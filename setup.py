@@ -31,7 +31,7 @@ setup(
             "pyyaml>=6,<7",
             "regex",
             "rich>=13",
-            "scikit-learn>=1.6,<2",
+            "scikit-learn>=1.8,<2",
             "scipy>=1.13,<2",
             "sentencepiece>=0.2",
             "transformers>=5.17,<6",

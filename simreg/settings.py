@@ -1,6 +1,6 @@
 """The typed pieces that recipes, bias models and methods share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -48,6 +48,7 @@ class Train(Settings):
     token_budget: int | None = Field(None, ge=1)
     save_steps: int = Field(500, ge=1)
     on_collapse: Literal["stop", "warn"] = "stop"
+    balance: Literal["none", "classes", "groups"] = "none"
 
     def overridden(self, overrides: dict[str, Any]) -> "Train":
         return Train.model_validate(self.model_dump() | overrides)
@@ -65,6 +66,11 @@ def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 def _is_free(prefix: str, key: str) -> bool:
     """A label or a plug-in's key may have one of those names too."""
     return key in FREE_KEYS and (prefix.endswith("train.") or prefix + key in ("output", "method.cache_gib"))
+
+
+def development_set(names: Collection[str]) -> str:
+    """The evaluation set to choose settings by."""
+    return "dev" if "dev" in names else next(iter(names))
 
 
 def _checked_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
@@ -113,4 +119,5 @@ ModelSource = Annotated[
     Annotated[str, Field(min_length=1), Tag("<name>")] | Annotated[NewModel, Tag("<new>")],
     Discriminator(lambda value: "<new>" if isinstance(value, dict | NewModel) else "<name>"),
 ]
+Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_group"]
 Precision = Literal["fp32", "bf16", "fp16"]

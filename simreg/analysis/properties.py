@@ -11,6 +11,7 @@ from simreg.analysis.samples import sample, take
 from simreg.bias.synthetic import with_tokens
 from simreg.console import say
 from simreg.data.examples import Examples
+from simreg.data.groups import WORD_ATTRIBUTES, Groups, has_words
 from simreg.data.names import in_order
 from simreg.data.overlap import word_overlap
 from simreg.data.wording import count_of, excerpt, listing
@@ -20,6 +21,7 @@ from simreg.errors import InputError
 # The first block, at 2%, then holds one row of each value.
 LEAST_ROWS_PER_VALUE = 50
 MOST_VALUES = 20
+_LISTED_WORD = "having a listed word"
 NEGATIONS = frozenset(
     {"no", "not", "n't", "cannot", "never", "nobody", "none", "nothing", "nowhere", "neither", "nor"}
 )
@@ -83,6 +85,16 @@ def column_set(examples: Examples, column: str, most: int) -> ProbeSet:
         )
     values = pc.index_in(cells, pa.array(names)).fill_null(-1).to_numpy()
     return _balanced(examples, column, names, values.__getitem__, most)
+
+
+def attribute_set(examples: Examples, groups: Groups, most: int) -> ProbeSet:
+    name = groups.column or _LISTED_WORD
+    return _balanced(examples, name, groups.attribute_names, groups.attribute.__getitem__, most)
+
+
+def words_set(examples: Examples, listed: Sequence[str], most: int) -> ProbeSet:
+    values = has_words(examples, listed).astype(int)
+    return _balanced(examples, _LISTED_WORD, WORD_ATTRIBUTES, values.__getitem__, most)
 
 
 def _planted_set(examples: Examples, most: int) -> ProbeSet:

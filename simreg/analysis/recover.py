@@ -2,20 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from simreg.analysis.linear import fit, fit_scaler, new_classifier
 from simreg.analysis.samples import sample
-from simreg.data.examples import Examples
 from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.errors import InputError
-from simreg.models.learner import each_batch, logits_of
+from simreg.models.last_layer import last_layer_inputs
 from simreg.models.transformer import TransformerLearner
 from simreg.pipeline.finished import Run
-from simreg.ranks import world
 from simreg.stages.task import Data
 
 # A weak penalty: the new layer is meant to use whatever the features offer.
@@ -84,13 +81,15 @@ class Retrainer:
         return {stage: recoveries(each, found.get("baseline"), parts) for stage, each in found.items()}
 
     def _retrain(self, learner: TransformerLearner) -> dict[str, Outcome]:
-        model = learner.build(None).to(world.device()).eval()
-        features, _ = last_layer_inputs(model, learner, self.train)
+        read = partial(
+            last_layer_inputs, learner.build(None), classes=len(learner.labels), name=learner.source
+        )
+        _, features, _ = read(learner.feed(self.train))
         scaler = fit_scaler(features)
         classifier = fit(new_classifier(features.shape[1], _SPREAD), scaler.transform(features), self._gold)
         outcomes = {}
         for name, examples in self.data.evals.items():
-            features, logits = last_layer_inputs(model, learner, examples)
+            _, features, logits = read(learner.feed(examples))
             own, new = match_labels(examples, learner.labels), self._matches[name]
             after = new.class_of_output[classifier.predict(scaler.transform(features))]
             outcomes[name] = (own.predicted_ids(logits) == own.gold_ids, after == new.gold_ids)
@@ -109,35 +108,3 @@ def recoveries(
         )
         for part, (name, rows) in parts.items()
     }
-
-
-@torch.no_grad()
-def last_layer_inputs(
-    model: nn.Module, learner: TransformerLearner, examples: Examples
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, what the linear layer that gives the logits receives, and those logits."""
-    classes = len(learner.labels)
-    layers = [
-        each for each in model.modules() if isinstance(each, nn.Linear) and each.out_features == classes
-    ]
-    refusal = f"The logits of {learner.source} do not come from one linear layer, so none can be retrained."
-    if not layers:
-        raise InputError(refusal)
-    last, feed = layers[-1], learner.feed(examples)
-    features, logits = torch.empty(len(examples), last.in_features), torch.empty(len(examples), classes)
-    received: list[Tensor] = []
-    with last.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
-        for rows in each_batch(feed.lengths, "encoding"):
-            given = logits_of(model, feed(rows))
-            if not given.isfinite().all():
-                raise InputError(f"The logits of {learner.source} are not finite. Did it diverge?")
-            seen = received[-1]
-            if seen.ndim == 3:
-                # A decoder scores every position and then keeps one.
-                distance = (last(seen) - given[:, None]).abs().amax(dim=2)
-                seen = seen[torch.arange(len(rows)), distance.argmin(dim=1)]
-            if not torch.allclose(last(seen), given, rtol=1e-2, atol=1e-2):
-                raise InputError(refusal)
-            features[rows], logits[rows] = seen.cpu(), given.cpu()
-            received.clear()
-    return features.numpy(), logits.numpy()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
+from simreg.console import say
 from simreg.errors import InputError
 from simreg.settings import Settings, Train, TrainOverrides
 from simreg.stages.stage import Stage
@@ -25,6 +27,8 @@ SHIPPED = {
     "lexical-overlap": "simreg.bias.lexical_overlap:LexicalOverlap",
     "weak-model": "simreg.bias.weak_model:WeakModel",
     "saved-model": "simreg.bias.saved_model:SavedModel",
+    "words": "simreg.bias.named:Words",
+    "column": "simreg.bias.named:Column",
     "probabilities": "simreg.bias.probabilities:Probabilities",
 }
 
@@ -34,6 +38,9 @@ class Bias(Settings):
 
     kind: str
     threshold: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
+
+    # Whether `plant` gives the data its groups.
+    is_named: ClassVar[bool] = False
 
     def plant(self, data: Data) -> Data:
         return data
@@ -65,7 +72,24 @@ class Bias(Settings):
 
     def eval_logits(self, stages: Runner, model: Trained | None, name: str) -> np.ndarray | None:
         """Its scores on an evaluation set, which cut that set into a bias-aligned and a conflicting part."""
-        return None if model is None else model.logits(stages.task.data.evals[name])
+        from simreg.data.examples import Examples
+
+        task, examples = stages.task, stages.task.data.evals[name]
+        if model is not None:
+            return model.logits(examples)
+        # `probabilities` is shown the set in the training set's place. Without labels, and at another
+        # length, so that a kind which fits to its rows or reads their answers from a file cannot reply.
+        count = len(examples)
+        rows = np.arange(count + (count == len(task.data.train))) % count
+        table = examples.table.with_format("arrow")[:].take(rows).drop_columns("label")
+        shown = Examples.from_arrow(table, examples.name, examples.fields, (), examples.groups)
+        view = replace(stages, task=replace(task, data=replace(task.data, train=shown)), is_dry=True)
+        try:
+            found = np.reshape(self.probabilities(view, None), (len(rows), len(task.labels)))
+        except Exception:
+            say(f"note: {self.kind} defines no eval_logits, so {name} has no bias-conflicting part.")
+            return None
+        return np.log(found[:count].astype(np.float64).clip(min=np.finfo(float).tiny))
 
 
 class TrainedBias(Bias):

@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from simreg.pipeline.grid import build_grid
     from simreg.recipes.load import read_recipe
-    from simreg.recipes.schema import development_set
+    from simreg.settings import development_set
 
     entries = read_recipe(*recipe_and_overrides(arguments), default_output="runs/{}-comparison")
     sweeps = {}
@@ -79,7 +79,8 @@ def run(arguments: argparse.Namespace) -> None:
     output, reuse = Path(str(entries["output"])).expanduser(), [Path(run) for run in arguments.reuse]
     results = run_grid(settings, output, reuse, arguments.overwrite, arguments.allow_code)
     if world.rank() == 0:
-        rows = summarize(settings, [[run.metrics for run in runs] for runs in results], development)
+        metrics = [[run.metrics for run in runs] for runs in results]
+        rows = summarize(settings, metrics, development, results[0][0].metric)
         verdicts = _verdicts(settings, results, development, arguments)
         advice = recommendation(verdicts, development)
         for title, table in tables(rows, verdicts).items():

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
+from simreg.data.scoring import METRIC_NAMES
 from simreg.data.wording import printable
 from simreg.data.writer import write_rows
 from simreg.pipeline.summary import Row
@@ -23,6 +24,7 @@ def tables(
 ) -> dict[str, tuple[list[str], list[list[str]]]]:
     """Header and rows, by title."""
     columns = list(dict.fromkeys(column for row in rows for column in row.cells))
+    metric = METRIC_NAMES[next((each.finding.metric for each in verdicts.values()), "accuracy")]
 
     def table(chosen: Sequence[Row], gains: bool) -> tuple[list[str], list[list[str]]]:
         return ["", *columns], [
@@ -30,7 +32,7 @@ def tables(
         ]
 
     return {
-        "Accuracy (%), mean ± standard deviation over seeds": table(rows, False),
+        f"{metric[0].upper()}{metric[1:]} (%), mean ± standard deviation over seeds": table(rows, False),
         "Gain over the baseline (points), ± 95% interval paired by seed": table(
             [r for r in rows if r.setting], True
         ),

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from simreg.cli.plain_tables import print_table, show
+from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, metric_of, other_measures
+from simreg.report.groups import group_tables
 from simreg.verdict.rule import Verdict
 
 if TYPE_CHECKING:
@@ -14,16 +16,20 @@ if TYPE_CHECKING:
 _MOST_GROUP_VALUES = 12
 
 
-def print_metrics(metrics: Mapping[str, Mapping[str, Any]]) -> None:
+def print_metrics(metrics: Mapping[str, Mapping[str, Any]], metric: str = "accuracy") -> None:
     rows = []
     for name, scores in metrics["main"].items():
-        parts = [dict(_parts(name, each[name], f"{name}/biased" not in each)) for each in metrics.values()]
-        for part, first in parts[0].items():
-            majority = percent(scores["majority"]) if part == name else ""
-            rows.append(
-                [part, f"{first['count']:,}", majority, *(percent(each[part]["accuracy"]) for each in parts)]
-            )
-    print_table("Accuracy (%)", ["", "rows", "majority", *metrics], rows)
+        parts = [
+            dict(_parts(name, each[name], f"{name}/biased" not in each, metric)) for each in metrics.values()
+        ]
+        for part, (count, _) in parts[0].items():
+            majority = [percent(scores["majority"]) if part == name else ""] * (metric == "accuracy")
+            rows.append([part, count, *majority, *(percent(each[part][1]) for each in parts)])
+    title = METRIC_NAMES[metric]
+    headings = ["", "rows", *["majority"] * (metric == "accuracy"), *metrics]
+    print_table(f"{title[0].upper()}{title[1:]} (%)", headings, rows)
+    for name, (headings, rows) in group_tables(metrics, _MOST_GROUP_VALUES).items():
+        print_table(f"Groups of {name} (%), with 95% intervals", headings, rows)
 
 
 def print_stages(stages: "Sequence[tuple[Stage, Trained | None]]", runner: "Runner") -> None:
@@ -48,6 +54,9 @@ def print_verdict(verdict: Verdict) -> None:
 def print_scores(name: str, scores: Mapping[str, Any]) -> None:
     rows = [["accuracy", f"{scores['count']:,}", percent(scores["accuracy"])]]
     rows += [[part, f"{each['count']:,}", percent(each["accuracy"])] for part, each in _groups(scores, None)]
+    rows += [
+        [METRIC_NAMES[key], "", percent(scores[key])] for key in ("balanced_accuracy", "macro_f1", "auc")
+    ]
     rows += [["majority class", "", percent(scores["majority"])]]
     rows += [[f"F1 {label}", "", percent(value)] for label, value in scores["f1"].items()]
     print_table(name, ["", "rows", "%"], rows)
@@ -58,16 +67,19 @@ def percent(share: float | None) -> str:
 
 
 def _parts(
-    name: str, scores: Mapping[str, Any], with_bias_parts: bool
-) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    yield name, scores
-    if with_bias_parts:
-        yield from ((f"  bias-{part}", scores[part]) for part in ("aligned", "conflicting") if part in scores)
-    if "/" not in name:
-        yield from _groups(scores, _MOST_GROUP_VALUES)
+    name: str, scores: Mapping[str, Any], with_bias_parts: bool, metric: str
+) -> Iterator[tuple[str, tuple[str, float | None]]]:
+    """Each line's name, with its count and its figure."""
+    yield name, (f"{scores['count']:,}", metric_of(scores, metric))
+    for other in other_measures(scores, metric):
+        yield f"  {METRIC_NAMES[other]}", ("", metric_of(scores, other))
+    has_bias_parts = with_bias_parts and metric != "worst_group"
+    parts = [(f"  bias-{p}", scores[p]) for p in ("aligned", "conflicting") if has_bias_parts and p in scores]
+    for part, each in [*parts, *(_groups(scores, _MOST_GROUP_VALUES) if "/" not in name else ())]:
+        yield part, (f"{each['count']:,}", metric_of(each, metric))
 
 
 def _groups(scores: Mapping[str, Any], most_values: int | None) -> Iterator[tuple[str, Mapping[str, Any]]]:
     for column, values in scores["groups"].items():
-        if most_values is None or len(values) <= most_values:
+        if column != SHORTCUT_GROUPS and (most_values is None or len(values) <= most_values):
             yield from ((f"  {column}: {value}", each) for value, each in values.items())

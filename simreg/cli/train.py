@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     finished = pipeline.run(arguments.overwrite)
     if world.rank() == 0:
-        print_metrics(finished.metrics)
+        print_metrics(finished.metrics, finished.metric)
         print(f"The model is in {Path(recipe.output) / 'model'}")
         if not finished.is_one_model:
             print("It is two models, so from_pretrained cannot open it. Use simreg predict or evaluate.")

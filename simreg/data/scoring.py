@@ -1,6 +1,7 @@
 """A model's scores on a data set: overall, by class and by group."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,13 @@ from simreg.data.names import in_order
 SHORTCUT_GROUPS = "label and shortcut"
 # With fewer rows, the 95% interval of an accuracy can be over 26 points wide.
 TINY_GROUP = 50
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro-F1",
+    "worst_group": "worst-group accuracy",
+    "auc": "AUC",
+}
 _Z_95 = 1.959963984540054
 
 
@@ -46,6 +54,19 @@ def score(
         name, worst = min(by_group.items(), key=lambda item: item[1]["accuracy"])
         scores["worst_group"] = {"name": name, "accuracy": worst["accuracy"], "count": worst["count"]}
     return scores
+
+
+def metric_of(scores: Mapping[str, Any], metric: str) -> float | None:
+    """From what `score` gave. A group, or another part that lacks the metric, has its accuracy."""
+    value = scores.get(metric, scores["accuracy"])
+    return value["accuracy"] if isinstance(value, Mapping) else value
+
+
+def other_measures(scores: Mapping[str, Any], metric: str) -> list[str]:
+    """Those that a table shows beside its metric: all of them, where accuracy alone could mislead."""
+    if metric == "accuracy" and scores["majority"] < 2 / 3 and "worst_group" not in scores:
+        return []
+    return [name for name in METRIC_NAMES if name != metric and scores.get(name) is not None]
 
 
 def balanced_accuracy(gold: np.ndarray, predicted: np.ndarray) -> float:

@@ -31,6 +31,10 @@ SHIPPED = {
     "reweight": "simreg.methods.reweight:Reweight",
     "focal": "simreg.methods.focal:DebiasedFocal",
     "phrase-reweight": "simreg.methods.phrase_reweight:PhraseReweight",
+    "group-dro": "simreg.methods.group_dro:GroupDro",
+    "jtt": "simreg.methods.jtt:JustTrainTwice",
+    "dfr": "simreg.methods.refit:DeepFeatureReweighting",
+    "afr": "simreg.methods.refit:AutomaticFeatureReweighting",
     "none": "simreg.methods.none:NoDebiasing",
 }
 
@@ -69,6 +73,20 @@ class Method(Settings):
     name: str
 
     needs_bias: ClassVar[bool] = True
+    needs_groups: ClassVar[bool] = False
+    balances_classes: ClassVar[bool] = False
+
+    @property
+    def uses_bias(self) -> bool:
+        return self.needs_bias
+
+    @property
+    def uses_groups(self) -> bool:
+        return self.needs_groups
+
+    def suited_to(self, bias: Bias | None) -> Method:
+        """With the defaults that depend on the kind of bias."""
+        return self
 
     def check(self, task: Task, bias: Bias | None) -> None:
         """Raise InputError for anything that would fail later. It runs before any training."""

@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeFloat, PrivateAttr, SerializeAsAny, Valid
 
 from simreg.bias.base import Bias
 from simreg.console import say
+from simreg.data.source import DataSource
 from simreg.errors import InputError
 from simreg.methods.base import Evidence, Method, build_method
 from simreg.methods.subtract import Subtract
@@ -36,6 +37,7 @@ _DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
 }
 _TOWARD_DEFAULTS: dict[str, Any] = {"weight": 10.0, "tokens": "all", "layers": None}
 _MOST_ODDS = 20.0
+_MOST_WEIGHT = 50.0
 
 
 def _default(key: str) -> Any:
@@ -49,6 +51,9 @@ def _default(key: str) -> Any:
 class GuideSettings(Settings):
     model: ModelSource | None = None
     train: TrainOverrides = Field(default_factory=dict)
+    rows: Literal["unbiased", "weighted"] = "unbiased"
+    # A clean set of the user's own, in place of the training rows.
+    data: DataSource | None = None
 
 
 class SimReg(Method):
@@ -77,6 +82,24 @@ class SimReg(Method):
             raise ValueError("subtract has no loss to combine with")
         return method
 
+    @property
+    def uses_bias(self) -> bool:
+        has_own_guide = (self.direction, self.apply_to) == ("toward", "all") and self.guide.data is not None
+        return not has_own_guide or bool(self.combine and self.combine.uses_bias)
+
+    @property
+    def uses_groups(self) -> bool:
+        return bool(self.combine and self.combine.uses_groups)
+
+    def suited_to(self, bias: Bias | None) -> Method:
+        """A named shortcut tilts every row a little and solves none, so no rows are singled out as biased."""
+        is_named, changes = bool(bias and bias.is_named), dict[str, Any]()
+        if is_named and "rows" not in self.guide.model_fields_set:
+            changes["guide"] = self.guide.model_copy(update={"rows": "weighted"})
+        if (is_named or (self.guide.data and not bias)) and "apply_to" not in self.model_fields_set:
+            changes["apply_to"] = "all"
+        return self.model_copy(update=changes)
+
     def in_format_1(self, settings: dict[str, Any]) -> Self:
         method = self.model_copy(update=settings)
         method._is_format_1 = True
@@ -90,9 +113,8 @@ class SimReg(Method):
         return (self.target, self.direction) == ("gradients", "toward") and not self._is_format_1
 
     def check(self, task: Task, bias: Bias | None) -> None:
-        assert bias is not None
-        guide = task.learner(self.guide.model) if self.direction == "toward" else bias.learner(task)
-        if guide is None:
+        guide: Any = task.learner(self.guide.model)
+        if bias and self.direction == "away" and (guide := bias.learner(task)) is None:
             raise InputError(
                 f"method.direction: away needs the bias model's layers, and bias.kind: {bias.kind} has none. "
                 "Use toward."
@@ -102,18 +124,26 @@ class SimReg(Method):
             self.combine.check(task, bias)
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
-        *others, main = self.combine.declare(task, train) if self.combine else [Stage("main")]
-        main = replace(main, plan=partial(self._regularized, main.plan))
-        if self.direction == "away":
-            return [*others, main]
-        guide = Stage(
-            "guide",
-            self._guide_plan,
-            train=self.guide.train,
-            model=task.learner(self.guide.model),
-            examples=task.data.clean_train,
-        )
-        return [guide, *others, replace(main, needs=("guide", *main.needs))]
+        stages = self.combine.declare(task, train) if self.combine else [Stage("main")]
+        # A method that ends by refitting a layer trains its features one stage earlier.
+        place = max(place for place, stage in enumerate(stages) if not stage.assemble)
+        own, guides = stages[place], [self._guide(task)] if self.direction == "toward" else []
+        needs = (*(guide.name for guide in guides), *own.needs)
+        stages[place] = replace(own, plan=partial(self._regularized, own.plan), needs=needs)
+        return guides + stages
+
+    def _guide(self, task: Task) -> Stage:
+        from simreg.data.reader import read_examples
+
+        learner, examples = task.learner(self.guide.model), task.data.clean_train
+        if self.guide.data:
+            examples = task.data.unscored(read_examples(self.guide.data, default_split="train"))
+            if len(examples.fields) != len(task.model.fields) or len(np.unique(task.gold_of(examples))) < 2:
+                raise InputError(
+                    f"method.guide.data: {examples.name} needs as many texts per row as the training set, "
+                    "and two classes or more."
+                )
+        return Stage("guide", self._guide_plan, train=self.guide.train, model=learner, examples=examples)
 
     def _regularized(self, plain: Plan | Callable[[Evidence], Plan], evidence: Evidence) -> Plan:
         task, rows = evidence.stages.task, self._regularized_rows(evidence)
@@ -125,7 +155,7 @@ class SimReg(Method):
             guide_feed=None if same_inputs else guide.learner.feed(task.data.train),
             rows=rows,
             weight=self._fixed_weight(),
-            gradient_ratio=self._gradient_ratio(evidence.split.biased),
+            gradient_ratio=self._gradient_ratio(evidence),
             copy_head=self._needs_head and self._can_copy_head(evidence, guide),
             guide_key=guide.key,
             may_drop_a_batch=self._is_format_1,
@@ -139,10 +169,11 @@ class SimReg(Method):
         return replace(plain if isinstance(plain, Plan) else plain(evidence), regularization=regularization)
 
     def _regularized_rows(self, evidence: Evidence) -> np.ndarray:
-        biased = evidence.split.biased
-        if self.apply_to == "biased" and not biased.any():
+        if self.apply_to == "all":
+            return np.ones(len(evidence.stages.task.data.train), dtype=bool)
+        if not evidence.split.biased.any():
             raise InputError(_no_biased_rows(evidence))
-        return biased if self.apply_to == "biased" else np.ones_like(biased)
+        return evidence.split.biased
 
     def _fixed_weight(self) -> float | None:
         if self.weight != "auto":
@@ -152,8 +183,9 @@ class SimReg(Method):
         # A push away that outweighs the cross-entropy is the very thing that collapses.
         return _DEFAULTS[self.target, self.direction]["weight"]
 
-    def _gradient_ratio(self, biased: np.ndarray) -> float:
+    def _gradient_ratio(self, evidence: Evidence) -> float:
         """Biased rows pull toward the shortcut and the others pull back, so the term makes up their odds."""
+        biased = evidence.split.biased if evidence.found else np.zeros(1, dtype=bool)
         odds = 1 if self._is_format_1 else biased.sum() / max((~biased).sum(), 1)
         return GRADIENT_RATIO * float(np.clip(odds, 1, _MOST_ODDS))
 
@@ -170,11 +202,13 @@ class SimReg(Method):
         return obstacle is None
 
     def _guide_plan(self, evidence: Evidence) -> Plan:
-        split = evidence.split
         # Refuses now what the main model would refuse later.
         self._regularized_rows(evidence)
-        if evidence.stages.task.data.clean_train is not None:
+        if self.guide.data or evidence.stages.task.data.clean_train is not None:
             return Plan()
+        split = evidence.split
+        if self.guide.rows == "weighted":
+            return Plan(weights=split.independence_weights().clip(max=_MOST_WEIGHT))
         if split.biased.all():
             raise InputError(
                 f"All {len(split.gold):,} training rows are biased at bias.threshold {split.threshold:.3g}, "
@@ -209,6 +243,6 @@ def _no_biased_rows(evidence: Evidence) -> str:
     split = evidence.split
     return (
         f"No training row is biased at bias.threshold {split.threshold:.3g}: the bias model is right on "
-        f"{split.correct.mean():.0%} of them, with confidence up to {split.probabilities.max():.3g}. Lower "
+        f"{split.correct.mean():.0%} of them, with confidence up to {split.judged.max():.3g}. Lower "
         "bias.threshold, train the bias model longer (bias.train.epochs), or choose another bias.kind."
     )

@@ -7,9 +7,10 @@ from simreg.console import say
 from simreg.errors import InputError
 from simreg.pipeline.finished import Run
 from simreg.pipeline.grid import Setting
-from simreg.pipeline.inputs import describe, read_data
+from simreg.pipeline.inputs import describe, kept_columns, read_data
 from simreg.pipeline.run import Pipeline
 from simreg.ranks import world
+from simreg.recipes.schema import Recipe
 from simreg.stages.task import Data
 from simreg.storage.layout import RUN_FILE
 
@@ -26,7 +27,7 @@ def run_grid(
     data: dict[str, Data] = {}
     for setting in settings:
         recipe = setting.recipes[0]
-        if (key := recipe.data.model_dump_json(exclude={"max_length"})) not in data:
+        if (key := _data_key(recipe)) not in data:
             data[key] = read_data(recipe)
             describe(data[key])
         Pipeline.checked(recipe, reuse, allow_code, data[key])
@@ -39,6 +40,10 @@ def run_grid(
             siblings = world.on_first(
                 lambda: [file.parent for file in sorted(output.glob(f"*/*/{RUN_FILE}"))]
             )
-            read = data[recipe.data.model_dump_json(exclude={"max_length"})]
+            read = data[_data_key(recipe)]
             own.append(Pipeline.checked(recipe, [*reuse, *siblings], allow_code, read).run(overwrite))
     return results
+
+
+def _data_key(recipe: Recipe) -> str:
+    return recipe.data.model_dump_json(exclude={"max_length"}) + repr(kept_columns(recipe))

@@ -12,8 +12,8 @@ from simreg.pipeline.max_loss import trace_curve
 from simreg.pipeline.repairs import Blend, Repair, Subtraction
 from simreg.pipeline.scores import conflicting_rows
 from simreg.ranks import world
-from simreg.recipes.schema import Recipe, development_set
-from simreg.settings import FREE_KEYS
+from simreg.recipes.schema import Recipe
+from simreg.settings import FREE_KEYS, development_set
 from simreg.stages.stage import Assembly, Stage
 from simreg.stages.task import Task
 from simreg.storage.files import write_json
@@ -23,7 +23,7 @@ from simreg.storage.layout import CURVE_FILE, UNBLENDED
 def declare_stages(recipe: Recipe, task: Task) -> tuple[list[Stage], list[Stage]]:
     """Those before the bias model splits the training set, and the method's."""
     bias = recipe.bias.declare(task, recipe.train) if recipe.bias else []
-    needs = tuple(stage.name for stage in bias if recipe.method.needs_bias)
+    needs = tuple(stage.name for stage in bias if recipe.method.uses_bias)
     keys = recipe.method.model_dump(mode="json", exclude=FREE_KEYS, exclude_defaults=True)
     method = [
         replace(stage, needs=(*needs, *stage.needs), depends_on=[stage.name, keys, stage.depends_on])
@@ -53,7 +53,7 @@ def _repair(recipe: Recipe, evidence: Evidence) -> Assembly:
     if recipe.max_loss is not None:
         conflicting = conflicting_rows(stages.task, evidence.bias_logits)
         development = development_set(recipe.data.eval)
-        curve = trace_curve(repair, stages.task, development, conflicting, recipe.max_loss)
+        curve = trace_curve(repair, stages.task, development, conflicting, recipe.max_loss, recipe.metric)
         world.on_first(lambda: write_json(stages.output / CURVE_FILE, curve))
         share = curve["share"]
         say(f"main: {share:.0%} of the repair fits within max_loss: {recipe.max_loss:g}")

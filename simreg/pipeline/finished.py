@@ -18,7 +18,7 @@ from simreg.pipeline.inputs import read_data
 from simreg.pipeline.run_folder import read_run
 from simreg.pipeline.scores import Metrics
 from simreg.recipes.load import validate_recipe
-from simreg.recipes.schema import development_set
+from simreg.settings import development_set
 from simreg.stages.task import Data
 from simreg.stages.trained import fingerprint, key_of
 from simreg.storage.files import read_json
@@ -27,6 +27,7 @@ from simreg.storage.layout import (
     LOG_FILE,
     METRICS_FILE,
     NOTES,
+    PARTS_FILE,
     RUN_FILE,
     SPLIT_FILE,
     VERDICT_FILE,
@@ -62,6 +63,14 @@ class Run:
         return self.recipe["bias"] or {}
 
     @property
+    def metric(self) -> str:
+        return self.recipe.get("metric", "accuracy")
+
+    @property
+    def is_named(self) -> bool:
+        return self.bias.get("kind") in ("words", "column")
+
+    @property
     def is_planted(self) -> bool:
         return f"{self.development}/anti-biased" in self.metrics["main"]
 
@@ -75,7 +84,12 @@ class Run:
         """Equal for runs that were trained and scored on the same rows."""
         files = {name: digest for name, digest in self.inputs.items() if name.startswith("data.")}
         planting = [self.bias.get(key) for key in ("kind", "prevalence", "strength")]
-        return fingerprint(files, self.is_planted and planting)
+        return fingerprint(
+            files,
+            self.is_planted and planting,
+            self.metric,
+            self.is_named and self.inputs.get("bias", self.bias),
+        )
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -106,8 +120,8 @@ class Run:
         return read_json(self.folder / name) if (self.folder / name).is_file() else None
 
     def read_data(self, allow_code: bool) -> Data:
-        """With its planted tokens, and only if the files are as they were."""
-        bias = self.recipe["bias"] if self.is_planted else None
+        """With its planted tokens or its groups, and only if the files are as they were."""
+        bias = self.recipe["bias"] if self.is_planted or self.is_named else None
         recipe = validate_recipe(self.recipe | {"method": "none", "bias": bias}, allow_code=allow_code)
         try:
             data = read_data(recipe, trained_on=self.inputs["data.train"])
@@ -127,6 +141,13 @@ class Run:
             raise InputError(f"The predictions of {model} on {examples.name} are gone from {file.parent}.")
         return np.load(file)
 
+    def answers(self, data: Data, name: str) -> Answers:
+        examples = data.evals[name]
+        before, after = (self.logits(stage, data, name) for stage in ("baseline", "main"))
+        return Answers.of(
+            before, after, match_labels(examples, self.labels), data.groups_of and data.groups_of(examples)
+        )
+
     def right(self, stage: str, data: Data, name: str) -> np.ndarray:
         match = match_labels(data.evals[name], self.labels)
         return match.predicted_ids(self.logits(stage, data, name)) == match.gold_ids
@@ -140,6 +161,9 @@ class Run:
 
     def conflicting(self, data: Data, name: str) -> np.ndarray | None:
         """The rows of an evaluation set that the bias model gets wrong, where the run can tell."""
+        if (self.folder / PARTS_FILE).is_file():
+            with np.load(self.folder / PARTS_FILE) as parts:
+                return parts.get(data.evals[name].fingerprint)
         if self.bias.get("kind") == "probabilities" and (file := self.bias["eval"].get(name)):
             match = match_labels(data.evals[name], self.labels)
             return (
@@ -165,17 +189,10 @@ class Run:
         self, data: Data, conflicting: Mapping[str, np.ndarray], warnings: Sequence[str] = ()
     ) -> Verdict:
         """From the logits that the folder holds. It runs no model."""
-        sets = {
-            name: Answers.of(
-                self.logits("baseline", data, name),
-                self.logits("main", data, name),
-                match_labels(each, self.labels),
-            )
-            for name, each in data.evals.items()
-        }
+        sets = {name: self.answers(data, name) for name in data.evals}
         findings = {
             name: replace(
-                measure(name, sets, conflicting.get(name), data.counterparts.get(name)),
+                measure(name, sets, conflicting.get(name), data.counterparts.get(name), self.metric),
                 is_training_set=data.evals[name].fingerprint == (data.clean_train or data.train).fingerprint,
             )
             for name in self.recipe["data"]["eval"]

@@ -44,7 +44,7 @@ class FormerKeys:
             if isinstance(self._method, SimReg) and not self._method.trains_as_in_format_1(runner.settings):
                 return None
             sources = {name: key for name, key in self._keys.items() if name != "baseline" or plan.start}
-            method = self._method.model_dump(mode="json")
+            method = self._method.model_dump(mode="json", exclude={"guide": {"rows", "data"}})
             depends_on = [method, sources] if plan.criterion or term or plan.start else None
         elif stage.name == "guide":
             depends_on = None

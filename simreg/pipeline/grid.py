@@ -40,7 +40,7 @@ def build_grid(
     allow_code: bool,
 ) -> list[Setting]:
     """A swept `method.KEY` applies to the methods that have that key."""
-    for key in {"output", "train.seed", "method", "method.name", "baseline"} & sweeps.keys():
+    for key in {"output", "train.seed", "method", "method.name", "baseline", "metric"} & sweeps.keys():
         raise InputError(f"{key} cannot be swept. Use --methods for methods and --seeds for seeds.")
     if not seeds or len(set(map(str, seeds))) < len(seeds):
         raise InputError("--seeds must list one or more seeds, each once.")

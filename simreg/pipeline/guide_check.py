@@ -18,10 +18,8 @@ _AS_GOOD = 0.05
 _FEW_STEPS = 200
 
 
-def check_guide(evidence: Evidence, development: str) -> None:
+def check_guide(evidence: Evidence, development: str, has_unbiased_rows: bool) -> None:
     stages, split, bias_logits = evidence.stages, evidence.found, evidence.bias_logits
-    if split is None:
-        return
     examples = stages.task.data.evals[development]
     match = match_labels(examples, stages.task.labels)
 
@@ -29,7 +27,9 @@ def check_guide(evidence: Evidence, development: str) -> None:
         return match.predicted_ids(logits) == match.gold_ids
 
     rows, kind, bias_accuracy = np.ones(len(examples), dtype=bool), "rows", None
-    if (logits := bias_logits.get(development)) is not None:
+    # A guide of weighted rows, or of data of its own, has no rows of its own kind in the set.
+    split = split if has_unbiased_rows else None
+    if split and (logits := bias_logits.get(development)) is not None:
         bias_accuracy = float(right(logits).mean())
         biased = split.marks(right(logits), softmax(logits.astype(np.float64), axis=1).max(axis=1))
         if (~biased).sum() >= _LEAST_ROWS and len(np.unique(match.gold_ids[~biased])) > 1:
@@ -51,10 +51,9 @@ def check_guide(evidence: Evidence, development: str) -> None:
     )
 
 
-def _likely_cause(stages: Runner, split: Split, solves_task: bool) -> str:
+def _likely_cause(stages: Runner, split: Split | None, solves_task: bool) -> str:
     steps = (stages.trained["guide"].folder / NOTES / LOG_FILE).read_bytes().count(b"\n")
-    rows = len(split.gold)
-    if stages.task.data.clean_train is None:
+    if split and stages.task.data.clean_train is None:
         rows = int((~split.biased).sum())
         if solves_task:
             return (
@@ -65,7 +64,7 @@ def _likely_cause(stages: Runner, split: Split, solves_task: bool) -> str:
         if starved := split.starved_classes():
             return f"It saw almost no '{stages.task.labels[starved[0]]}' rows. Raise bias.threshold."
     if steps < _FEW_STEPS:
-        return f"It had only {steps:,} steps on {rows:,} rows. Raise method.guide.train.epochs."
+        return f"It had only {steps:,} steps. Raise method.guide.train.epochs."
     return (
         "Its rows may be hard or noisy. Raise method.guide.train.epochs or bias.threshold, or try a larger "
         "method.guide.model."

@@ -1,5 +1,6 @@
 """Everything that a run reads, checked before any training."""
 
+from simreg.bias.named import Column
 from simreg.console import say
 from simreg.data.holdout import read_sets
 from simreg.data.labels import match_labels
@@ -9,7 +10,9 @@ from simreg.stages.task import Data, Task
 
 
 def read_data(recipe: Recipe, trained_on: str | None = None) -> Data:
-    train, evals = read_sets(recipe.data.train, recipe.data.eval, trained_on=trained_on)
+    train, evals = read_sets(
+        recipe.data.train, recipe.data.eval, trained_on=trained_on, keep=kept_columns(recipe)
+    )
     for examples in evals.values():
         match_labels(examples, train.label_names, owner="the training set")
         if len(examples.fields) != len(train.fields):
@@ -18,6 +21,10 @@ def read_data(recipe: Recipe, trained_on: str | None = None) -> Data:
                 f"{len(examples.fields)}. Name them with `columns: {{first: A, second: B}}`."
             )
     return Data(train, evals)
+
+
+def kept_columns(recipe: Recipe) -> list[str]:
+    return [recipe.bias.column] if isinstance(recipe.bias, Column) else []
 
 
 def describe(data: Data) -> None:

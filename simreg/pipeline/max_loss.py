@@ -8,6 +8,7 @@ import numpy as np
 from simreg.data.labels import match_labels
 from simreg.pipeline.repairs import Repair
 from simreg.stages.task import Task
+from simreg.verdict.bootstrap import Answers
 from simreg.verdict.finding import CONFLICTING
 
 _GRID = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -29,24 +30,39 @@ def largest_share(cost: Callable[[float], float], max_loss: float) -> float:
 
 
 def trace_curve(
-    repair: Repair, task: Task, development: str, conflicting: Mapping[str, np.ndarray], max_loss: float
+    repair: Repair,
+    task: Task,
+    development: str,
+    conflicting: Mapping[str, np.ndarray],
+    max_loss: float,
+    metric: str,
 ) -> dict[str, Any]:
-    """The content of a run's curve file. Only the development set has a say in its `share`."""
+    """The content of a run's curve file. Only the development set has a say in its `share`.
+
+    Under "accuracy" it holds the run's metric.
+    """
     matches = {name: match_labels(examples, task.labels) for name, examples in task.data.evals.items()}
 
-    def right(share: float, name: str) -> np.ndarray:
-        logits = repair.logits(share, task.data.evals[name])
-        return matches[name].predicted_ids(logits) == matches[name].gold_ids
+    def answers(share: float, name: str) -> Answers:
+        examples = task.data.evals[name]
+        logits = repair.logits(share, examples)
+        return Answers.of(
+            logits, logits, matches[name], task.data.groups_of and task.data.groups_of(examples)
+        )
 
     def accuracies(share: float) -> dict[str, float]:
-        hits = {name: right(share, name) for name in matches}
-        hits |= {
-            CONFLICTING.format(name): hits[name][rows] for name, rows in conflicting.items() if rows.any()
+        sets = {name: answers(share, name) for name in matches}
+        found = {name: rows.score(rows.after, metric) for name, rows in sets.items()}
+        parts = {
+            CONFLICTING.format(name): sets[name][rows] for name, rows in conflicting.items() if rows.any()
         }
-        return {name: float(each.mean()) for name, each in hits.items()}
+        return found | {name: rows.score(rows.after, metric) for name, rows in parts.items()}
 
-    start = right(0.0, development).mean()
-    chosen = largest_share(lambda share: 100 * (start - right(share, development).mean()), max_loss)
+    def on_development(share: float) -> float:
+        rows = answers(share, development)
+        return rows.score(rows.after, metric)
+
+    chosen = largest_share(lambda share: 100 * (on_development(0.0) - on_development(share)), max_loss)
     return {
         "max_loss": max_loss,
         "share": chosen,

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from simreg.bias.base import Bias
-from simreg.bias.split import Split
+from simreg.bias.split import Split, is_lopsided
 from simreg.console import say
 from simreg.errors import InputError
 from simreg.methods.base import Evidence
+from simreg.methods.similarity import SimReg
 from simreg.pipeline.declared import declare_stages
 from simreg.pipeline.finished import Run
 from simreg.pipeline.format_1 import FormerKeys
@@ -22,13 +22,14 @@ from simreg.pipeline.run_folder import RunFolder, read_run
 from simreg.pipeline.scores import bias_logits_by_set, conflicting_rows, score_stages
 from simreg.plots import plot_confidence, save_figure
 from simreg.ranks import world
-from simreg.recipes.schema import Recipe, development_set
+from simreg.recipes.schema import Recipe
+from simreg.settings import development_set
 from simreg.stages.runner import NotTrained, Runner
 from simreg.stages.stage import Stage
 from simreg.stages.task import Data
 from simreg.stages.trained import Trained, fingerprint
-from simreg.storage.files import write_json
-from simreg.storage.layout import HISTOGRAM_FILE, SPLIT_FILE, VERDICT_FILE
+from simreg.storage.files import replacing, write_json
+from simreg.storage.layout import HISTOGRAM_FILE, PARTS_FILE, SPLIT_FILE, VERDICT_FILE
 from simreg.training.ds_config import DeepSpeedConfig
 
 
@@ -72,7 +73,9 @@ class Pipeline:
         if former := next((each for each in records if each and each["format"] == 1), None):
             runner.former_key = FormerKeys(recipe, runner, former["versions"])
         first, later = declare_stages(recipe, task)
-        inputs |= {f"the {name} stage's model": key for name, key in runner.check(first + later).items()}
+        inputs |= {
+            f"the {name} stage's model or data": key for name, key in runner.check(first + later).items()
+        }
         return cls(recipe, folder, runner, (first, later), inputs)
 
     def run(self, overwrite: bool = False) -> Run:
@@ -83,17 +86,22 @@ class Pipeline:
                 return Run.open(folder.path)
             for stage in first:
                 runner.run(stage)
-            evidence = _gather_evidence(recipe.bias, runner)
+            evidence = _gather_evidence(self)
             _announce_split(evidence)
+            _warn_of_unfair_balance(recipe, evidence)
             for stage in later:
                 runner.run(stage, evidence)
-                if stage.name == "guide":
-                    check_guide(evidence, development_set(recipe.data.eval))
+                if stage.name == "guide" and isinstance(method := recipe.method, SimReg):
+                    has_unbiased_rows = method.guide.rows == "unbiased" and not method.guide.data
+                    check_guide(evidence, development_set(recipe.data.eval), has_unbiased_rows)
             conflicting = conflicting_rows(runner.task, evidence.bias_logits)
             metrics = score_stages(runner, conflicting)
             run = Run(folder.path, recipe.model_dump(mode="json"), self.inputs, metrics)
 
             def finish() -> None:
+                with replacing(folder.path / PARTS_FILE) as file:
+                    parts: Any = {runner.task.data.evals[k].fingerprint: v for k, v in conflicting.items()}
+                    np.savez_compressed(file.buffer, **parts)
                 if "baseline" in metrics:
                     verdict = run.judge(runner.task.data, conflicting, evidence.warnings)
                     write_json(folder.path / VERDICT_FILE, verdict.to_json())
@@ -110,18 +118,19 @@ class Pipeline:
         for stage in (*first, *later):
             if stage is later[0]:
                 with suppress(NotTrained):
-                    evidence = _gather_evidence(self.recipe.bias, runner, first)
-            is_known = stage not in later or evidence.found or not self.recipe.method.needs_bias
+                    evidence = _gather_evidence(self)
+            is_known = stage not in later or evidence.found or not self.recipe.method.uses_bias
             with suppress(NotTrained):
                 if is_known and not (stage.assemble and stage.sources):
                     runner.run(stage, evidence)
             yield stage, runner.trained.get(stage.name)
 
 
-def _gather_evidence(bias: Bias | None, runner: Runner, sources: Sequence[Stage] = ()) -> Evidence:
+def _gather_evidence(pipeline: Pipeline) -> Evidence:
+    bias, runner = pipeline.recipe.bias, pipeline.runner
     if bias is None:
         return Evidence(runner, None, None)
-    if any(stage.name not in ("baseline", *runner.trained) for stage in sources):
+    if any(stage.name not in ("baseline", *runner.trained) for stage in pipeline.stages[0]):
         raise NotTrained
     task, model = runner.task, bias.fit(runner)
     probabilities = np.asarray(bias.probabilities(runner, model), dtype=np.float64)
@@ -134,8 +143,20 @@ def _gather_evidence(bias: Bias | None, runner: Runner, sources: Sequence[Stage]
         raise InputError(
             f"The bias kind '{bias.kind}' must give {shape} probabilities, each row summing to 1."
         )
-    split = Split.at(probabilities, task.gold, bias.threshold)
-    return Evidence(runner, model, split, bias_logits=bias_logits_by_set(runner, bias))
+    # A run that began in format 1 keeps its split.
+    allow_for_prior = bias.is_named or (is_lopsided(task.gold) and pipeline.folder.format > 1)
+    split = Split.at(probabilities, task.gold, bias.threshold, allow_for_prior)
+    logits = {name: split.without_prior(each) for name, each in bias_logits_by_set(runner, bias).items()}
+    return Evidence(runner, model, split, bias_logits=logits)
+
+
+def _warn_of_unfair_balance(recipe: Recipe, evidence: Evidence) -> None:
+    method = getattr(recipe.method, "combine", None) or recipe.method
+    if method.balances_classes and recipe.train.balance == "none" and is_lopsided(evidence.stages.task.gold):
+        evidence.warn(
+            f"{method.name} balances the classes and the baseline does not, so some of the difference is "
+            "that alone. Set train.balance: classes to see what the method adds."
+        )
 
 
 def _announce_split(evidence: Evidence) -> None:

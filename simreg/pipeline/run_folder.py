@@ -41,7 +41,7 @@ class RunFolder(ExitStack):
     def __init__(self, path: Path, allow_code: bool = False) -> None:
         super().__init__()
         self.path, self._allow_code = path, allow_code
-        self._format = FORMAT
+        self.format = FORMAT
 
     def __enter__(self) -> Self:
         self.enter_context(stopping_at_once())
@@ -65,7 +65,7 @@ class RunFolder(ExitStack):
             return recipe
         if self._changes(record, earlier := as_begun(recipe, record["recipe"]), inputs):
             return recipe
-        self._format = record["format"]
+        self.format = record["format"]
         return earlier
 
     def is_finished(self, recipe: Recipe, inputs: Mapping[str, str], overwrite: bool) -> bool:
@@ -93,12 +93,12 @@ class RunFolder(ExitStack):
             (self.path / name).unlink(missing_ok=True)
         versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
         record = {
-            "format": self._format,
+            "format": self.format,
             "recipe": recipe.model_dump(mode="json"),
             "inputs": inputs,
             "default_precision": self.default_precision,
             # An earlier format's stages are known by the versions that it began with.
-            "versions": versions if self._format == FORMAT else read_run(self.path)["versions"],
+            "versions": versions if self.format == FORMAT else read_run(self.path)["versions"],
         }
         write_json(self.path / RUN_FILE, record)
         return False

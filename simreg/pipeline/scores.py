@@ -11,7 +11,9 @@ from simreg.data.scoring import score
 from simreg.stages.runner import Runner
 from simreg.stages.task import Task
 from simreg.storage.layout import SCORED_STAGES
+from simreg.verdict.bootstrap import Answers
 
+_PART_METRICS = ("accuracy", "balanced_accuracy", "macro_f1")
 Metrics = dict[str, dict[str, dict[str, Any]]]
 
 
@@ -38,15 +40,16 @@ def score_stages(stages: Runner, conflicting: Mapping[str, np.ndarray]) -> Metri
         parts = {} if wrong is None else {"aligned": ~wrong, "conflicting": wrong}
         for name, scores in metrics.items():
             logits = stages.trained[name].logits(examples)
-            right = match.predicted_ids(logits) == match.gold_ids
-            scores[eval_name] = score(logits, examples, match)
-            scores[eval_name] |= {part: _accuracy(right[rows]) for part, rows in parts.items()}
+            scores[eval_name] = score(logits, examples, match, data.groups_of and data.groups_of(examples))
+            answers = Answers.of(logits, logits, match)
+            scores[eval_name] |= {part: _part_scores(answers[rows]) for part, rows in parts.items()}
     for scores in metrics.values():
         for eval_name, forms in data.counterparts.items():
             for part, form in zip(("aligned", "conflicting"), forms, strict=True):
-                scores[eval_name][part] = {key: scores[form][key] for key in ("accuracy", "count")}
+                scores[eval_name][part] = {key: scores[form][key] for key in ("count", *_PART_METRICS)}
     return metrics
 
 
-def _accuracy(right: np.ndarray) -> dict[str, Any]:
-    return {"accuracy": float(right.mean()) if len(right) else None, "count": len(right)}
+def _part_scores(rows: Answers) -> dict[str, Any]:
+    scores = {metric: rows.score(rows.after, metric) if len(rows) else None for metric in _PART_METRICS}
+    return scores | {"count": len(rows)}

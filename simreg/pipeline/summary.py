@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from simreg.data.scoring import metric_of
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.scores import Metrics
 from simreg.verdict.rule import Verdict
@@ -20,7 +21,10 @@ class Row:
 
 
 def summarize(
-    settings: Sequence[Setting], results: Sequence[Sequence[Metrics]], development: str
+    settings: Sequence[Setting],
+    results: Sequence[Sequence[Metrics]],
+    development: str,
+    metric: str = "accuracy",
 ) -> list[Row]:
     """The baseline, bias model and guide come first: once each, or once per setting that changes them."""
     rows: list[Row] = []
@@ -28,12 +32,14 @@ def summarize(
         distinct: dict[str, tuple[Setting, dict[str, Cell]]] = {}
         for setting, runs in zip(settings, results, strict=True):
             if stage in runs[0]:
-                cells = _cells(runs, stage, development)
+                cells = _cells(runs, stage, development, metric)
                 distinct.setdefault(repr([cell.values.tolist() for cell in cells.values()]), (setting, cells))
         for setting, cells in distinct.values():
             rows.append(Row(stage if len(distinct) == 1 else f"{stage} of {setting.name}", cells))
     mains = zip(settings, results, strict=True)
-    return rows + [Row(setting.name, _cells(runs, "main", development), setting) for setting, runs in mains]
+    return rows + [
+        Row(setting.name, _cells(runs, "main", development, metric), setting) for setting, runs in mains
+    ]
 
 
 def recommend(verdicts: Mapping[str, Verdict]) -> str | None:
@@ -57,8 +63,10 @@ def recommendation(verdicts: Mapping[str, Verdict], development: str) -> str:
     )
 
 
-def _cells(runs: Sequence[Metrics], stage: str, development: str) -> dict[str, Cell]:
-    own, baseline = ([_accuracies(run[name], development) for run in runs] for name in (stage, "baseline"))
+def _cells(runs: Sequence[Metrics], stage: str, development: str, metric: str) -> dict[str, Cell]:
+    own, baseline = (
+        [_accuracies(run[name], development, metric) for run in runs] for name in (stage, "baseline")
+    )
     return {
         column: Cell(*(100 * np.array([seed[column] for seed in seeds]) for seeds in (own, baseline)))
         for column in own[0]
@@ -66,15 +74,17 @@ def _cells(runs: Sequence[Metrics], stage: str, development: str) -> dict[str, C
     }
 
 
-def _accuracies(scores: dict[str, dict], development: str) -> dict[str, float | None]:
+def _accuracies(scores: dict[str, dict], development: str, metric: str) -> dict[str, float | None]:
     """A planted development set's two forms appear as its aligned and conflicting parts."""
     columns = {}
     for name, each in scores.items():
         if not name.startswith(f"{development}/"):
-            columns[name] = each["accuracy"]
-        if name == development:
+            columns[name] = metric_of(each, metric)
+        if metric == "worst_group":
+            columns[f"{name} balanced"] = each["balanced_accuracy"]
+        elif name == development:
             columns |= {
-                f"{name} {part}": each[part]["accuracy"]
+                f"{name} {part}": metric_of(each[part], metric)
                 for part in ("aligned", "conflicting")
                 if part in each
             }

@@ -1,6 +1,5 @@
 """The typed recipe."""
 
-from collections.abc import Collection
 from typing import Any, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
@@ -10,7 +9,7 @@ from simreg.bias.base import Bias
 from simreg.data.source import DataSource, EvalSource
 from simreg.methods.base import Method, build_method
 from simreg.plugins import build_named
-from simreg.settings import Lora, ModelSource, Precision, Settings, Train
+from simreg.settings import Lora, Metric, ModelSource, Precision, Settings, Train
 
 
 class DataSettings(Settings):
@@ -37,11 +36,6 @@ class DataSettings(Settings):
         return value
 
 
-def development_set(names: Collection[str]) -> str:
-    """The evaluation set to choose settings by."""
-    return "dev" if "dev" in names else next(iter(names))
-
-
 class Recipe(Settings):
     model: ModelSource
     lora: Lora | None = None
@@ -51,6 +45,7 @@ class Recipe(Settings):
     train: Train = Train()
     baseline: bool = True
     max_loss: float | None = Field(None, ge=0, le=100)
+    metric: Metric = "accuracy"
     deepspeed: str = "zero0"
     precision: Precision | None = None
     output: str = Field(min_length=1)
@@ -63,11 +58,22 @@ class Recipe(Settings):
     @field_validator("method", mode="before")
     @classmethod
     def _build_method(cls, value: Any, info: ValidationInfo) -> Method | None:
-        return build_method(value, info)
+        method = build_method(value, info)
+        return method and method.suited_to(info.data.get("bias"))
 
     @model_validator(mode="after")
     def _method_has_its_bias(self) -> Self:
-        if self.method.needs_bias and self.bias is None:
+        for part, needs_groups in {
+            f"the method {self.method.name}": self.method.uses_groups,
+            "metric: worst_group": self.metric == "worst_group",
+            "train.balance: groups": self.train.balance == "groups",
+        }.items():
+            if needs_groups and not (self.bias and self.bias.is_named):
+                raise ValueError(
+                    f"{part} needs the groups of a named shortcut. "
+                    "Add `bias: {kind: words, words: [A, B]}` or `bias: {kind: column, column: NAME}`"
+                )
+        if self.method.uses_bias and self.bias is None:
             raise ValueError(
                 f"the method {self.method.name} needs a bias model. "
                 "Add one, such as `bias: {kind: weak-model}`"

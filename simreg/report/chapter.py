@@ -9,12 +9,14 @@ from simreg.errors import InputError
 from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
 from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_curves
+from simreg.report.groups import group_tables
 from simreg.report.scores import Focus, score_table
 from simreg.report.study import Study
 from simreg.report.texts import changed_examples, find_phrases
 
 Section = TypeVar("Section")
 _QUICK_PHRASE_ROWS = 20_000
+_MOST_GROUPS = 40
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Chapter:
             **{model.name: GREY for model in others if model.name == "baseline"},
         }
         self.scores = score_table(study)
+        self.groups = group_tables(answer.leader.run.metrics, _MOST_GROUPS)
         self.trade_offs = trade_off_curves(study, focus, colours)
         self.phrases: Any = None
         if study.run.bias.get("kind") != "lexical-overlap":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import Figure
 
+from simreg.data.scoring import METRIC_NAMES
 from simreg.plots import GREY, Colours, add_legend, as_text, caption, new_axes
 from simreg.report.scores import Focus
 from simreg.report.study import Study
@@ -50,21 +51,23 @@ def trade_off_curves(study: Study, focus: Focus, colours: Colours) -> list[Pictu
     }
     if not curves:
         return []
-    development = study.run.development
+    development, metric = study.run.development, METRIC_NAMES[study.run.metric]
     known = set.intersection(*(set(seeds[0]["points"][0]["accuracy"]) for seeds in curves.values()))
     wanted = dict.fromkeys([str(focus.challenge), CONFLICTING.format(development)])
     return [
         Picture(
             "trade-off",
-            f"Accuracy on {name or development} from the baseline (square) to the whole repair. "
-            "The ring marks the model that was kept",
-            _plot_shares(curves, development, name, colours),
+            f"{metric[0].upper()}{metric[1:]} on {name or development} from the baseline (square) to "
+            "the whole repair. The ring marks the model that was kept",
+            _plot_shares(curves, development, name, metric, colours),
         )
         for name in [name for name in wanted if name in known] or [""]
     ]
 
 
-def _plot_shares(curves: Mapping[str, list[dict]], development: str, hard: str, colours: Colours) -> Figure:
+def _plot_shares(
+    curves: Mapping[str, list[dict]], development: str, hard: str, metric: str, colours: Colours
+) -> Figure:
     """Means over seeds. Without hard rows, the share itself is on the upright axis."""
 
     def place(seeds: list[dict], shares: list[float]) -> np.ndarray:
@@ -90,15 +93,15 @@ def _plot_shares(curves: Mapping[str, list[dict]], development: str, hard: str, 
             line[0, 0] - seeds[0]["max_loss"], color=GREY, linestyle=":", linewidth=1
         )
     axes.set(
-        xlabel=f"accuracy on {caption(development)} (%)",
-        ylabel=f"accuracy on {caption(hard)} (%)" if hard else "share of the repair (%)",
+        xlabel=f"{metric} on {caption(development)} (%)",
+        ylabel=f"{metric} on {caption(hard)} (%)" if hard else "share of the repair (%)",
     )
     add_legend(figure, dict(sorted(marks.items(), key=lambda mark: mark[0] == "max_loss")))
     return as_text(figure)
 
 
 def plot_compression_against_accuracy(
-    points: Mapping[str, tuple[float, float, float]], shortcut: str, challenge: str, colours: Colours
+    points: Mapping[str, tuple[float, float, float]], shortcut: str, score: str, colours: Colours
 ) -> Figure:
     """Each point is (accuracy, compression, its deviation)."""
     figure, axes = new_axes(WIDTH, 3.0)
@@ -109,7 +112,7 @@ def plot_compression_against_accuracy(
     }
     axes.margins(0.12)
     axes.set(
-        xlabel=f"accuracy on {caption(challenge)} (%)",
+        xlabel=f"{caption(score)} (%)",
         ylabel="compression, top layer",
         title=caption(shortcut),
     )

@@ -9,12 +9,13 @@ import numpy as np
 from simreg.analysis.figures import MEASURE_NAMES, plot_compression, plot_heatmap, plot_recovery
 from simreg.analysis.heatmap import heatmap
 from simreg.analysis.probe import Compression, probe
-from simreg.analysis.properties import ProbeSet, natural_sets, property_set
+from simreg.analysis.properties import ProbeSet, attribute_set, natural_sets, property_set
 from simreg.analysis.recover import Recovery, Retrainer
 from simreg.analysis.samples import sample
 from simreg.analysis.states import Encoder, chosen_layers
 from simreg.console import say
 from simreg.data.labels import training_ids
+from simreg.data.scoring import METRIC_NAMES
 from simreg.errors import InputError
 from simreg.models.transformer import TransformerLearner
 from simreg.plots import Colours
@@ -102,20 +103,20 @@ def run_probes(study: Study, answer: Answer, properties: Sequence[str], colours:
                 )
     top = {name: {model: layers[-1] for model, layers in models.items()} for name, models in found.items()}
     part, baseline = answer.focus.pair[0], study.stage_of(answer.leader, "baseline")
-    pictures, verdicts = [], []
+    pictures, verdicts, metric = [], [], METRIC_NAMES[study.run.metric]
     for name, models in found.items():
         points = {
             model.name: (
-                100 * scores_of(model.run, model.stage)[part]["accuracy"],
+                100 * scores_of(model.run, model.stage)[part]["score"],
                 each.mean,
                 each.deviation or 0,
             )
             for model, each in top[name].items()
         }
-        scatter = plot_compression_against_accuracy(points, name, str(part), colours)
+        scatter = plot_compression_against_accuracy(points, name, f"{metric} on {part}", colours)
         by_layer = plot_compression({name: {m.name: layers for m, layers in models.items()}}, colours, WIDTH)
         pictures += [
-            Picture("compression", f"Compression against accuracy on {part}. Lower right is better", scatter),
+            Picture("compression", f"Compression against {metric} on {part}. Lower right is better", scatter),
             Picture("probe", "Compression in each layer", by_layer),
         ]
         if baseline and answer.leader.has_layers:
@@ -186,6 +187,8 @@ def _probe_sets(study: Study, properties: Sequence[str]) -> list[ProbeSet]:
         return [
             property_set(examples, name, PROBE_ROWS) for name in dict.fromkeys(properties or ["synthetic"])
         ]
+    if run.is_named:
+        return [attribute_set(examples, study.data.groups(examples), PROBE_ROWS)]
     if run.bias.get("kind") == "lexical-overlap":
         return natural_sets(examples, PROBE_ROWS, ["overlap", "subsequence"])
     if run.bias.get("kind") == "partial-input" and examples.field_role(run.bias.get("field")) == "second":

@@ -16,6 +16,7 @@ import matplotlib
 import yaml
 from matplotlib.figure import Figure
 
+from simreg.data.scoring import METRIC_NAMES
 from simreg.data.wording import count_of, printable
 from simreg.plots import save_figure
 from simreg.report.answer import meaning
@@ -40,6 +41,7 @@ def write_page(chapters: Sequence[Chapter], path: Path) -> None:
         "across": _cards_across,
         "address": _data_address,
         "count_of": count_of,
+        "metric_name": METRIC_NAMES.get,
         "shell": lambda folder: shlex.quote(str(folder)),
         "signed": lambda number: f"{round(number, 1) + 0.0:+.1f}".replace("-", "−"),
         "typeset": lambda text: re.sub(r"(?<=[ (])-(?=\d)", "−", text),

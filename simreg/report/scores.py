@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, metric_of, other_measures
 from simreg.errors import InputError, suggest
 from simreg.pipeline.finished import Run
 from simreg.report.study import Model, Study
+from simreg.verdict.bootstrap import gain
 from simreg.verdict.finding import CHALLENGE_DROP
 from simreg.verdict.seeds import Cell, Seeds
 
@@ -63,24 +65,32 @@ class ScoreRow:
 
 
 def scores_of(run: Run, stage: str) -> dict[Part, Mapping[str, Any]]:
-    parts = {}
+    """Each part's "count" and "score". A group's score is its accuracy, and a set's is the run's metric."""
+    parts: dict[Part, tuple[Mapping[str, Any], str]] = {}
     for name, scores in run.metrics[stage].items():
-        parts[Part(name)] = scores
+        parts[Part(name)] = scores, run.metric
+        parts |= {
+            Part(name, METRIC_NAMES[each]): (scores, each) for each in other_measures(scores, run.metric)
+        }
         # With planted tokens these are sets of their own.
-        if not run.is_planted:
-            parts |= {Part(name, rows): scores[rows] for rows in ("aligned", "conflicting") if rows in scores}
+        if not run.is_planted and run.metric != "worst_group":
+            kinds = [rows for rows in ("aligned", "conflicting") if rows in scores]
+            parts |= {Part(name, rows): (scores[rows], run.metric) for rows in kinds}
         for column, values in scores["groups"].items():
-            if len(values) <= _MOST_GROUP_VALUES:
-                parts |= {
-                    Part(name, f"{column}: {value or '(empty)'}"): each for value, each in values.items()
-                }
-    return {part: scores for part, scores in parts.items() if scores["count"]}
+            for value, each in values.items() if len(values) <= _MOST_GROUP_VALUES else ():
+                rows = value if column == SHORTCUT_GROUPS else f"{column}: {value or '(empty)'}"
+                parts[Part(name, rows + " (tiny)" * each.get("tiny", False))] = each, "accuracy"
+    return {
+        part: {"count": scores["count"], "score": metric_of(scores, metric)}
+        for part, (scores, metric) in parts.items()
+        if scores["count"]
+    }
 
 
 def percents(model: Model, part: Part, stage: str | None = None) -> np.ndarray | None:
     """One for each seed, or None unless every seed has this part."""
     found = [scores_of(run, stage or model.stage).get(part) for run in model.runs]
-    return np.array([100 * each["accuracy"] for each in found if each]) if all(found) else None
+    return np.array([100 * each["score"] for each in found if each]) if all(found) else None
 
 
 def score_table(study: Study) -> list[ScoreRow]:
@@ -111,6 +121,8 @@ def choose_focus(study: Study, challenge: str | None) -> Focus:
             advice = suggest(challenge, named) if named else "It has only its development set."
             raise InputError(f"--challenge: {run.folder} has no challenge set '{challenge}'. {advice}")
         candidates = [named[challenge]]
+    elif run.metric == "worst_group":
+        candidates = []
     elif run.is_planted:
         candidates = [Part(f"{run.development}/anti-biased")]
     else:
@@ -142,16 +154,19 @@ def _hardest(study: Study, sets: list[Part], development: Part) -> list[Part]:
     judge = next((model for model in study.models if model.stage in ("baseline", "bias")), None)
     if judge is None:
         return []
-    accuracy = {part: each["accuracy"] for part, each in scores_of(judge.run, judge.stage).items()}
+    accuracy = {part: each["score"] for part, each in scores_of(judge.run, judge.stage).items()}
     hard = [part for part in sets if accuracy[part] <= accuracy[development] - CHALLENGE_DROP]
     return sorted(hard, key=accuracy.__getitem__)
 
 
 def _margin_over_rows(study: Study, run: Run, part: Part) -> float | None:
     try:
-        _, before, after = paired_outcomes(study, run, part)
+        rows, before, after = paired_outcomes(study, run, part)
     except InputError:
         return None
+    if run.metric != "accuracy":
+        found = gain(run.answers(study.data, part.set)[rows], run.metric)
+        return (found.high - found.low) / 2
     return Cell(100.0 * after, 100.0 * before).margin
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,7 +47,7 @@ class Runner:
     trained: dict[str, Trained] = field(default_factory=dict)
 
     def check(self, stages: Sequence[Stage]) -> dict[str, str]:
-        """Refuses what would fail later. Returns a digest of each stage's starting model."""
+        """Refuses what would fail later. Returns a digest of each stage's starting model and own data."""
         models: dict[str, str] = {}
         for stage in stages:
             if stage.name in (*models, WORK, "model") or not re.fullmatch(r"[a-z0-9][\w-]*", stage.name):
@@ -55,8 +56,12 @@ class Runner:
                 for name in set(stage.sources) - models.keys():
                     raise InputError(f"it needs '{name}', and no earlier stage has that name.")
                 own = stage.plan.train if isinstance(stage.plan, Plan) else {}
-                self.deepspeed.resolve(self.settings.overridden({**stage.train, **own}), world.size())
-                models[stage.name] = fingerprint((stage.model or self.task.model).identity())
+                settings = self.settings.overridden({**stage.train, **own})
+                self.deepspeed.resolve(settings, world.size())
+                if settings.balance == "groups":
+                    self.task.data.groups(self.task.data.train)
+                rows = None if stage.examples is None else stage.examples.fingerprint
+                models[stage.name] = fingerprint((stage.model or self.task.model).identity(), rows)
             except InputError as error:
                 raise InputError(f"The {stage.name} stage: {error}") from None
         return models
@@ -73,7 +78,7 @@ class Runner:
             plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(evidence)
             start = self.trained[stage.start].folder if stage.start else plan.start
             plan = replace(plan, start=start, train={**stage.train, **plan.train})
-            trained = self._train(stage, learner, examples, _weighted(plan, examples))
+            trained = self._train(stage, learner, examples, self._weighted(plan, examples))
         self.trained[stage.name] = trained
         return trained
 
@@ -92,6 +97,18 @@ class Runner:
         """Likewise, for a model that was trained elsewhere."""
         assembly = Assembly(learner.identity(), partial(learner.save, model, model.state_dict()))
         return self.run(Stage(name, model=learner, assemble=lambda _: assembly))
+
+    def _weighted(self, plan: Plan, examples: Examples) -> Plan:
+        """With the data's own weights. Balance comes last, so that no method's weights count it twice."""
+        weights, balance = plan.weights, self.settings.overridden(plan.train).balance
+        if "weight" in examples.table.column_names:
+            weights = examples.column("weight").to_numpy() * (1.0 if weights is None else weights)
+        if balance != "none" and plan.sampling is None:
+            ids = self.task.data.groups(examples).ids if balance == "groups" else self.task.gold_of(examples)
+            weights = np.ones(len(ids)) if weights is None else weights
+            totals = np.bincount(ids, weights if plan.rows is None else weights * plan.rows)
+            weights = weights * (totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf))[ids]
+        return replace(plan, weights=weights)
 
     def _train(self, stage: Stage, learner: Learner, examples: Examples, plan: Plan) -> Trained:
         settings = self.settings.overridden(plan.train)
@@ -161,13 +178,6 @@ class Runner:
         work = next((place for place in places if place.is_dir()), places[0])
         work.mkdir(parents=True, exist_ok=True)
         return work
-
-
-def _weighted(plan: Plan, examples: Examples) -> Plan:
-    if "weight" not in examples.table.column_names:
-        return plan
-    own = examples.column("weight").to_numpy()
-    return replace(plan, weights=own * (1.0 if plan.weights is None else plan.weights))
 
 
 def _save(trained: Trained, model: nn.Module, weights: dict[str, Tensor], work: Path) -> None:

@@ -1,19 +1,21 @@
 """The data and the model of a run, read and checked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from simreg.console import say_once
+from simreg.console import say, say_once
 from simreg.data.examples import ROLES, Examples, Role
+from simreg.data.groups import Groups
 from simreg.data.labels import training_ids
 from simreg.data.names import label_key
-from simreg.data.wording import listing
+from simreg.data.wording import count_of, listing
+from simreg.data.words import each_text
 from simreg.errors import InputError
 from simreg.models.head import ClassNames, are_numbers
 from simreg.models.transformer import TransformerLearner
-from simreg.settings import Lora, NewModel
+from simreg.settings import Lora, NewModel, development_set
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,37 @@ class Data:
     clean_train: Examples | None = None
     # For an evaluation set, the names of its forms in which the bias is right and wrong by construction.
     counterparts: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # Where the user has named the shortcut.
+    groups_of: Callable[[Examples], Groups] | None = None
+
+    @property
+    def development(self) -> Examples:
+        return self.evals[development_set(self.evals)]
+
+    def groups(self, examples: Examples) -> Groups:
+        if self.groups_of is None:
+            raise InputError("Groups need a named shortcut: set bias.kind to words or column.")
+        return self.groups_of(examples)
+
+    def unscored(self, examples: Examples) -> Examples:
+        """Without the rows that an evaluation set has too, so that a method may fit to them."""
+        scored = {row for each in self.evals.values() for row in _texts(each)}
+        rows = np.flatnonzero([row not in scored for row in _texts(examples)])
+        if not len(rows):
+            raise InputError(
+                f"Every row of {examples.name} is under data.eval too, so none can be fitted to."
+            )
+        if len(rows) == len(examples):
+            return examples
+        say(f"{examples.name}: left out {count_of(len(examples) - len(rows), 'row')} that data.eval has too")
+        return examples.take(rows)
 
     def by_recipe_key(self) -> dict[str, Examples]:
         return {"data.train": self.train} | {f"data.eval.{name}": each for name, each in self.evals.items()}
+
+
+def _texts(examples: Examples) -> Iterator[tuple[str, ...]]:
+    return zip(*(each_text(examples.column(role)) for role in ROLES[: len(examples.fields)]), strict=True)
 
 
 @dataclass(frozen=True)
@@ -66,7 +96,10 @@ class Task:
         return self.gold_of(self.data.train)
 
     def gold_of(self, examples: Examples) -> np.ndarray:
-        places = np.array([self.labels.index(name) for name in examples.label_names])
+        keys = [label_key(label) for label in self.labels]
+        if unknown := [name for name in examples.label_names if label_key(name) not in keys]:
+            raise InputError(f"{examples.name} has the label '{unknown[0]}', which the training set lacks.")
+        places = np.array([keys.index(label_key(name)) for name in examples.label_names])
         return places[training_ids(examples)]
 
     def learner(self, model: str | NewModel | None) -> TransformerLearner:

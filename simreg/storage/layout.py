@@ -9,6 +9,8 @@ METRICS_FILE = "metrics.json"
 VERDICT_FILE = "verdict.json"
 CURVE_FILE = "curve.json"
 SPLIT_FILE = "split.json"
+# The bias-conflicting rows of each evaluation set, by its fingerprint.
+PARTS_FILE = "conflicting.npz"
 HISTOGRAM_FILE = "confidence.png"
 REPORT_FILE = "report.html"
 LOCK_FILE = ".lock"

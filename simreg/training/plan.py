@@ -71,9 +71,11 @@ class Plan:
     # Keys of the recipe's `train` to override.
     train: dict[str, Any] = field(default_factory=dict)
     state: State | None = None
+    # With these odds an epoch's rows are drawn, in place of taking each once.
+    sampling: np.ndarray | None = None
 
     def identity(self) -> Any:
         """What decides the weights, but for `start`, `train` and the code of the loss."""
         term = self.regularization and self.regularization.identity()
         rows = None if self.rows is None or self.rows.all() else self.rows
-        return [rows, self.weights, self.loss_inputs, term]
+        return [rows, self.weights, self.loss_inputs, term, self.sampling]

@@ -21,21 +21,26 @@ class Schedule:
     """Each batch is regularized or not as a whole, and an epoch has as many batches as the baseline's."""
 
     def __init__(
-        self, used: np.ndarray, regularized: np.ndarray, settings: Train, may_drop_a_batch: bool = False
+        self,
+        used: np.ndarray,
+        regularized: np.ndarray,
+        settings: Train,
+        sampling: np.ndarray | None = None,
+        may_drop_a_batch: bool = False,
     ) -> None:
-        parts = {False: np.flatnonzero(used & ~regularized), True: np.flatnonzero(used & regularized)}
-        self._parts = {kind: rows for kind, rows in parts.items() if len(rows)}
-        self._settings = settings
+        self._used, self._regularized = np.flatnonzero(used), regularized
+        self._settings, self._sampling = settings, sampling
         self._is_open_ended = may_drop_a_batch or bool(settings.max_steps)
-        self._batches = max(self._batches_in(int(used.sum())), 1 if may_drop_a_batch else len(self._parts))
+        kinds = 1 if may_drop_a_batch else len(np.unique(regularized[used]))
+        self._batches = max(self._batches_in(len(self._used)), kinds)
         self.steps = settings.max_steps or settings.epochs * self._batches
 
     @classmethod
     def of(cls, plan: Plan, rows: int, settings: Train) -> Self:
         used = np.ones(rows, dtype=bool) if plan.rows is None else plan.rows
         if (term := plan.regularization) is None:
-            return cls(used, np.zeros(rows, dtype=bool), settings)
-        return cls(used, term.rows, settings, term.may_drop_a_batch)
+            return cls(used, np.zeros(rows, dtype=bool), settings, plan.sampling)
+        return cls(used, term.rows, settings, plan.sampling, term.may_drop_a_batch)
 
     def __iter__(self) -> Iterator[Draw]:
         return islice((draw for epoch in count() for draw in self._epoch(epoch)), self.steps)
@@ -45,7 +50,11 @@ class Schedule:
 
     def _epoch(self, epoch: int) -> list[Draw]:
         random = np.random.default_rng([self._settings.seed, epoch])
-        parts = {kind: random.permutation(rows) for kind, rows in self._parts.items()}
+        used = self._used
+        if self._sampling is not None:
+            used = random.choice(used, len(used), p=self._sampling[used] / self._sampling[used].sum())
+        kinds = self._regularized[used]
+        parts = {bool(kind): random.permutation(used[kinds == kind]) for kind in np.unique(kinds)}
         if (
             not self._is_open_ended
             and sum(self._batches_in(len(rows)) for rows in parts.values()) > self._batches

@@ -6,13 +6,15 @@ drawn at a temperature, or pushed toward one class, up to a random or a constant
 the model scores on the hard rows above the best mixture of these that does as well on the ordinary rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
-from simreg.data.labels import LabelMatch
+from simreg.data.groups import Groups
+from simreg.data.labels import NO_CLASS, LabelMatch
 
 _RESAMPLES = 1000
 # In units of the baseline's median lead of its answer over the mean logit.
@@ -47,38 +49,90 @@ class Answers:
     after: np.ndarray
     allowed: np.ndarray
     gold: np.ndarray
+    class_of_output: np.ndarray
+    # Each row's group, which is its class unless the shortcut is named.
+    groups: np.ndarray
 
     @classmethod
-    def of(cls, before: np.ndarray, after: np.ndarray, match: LabelMatch) -> Self:
-        return cls(before, after, match.class_of_output == match.gold_ids[:, None], match.gold_ids)
+    def of(
+        cls, before: np.ndarray, after: np.ndarray, match: LabelMatch, groups: Groups | None = None
+    ) -> Self:
+        allowed, ids = (
+            match.class_of_output == match.gold_ids[:, None],
+            groups.ids if groups else match.gold_ids,
+        )
+        return cls(before, after, allowed, match.gold_ids, match.class_of_output, ids)
 
     def __len__(self) -> int:
         return len(self.gold)
 
     def __getitem__(self, rows: np.ndarray) -> "Answers":
-        return Answers(self.before[rows], self.after[rows], self.allowed[rows], self.gold[rows])
+        by_row = ("before", "after", "allowed", "gold", "groups")
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_row})
 
     def right(self, logits: np.ndarray) -> np.ndarray:
         return self.allowed[np.arange(len(self)), logits.argmax(axis=1)]
 
+    def score(self, logits: np.ndarray, metric: str) -> float:
+        return float(self.scores(logits, metric, np.ones((1, len(self))))[0])
 
-def gain(rows: Answers) -> Estimate:
-    """Only the numbers of fixed and broken rows matter, so those are what is resampled."""
-    change = rows.right(rows.after).astype(int) - rows.right(rows.before)
-    counts = np.bincount(change + 1, minlength=3)
-    draws = np.vstack(
-        [counts, np.random.default_rng(0).multinomial(len(rows), counts / len(rows), _RESAMPLES)]
+    def scores(self, logits: np.ndarray, metric: str, times: np.ndarray) -> np.ndarray:
+        """One for each row of `times`, which says how often each example counts."""
+        right, predicted = self.right(logits), self.class_of_output[logits.argmax(axis=1)]
+        if metric == "accuracy":
+            return times @ right / times.sum(axis=1)
+        ids = self.groups if metric == "worst_group" else self.gold
+        kinds = np.union1d(ids, predicted[predicted != NO_CLASS]) if metric == "macro_f1" else np.unique(ids)
+        members = ids[:, None] == kinds
+        hits, totals = times @ (members & right[:, None]), times @ members
+        if metric == "macro_f1":
+            hits, totals = 2 * hits, totals + times @ (predicted[:, None] == kinds)
+        shares = np.ma.masked_equal(totals, 0) ** -1 * hits
+        return np.asarray(shares.min(axis=1) if metric == "worst_group" else shares.mean(axis=1))
+
+    def resampled(self, metric: str) -> tuple["Answers", np.ndarray]:
+        """One row of each kind that the metric tells apart, and its counts: as they are, then resampled."""
+        traits = [self.right(self.after).astype(int) - self.right(self.before)]
+        if metric != "accuracy":
+            traits += [self.groups, self.before.argmax(axis=1), self.after.argmax(axis=1)]
+        _, rows, counts = np.unique(traits, axis=1, return_index=True, return_counts=True)
+        draws = np.random.default_rng(0).multinomial(len(self), counts / len(self), _RESAMPLES)
+        return self[rows], np.vstack([counts, draws]).astype(float)
+
+
+def gain(rows: Answers, metric: str = "accuracy") -> Estimate:
+    kinds, times = rows.resampled(metric)
+    return Estimate.of(kinds.scores(kinds.after, metric, times) - kinds.scores(kinds.before, metric, times))
+
+
+def net_worst_group_gain(rows: Answers) -> Estimate:
+    """Above a baseline that guesses on so many rows that its balanced accuracy is the model's.
+
+    Guessing lifts any group that is below chance.
+    """
+    kinds, times = rows.resampled("worst_group")
+    (worst, balanced), (worst_after, balanced_after) = (
+        [kinds.scores(logits, metric, times) for metric in ("worst_group", "balanced_accuracy")]
+        for logits in (kinds.before, kinds.after)
     )
-    return Estimate.of((draws[:, 2] - draws[:, 0]) / len(rows))
+    chance = 1 / len(np.unique(rows.gold))
+    guessed = ((balanced - balanced_after) / (balanced - chance).clip(min=1e-9)).clip(0, 1)
+    return Estimate.of(worst_after - worst - guessed * (chance - worst).clip(min=0))
 
 
-def net_gain(hard: Answers, ordinary: Answers) -> Estimate:
+def net_gain(hard: Answers, ordinary: Answers, by_class: bool = False) -> Estimate:
+    """`by_class` counts in balanced accuracy."""
     logits = np.vstack([hard.before, ordinary.before]).astype(np.float64)
     favoured = np.argsort(-hard.allowed.sum(axis=0), kind="stable")[:_MOST_CLASSES_FAVOURED]
     chances = _spoiled(logits, np.vstack([hard.allowed, ordinary.allowed]), favoured)
     chances = np.column_stack([np.append(hard.right(hard.after), ordinary.right(ordinary.after)), chances])
     random = np.random.default_rng(0)
-    on_hard, on_ordinary = (_resampled_means(part, random) for part in np.split(chances, [len(hard)]))
+    on_hard, on_ordinary = (
+        _resampled_means(
+            part, 1 / np.bincount(rows.gold)[rows.gold] if by_class else np.ones(len(rows)), random
+        )
+        for part, rows in zip(np.split(chances, [len(hard)]), (hard, ordinary), strict=True)
+    )
     return Estimate.of(
         np.array(
             [y[0] - _best_mixture(x[1:], y[1:], x[0]) for x, y in zip(on_ordinary, on_hard, strict=True)]
@@ -98,10 +152,10 @@ def _spoiled(logits: np.ndarray, allowed: np.ndarray, favoured: np.ndarray) -> n
     return np.column_stack(chances)
 
 
-def _resampled_means(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _resampled_means(values: np.ndarray, weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
     count = len(values)
     draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
-    return np.vstack([values.mean(axis=0), *(times @ values / count for times in draws)])
+    return np.vstack([(times * weights) @ values / (times * weights).sum() for times in chain([1], draws)])
 
 
 def _best_mixture(ordinary: np.ndarray, hard: np.ndarray, least: float) -> float:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from simreg.verdict.bootstrap import Answers, Estimate, gain, net_gain
+from simreg.verdict.bootstrap import Answers, Estimate, gain, net_gain, net_worst_group_gain
 from simreg.verdict.chance import Skill
 
 CONFLICTING = "{} conflicting"
@@ -30,6 +30,9 @@ class Finding:
     # Whether the model still scores above chance where a planted token is right.
     follows_token: bool = False
     is_training_set: bool = False
+    # What gain and cost are counted in, and the points of balanced accuracy gained on the whole set.
+    metric: str = "accuracy"
+    balanced_gain: float = 0.0
 
     @classmethod
     def from_json(cls, entries: Mapping[str, Any]) -> Self:
@@ -37,8 +40,9 @@ class Finding:
 
     @property
     def uses_own_rows_only(self) -> bool:
-        """Whether the gain is on this set's bias-conflicting rows, and so fit for choosing settings."""
-        return self.hard_rows in (CONFLICTING.format(self.set), f"{self.set}/anti-biased")
+        """Whether the gain is on this set's own hard rows, and so fit for choosing settings."""
+        own = CONFLICTING.format(self.set), f"{self.set}/anti-biased"
+        return self.hard_rows in own or self.metric == "worst_group"
 
 
 def measure(
@@ -46,6 +50,7 @@ def measure(
     sets: Mapping[str, Answers],
     conflicting: np.ndarray | None,
     forms: tuple[str, str] | None,
+    metric: str = "accuracy",
 ) -> Finding:
     """`forms` names the set's copies with a right and a wrong planted token."""
     whole = sets[name]
@@ -54,19 +59,26 @@ def measure(
     hard_rows = name
     if forms:
         ordinary, hard, hard_rows = sets[forms[0]], sets[forms[1]], forms[1]
-    elif conflicting is not None and 0 < conflicting.sum() < len(whole):
+    elif metric != "worst_group" and conflicting is not None and 0 < conflicting.sum() < len(whole):
         ordinary, hard, hard_rows = whole[~conflicting], whole[conflicting], CONFLICTING.format(name)
-    else:
-        accuracy = {other: float(rows.right(rows.before).mean()) for other, rows in sets.items()}
+    elif metric != "worst_group":
+        accuracy = {other: rows.score(rows.before, metric) for other, rows in sets.items()}
         if accuracy[hardest := min(accuracy, key=accuracy.__getitem__)] <= accuracy[name] - CHALLENGE_DROP:
             ordinary, hard, hard_rows = whole, sets[hardest], hardest
     familiar = sets[forms[0]] if forms else whole
+    net = gained = gain(hard, metric)
+    if metric == "worst_group":
+        net = net_worst_group_gain(whole)
+    elif ordinary is not None:
+        net = net_gain(hard, ordinary, by_class=metric != "accuracy")
     return Finding(
         set=name,
         hard_rows=hard_rows,
-        gain=gain(hard),
-        net_gain=gain(hard) if ordinary is None else net_gain(hard, ordinary),
-        cost=-gain(whole),
+        gain=gained,
+        net_gain=net,
+        cost=-gain(whole, metric),
+        metric=metric,
+        balanced_gain=gain(whole, "balanced_accuracy").points,
         at_chance=_is_at_chance(whole, whole.after),
         baseline_at_chance=_is_at_chance(familiar, familiar.before),
         follows_token=bool(forms) and not _is_at_chance(familiar, familiar.after),
@@ -80,6 +92,7 @@ def pooled(findings: Sequence[Finding]) -> Finding:
         for name in _ESTIMATES
     }
     worst = max(findings, key=lambda each: (each.at_chance, not each.follows_token))
+    worst = replace(worst, balanced_gain=float(np.mean([each.balanced_gain for each in findings])))
     return replace(worst, gain=means["gain"], net_gain=means["net_gain"], cost=means["cost"])
 
 

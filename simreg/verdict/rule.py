@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from simreg.data.scoring import METRIC_NAMES
 from simreg.verdict.bootstrap import Estimate
 from simreg.verdict.finding import CONFLICTING, Finding, pooled
 
@@ -50,13 +51,15 @@ class Verdict:
         found, outcome = self.finding, self.outcome
         if outcome == "collapsed":
             return f"Collapsed: the model does no better than chance on {found.set}."
-        change = f"{_signed(-found.cost)} on {'all of ' * found.uses_own_rows_only}{found.set}"
-        if found.hard_rows == found.set:
-            return f"{outcome.capitalize()}: {change}."
+        label = outcome.capitalize()
+        if found.metric != "accuracy":
+            label += f", in {METRIC_NAMES[found.metric]}"
         is_part = found.hard_rows == CONFLICTING.format(found.set)
+        change = f"{_signed(-found.cost)} on {'all of ' * is_part}{found.set}"
+        if found.hard_rows == found.set:
+            return f"{label}: {change}."
         rows = f"the bias-conflicting rows of {found.set}" if is_part else found.hard_rows
-        change = change if is_part else change.replace("all of ", "", 1)
-        return f"{outcome.capitalize()}: {_signed(found.gain)} on {rows}, and {change}."
+        return f"{label}: {_signed(found.gain)} on {rows}, and {change}."
 
     @property
     def advice(self) -> str:
@@ -79,6 +82,10 @@ class Verdict:
         found, notes = self.finding, []
         if self.outcome != "collapsed" and found.gain.points > 0 and found.net_gain != found.gain:
             notes.append(f"Beyond what a merely worse model would gain there: {_signed(found.net_gain)}.")
+        if found.metric == "worst_group":
+            notes.append(
+                f"Balanced accuracy on {found.set}: {round(found.balanced_gain, 1) + 0.0:+.1f} points."
+            )
         if found.at_chance and found.follows_token:
             notes.append("Without the planted token the model is at chance: it has not learnt the task.")
         if self.share == 1:
@@ -102,6 +109,7 @@ class Verdict:
             "advice": self.advice,
             "notes": self.notes,
             "warnings": list(self.warnings),
+            "metric": found.metric,
             "gain": found.gain.points,
             "interval": [found.gain.low, found.gain.high],
             "cost": found.cost.points,
@@ -137,6 +145,8 @@ class Verdict:
         if self.outcome != "unclear" or found.cost.points > max(self.max_loss or 0, USUAL_MAX_LOSS):
             if self.max_loss is None:
                 return f", or set max_loss={USUAL_MAX_LOSS} to take only as much of the repair as is cheap"
+        elif found.metric == "worst_group":
+            return ", or add development rows of the smallest groups, so that a gain could stand out"
         elif found.hard_rows == found.set:
             return ", or add a bias model or a challenge set, without which a gain has nowhere to show"
         elif self.share is not None and self.share < 1:

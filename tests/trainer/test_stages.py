@@ -70,7 +70,7 @@ def test_other_starting_weights_make_another_run_and_a_moved_model_does_not(fini
 
     weights = load_file("moved/model.safetensors")
     save_file(weights | {"classifier.bias": weights["classifier.bias"] + 1}, "start/model.safetensors")
-    assert "the content of the main stage's model" in refusal(capsys, *command, "model=start")
+    assert "the content of the main stage's model or data" in refusal(capsys, *command, "model=start")
 
 
 def test_swept_values_that_look_alike_get_folders_of_their_own(small):

@@ -1,0 +1,100 @@
+"""Shortcuts that the user names: listed words, or a column. The bias model is a table of frequencies."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import Discriminator, Field, Tag
+
+from simreg.bias.base import Bias
+from simreg.data.examples import Examples
+from simreg.data.groups import (
+    Groups,
+    check_training_groups,
+    column_groups,
+    has_column,
+    read_words,
+    word_groups,
+)
+from simreg.data.labels import training_ids
+
+if TYPE_CHECKING:
+    from simreg.stages.runner import Runner
+    from simreg.stages.task import Data, Task
+    from simreg.stages.trained import Trained
+
+
+class NamedShortcut(Bias):
+    is_named: ClassVar[bool] = True
+
+    def groups(self, examples: Examples, is_needed: bool) -> Groups:
+        """`is_needed` is set for the training set and the development set."""
+        raise NotImplementedError
+
+    def plant(self, data: Data) -> Data:
+        known = {each.fingerprint: self.groups(each, True) for each in (data.train, data.development)}
+        check_training_groups(known[data.train.fingerprint])
+
+        def groups_of(examples: Examples) -> Groups:
+            if examples.fingerprint not in known:
+                known[examples.fingerprint] = self.groups(examples, False)
+            return known[examples.fingerprint]
+
+        return replace(data, groups_of=groups_of)
+
+    def probabilities(self, stages: Runner, model: Trained | None) -> np.ndarray:
+        return self._frequencies(stages, stages.task.data.train)
+
+    def eval_logits(self, stages: Runner, model: Trained | None, name: str) -> np.ndarray | None:
+        examples = stages.task.data.evals[name]
+        known = set(stages.task.data.groups(stages.task.data.train).attribute_names)
+        if known.isdisjoint(stages.task.data.groups(examples).attribute_names):
+            return None
+        return np.log(self._frequencies(stages, examples))
+
+    def _frequencies(self, stages: Runner, examples: Examples) -> np.ndarray:
+        """p(label | attribute) in the training set, under its class balance. p(label) for a new attribute."""
+        task = stages.task
+        train, own = task.data.groups(task.data.train), task.data.groups(examples)
+        counts = np.zeros((len(train.attribute_names) + 1, len(task.labels)))
+        np.add.at(counts, (train.attribute, task.gold), 1)
+        counts[-1] = counts.sum(axis=0)
+        if stages.settings.balance != "none":
+            counts /= counts[-1]
+        place_of = {name: place for place, name in enumerate(train.attribute_names)}
+        places = np.array([place_of.get(name, -1) for name in own.attribute_names])
+        return (counts / counts.sum(axis=1, keepdims=True))[places[own.attribute]]
+
+
+class Words(NamedShortcut):
+    # The words and phrases, or a file with one on each line.
+    words: Annotated[
+        Annotated[list[str], Tag("<list>")] | Annotated[str, Tag("<file>")],
+        Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<file>"),
+    ]
+    field: str | None = None
+
+    def plant(self, data: Data) -> Data:
+        # Other sets may call their columns otherwise.
+        role = None if self.field is None else data.train.field_role(self.field)
+        return NamedShortcut.plant(
+            self.model_copy(update={"field": role, "words": read_words(self.words)}), data
+        )
+
+    def groups(self, examples: Examples, is_needed: bool) -> Groups:
+        return word_groups(examples, self.words, self.field)
+
+    def outside_inputs(self, task: Task) -> Any:
+        return sorted(read_words(self.words))
+
+
+class Column(NamedShortcut):
+    column: str = Field(min_length=1)
+
+    def groups(self, examples: Examples, is_needed: bool) -> Groups:
+        if is_needed or has_column(examples, self.column):
+            return column_groups(examples, self.column)
+        labels = training_ids(examples)
+        return Groups(np.zeros_like(labels), (f"any {self.column}",), labels, examples.label_names)
