@@ -5,10 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from simreg.accumulator import SimilarityAccumulator
+    from simreg.api.result import open_run
+    from simreg.api.training import debias
+    from simreg.audit.api import find_shortcuts
     from simreg.loss import SimilarityLoss, cka, coscor
     from simreg.regularizer import Guide, Regularizer, StepStats
 
-__all__ = ["Guide", "Regularizer", "SimilarityAccumulator", "SimilarityLoss", "StepStats", "cka", "coscor"]
+__all__ = [
+    "Guide",
+    "Regularizer",
+    "SimilarityAccumulator",
+    "SimilarityLoss",
+    "StepStats",
+    "cka",
+    "coscor",
+    "debias",
+    "find_shortcuts",
+    "open_run",
+]
 
 # Resolved on first use, so that commands which need no torch start at once.
 _MODULE_OF = {
@@ -16,6 +30,9 @@ _MODULE_OF = {
     "SimilarityLoss": "loss",
     "cka": "loss",
     "coscor": "loss",
+    "find_shortcuts": "audit.api",
+    "debias": "api.training",
+    "open_run": "api.result",
     "Guide": "regularizer",
     "Regularizer": "regularizer",
     "StepStats": "regularizer",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-import simreg
+from simreg.accumulator import SimilarityAccumulator
 from simreg.analysis.states import Encoder, chosen_layers
 from simreg.console import say
 from simreg.data.examples import Examples
@@ -46,7 +46,7 @@ def heatmap(
     lengths = np.maximum(*(feed.lengths for _, feed, _ in sides))
     if (count := lengths.sum() if tokens == "all" else len(lengths)) < _LEAST_ROWS:
         raise InputError(f"A similarity needs {_LEAST_ROWS} rows or more, and {examples.name} gives {count}.")
-    accumulator = simreg.SimilarityAccumulator(measure)
+    accumulator = SimilarityAccumulator(measure)
     for rows in each_batch(lengths, "comparing"):
         z, h = (encoder.rows(feed(rows), tokens, layers) for encoder, feed, layers in sides)
         accumulator.update(z, h)

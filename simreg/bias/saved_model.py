@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simreg.bias.base import Bias
 from simreg.settings import Train
-from simreg.stages.stage import Assembly, Stage
+from simreg.stages.stage import Stage
 
 if TYPE_CHECKING:
     from simreg.models.transformer import TransformerLearner
@@ -25,11 +24,4 @@ class SavedModel(Bias):
         return task.classifier(self.model, [task.data.train.field_role(self.field)] if self.field else None)
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
-        """A copy whose outputs are in the run's order of labels."""
-        learner = self.learner(task)
-
-        def save(folder: Path) -> None:
-            model = learner.build(None)
-            learner.save(model, model.state_dict(), folder)
-
-        return [Stage("bias", model=learner, assemble=lambda _: Assembly(learner.identity(), save))]
+        return [Stage.of_classifier("bias", self.learner(task))]

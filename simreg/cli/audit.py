@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import shlex
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from simreg.audit import SAMPLE_ROWS, SMALL_MODEL
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import above_zero, add_phrase_flags, at_least
+from simreg.cli.phrase_flags import above_zero, add_phrase_flags, at_least, words_from
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--words",
         metavar="A,B",
-        type=_words,
+        type=words_from,
         help="name a shortcut by its words and phrases, or by a file with one on each line",
     )
     parser.add_argument("--column", metavar="NAME", help="name a shortcut by a column, such as a source")
@@ -110,11 +109,6 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         for line in (*str(audit).split("\n"), *advice):
             show(line)
-
-
-def _words(text: str) -> list[str] | str:
-    is_file = os.path.isfile(os.path.expanduser(text)) or text.lower().endswith((".txt", ".csv"))
-    return text if is_file else text.split(",")
 
 
 def _train_transformers(audit: "Audit", arguments: argparse.Namespace) -> "dict[str, ModelScores]":

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Callable
 
 
@@ -25,6 +26,12 @@ def add_phrase_flags(parser: argparse.ArgumentParser, *, top: int, ngrams: list[
         default=top,
         help=f"phrases to show for each label (default: {top})",
     )
+
+
+def words_from(text: str) -> list[str] | str:
+    """The words of a flag, or the name of their file."""
+    is_file = os.path.isfile(os.path.expanduser(text)) or text.lower().endswith((".txt", ".csv"))
+    return text if is_file else text.split(",")
 
 
 def at_least(lowest: int) -> Callable[[str], int]:

@@ -13,7 +13,7 @@ from simreg.cli.analysis_flags import (
     short_names,
 )
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import at_least
+from simreg.cli.phrase_flags import at_least, words_from
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--column", metavar="NAME", action="append", default=[], help="look for this column; may be repeated"
     )
+    parser.add_argument("--words", metavar="A,B", help="look for any of these words, or those of this file")
     parser.add_argument(
         "--layers", type=integers, metavar="1,2", help="0 is the embeddings and -1 the top (default: all)"
     )
@@ -108,8 +109,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _probe_sets(arguments: argparse.Namespace) -> "list[ProbeSet]":
-    from simreg.analysis.properties import column_set, natural_sets, property_set
+    from simreg.analysis.properties import column_set, natural_sets, property_set, words_set
     from simreg.console import say
+    from simreg.data.groups import read_words
     from simreg.data.reader import read_examples
 
     properties, columns = dict.fromkeys(arguments.property), dict.fromkeys(arguments.column)
@@ -123,6 +125,8 @@ def _probe_sets(arguments: argparse.Namespace) -> "list[ProbeSet]":
         raise InputError(f"{examples.name} has no column '{name}'.")
     sets = [property_set(examples, name, arguments.rows) for name in properties]
     sets += [column_set(examples, name, arguments.rows) for name in columns]
+    if arguments.words:
+        sets.append(words_set(examples, read_words(words_from(arguments.words)), arguments.rows))
     return sets or natural_sets(examples, arguments.rows)
 
 

@@ -25,10 +25,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     recipe = load_recipe(*recipe_and_overrides(arguments), allow_code=arguments.allow_code)
 
+    from simreg.api.training import finish
     from simreg.cli.tables import print_metrics, print_stages, print_verdict
     from simreg.pipeline.run import Pipeline
     from simreg.ranks import world
-    from simreg.report.quick import write_quick_report
+    from simreg.storage.layout import REPORT_FILE
 
     pipeline = Pipeline.checked(recipe, [Path(run) for run in arguments.reuse], arguments.allow_code)
     if arguments.dry_run:
@@ -36,13 +37,13 @@ def run(arguments: argparse.Namespace) -> None:
         if world.rank() == 0:
             print_stages(stages, pipeline.runner)
         return
-    finished = pipeline.run(arguments.overwrite)
+    finished = finish(pipeline, arguments.overwrite, arguments.allow_code)
     if world.rank() == 0:
         print_metrics(finished.metrics, finished.metric)
         print(f"The model is in {Path(recipe.output) / 'model'}")
         if not finished.is_one_model:
             print("It is two models, so from_pretrained cannot open it. Use simreg predict or evaluate.")
-        if report := write_quick_report(finished.folder, arguments.allow_code):
+        if (report := finished.folder / REPORT_FILE).is_file():
             print(f"The report is {report}")
         if verdict := finished.verdict(arguments.allow_code):
             print_verdict(verdict)

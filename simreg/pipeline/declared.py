@@ -35,8 +35,23 @@ def declare_stages(recipe: Recipe, task: Task) -> tuple[list[Stage], list[Stage]
         method = [_repair_stage(recipe, ["baseline", "bias"][: 1 + bool(bias)])]
     elif recipe.max_loss is not None:
         method[-1:] = [replace(method[-1], name=UNBLENDED), _repair_stage(recipe, ["baseline", UNBLENDED])]
-    has_baseline = recipe.baseline or any("baseline" in stage.sources for stage in method)
+    has_baseline = bool(recipe.baseline) or any("baseline" in stage.sources for stage in method)
+    if isinstance(recipe.baseline, str):
+        return [_own_baseline(recipe, recipe.baseline, task, method), *bias], method
     return [Stage("baseline")] * has_baseline + bias, method
+
+
+def _own_baseline(recipe: Recipe, name: str, task: Task, method: Sequence[Stage]) -> Stage:
+    learner = task.classifier(name)
+    learner.feed(task.data.development)
+    needs_its_weights = any(stage.start == "baseline" or stage.name == UNBLENDED for stage in method)
+    if needs_its_weights and task.learner(name).identity() != task.model.identity():
+        part = recipe.method.name if recipe.max_loss is None else "max_loss"
+        raise InputError(
+            f"{part} builds on the baseline's weights, so the repair must start from them. "
+            f"Set model: {name}, or leave `model` out."
+        )
+    return Stage.of_classifier("baseline", learner)
 
 
 def _repair_stage(recipe: Recipe, needs: Sequence[str]) -> Stage:

@@ -54,7 +54,9 @@ def build_grid(
     folders: dict[str, str] = {}
     unused = dict(sweeps)
     for asked in [_as_section(method) for method in methods] or [{"name": own["name"]}]:
-        base = entries | {"method": own | asked if asked["name"] == own["name"] else asked, "baseline": True}
+        base = entries | {"method": own | asked if asked["name"] == own["name"] else asked}
+        if not isinstance(validate_recipe(base | {"max_loss": None}, allow_code=allow_code).baseline, str):
+            base["baseline"] = True
         known = type(validate_recipe(base, allow_code=allow_code).method).model_fields
         keys = [key for key in sweeps if not key.startswith("method.") or key.split(".")[1] in known]
         unused = {key: values for key, values in unused.items() if key not in keys}

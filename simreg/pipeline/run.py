@@ -10,6 +10,7 @@ import numpy as np
 
 from simreg.bias.split import Split, is_lopsided
 from simreg.console import say
+from simreg.data.source import Holdout
 from simreg.errors import InputError
 from simreg.methods.base import Evidence
 from simreg.methods.similarity import SimReg
@@ -88,7 +89,7 @@ class Pipeline:
                 runner.run(stage)
             evidence = _gather_evidence(self)
             _announce_split(evidence)
-            _warn_of_unfair_balance(recipe, evidence)
+            _warn_of_unfair_baseline(recipe, evidence)
             for stage in later:
                 runner.run(stage, evidence)
                 if stage.name == "guide" and isinstance(method := recipe.method, SimReg):
@@ -150,7 +151,18 @@ def _gather_evidence(pipeline: Pipeline) -> Evidence:
     return Evidence(runner, model, split, bias_logits=logits)
 
 
-def _warn_of_unfair_balance(recipe: Recipe, evidence: Evidence) -> None:
+def _warn_of_unfair_baseline(recipe: Recipe, evidence: Evidence) -> None:
+    if isinstance(recipe.baseline, str):
+        if any(isinstance(source, Holdout) for source in recipe.data.eval.values()):
+            evidence.warn(
+                f"if {recipe.baseline} was trained on this file, it has seen the held-out rows, and its "
+                "score is too high. Put rows that it has not seen under data.eval."
+            )
+        if recipe.train.balance != "none":
+            evidence.warn(
+                "train.balance does not apply to your own baseline, so some of the difference may be balance "
+                "alone. Compare with method=none to see what the method adds."
+            )
     method = getattr(recipe.method, "combine", None) or recipe.method
     if method.balances_classes and recipe.train.balance == "none" and is_lopsided(evidence.stages.task.gold):
         evidence.warn(

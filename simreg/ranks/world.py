@@ -20,13 +20,13 @@ _LOOPBACK = "127.0.0.1"
 
 def join() -> None:
     """DeepSpeed needs a process group even for one process, which then opens no rendezvous port."""
+    os.environ.setdefault("LOCAL_RANK", "0")
     if dist.is_initialized():
         return
     backend = "gloo"
     if device().type == "cuda":
         backend = "nccl"
         torch.cuda.set_device(device())
-    os.environ.setdefault("LOCAL_RANK", "0")
     own, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     if ranks > 1:
         dist.init_process_group(backend, store=_loopback_store(own, ranks), rank=own, world_size=ranks)
@@ -34,6 +34,11 @@ def join() -> None:
     else:
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     atexit.register(dist.destroy_process_group)
+
+
+def leave() -> None:
+    atexit.unregister(dist.destroy_process_group)
+    dist.destroy_process_group()
 
 
 @contextmanager

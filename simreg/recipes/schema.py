@@ -1,8 +1,17 @@
 """The typed recipe."""
 
-from typing import Any, Self
+from contextlib import suppress
+from typing import Annotated, Any, Self
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializeAsAny,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from simreg.bias import base as bias_kinds
 from simreg.bias.base import Bias
@@ -43,12 +52,23 @@ class Recipe(Settings):
     bias: SerializeAsAny[Bias] | None = None
     method: SerializeAsAny[Method] = Field(default={}, validate_default=True)
     train: Train = Train()
-    baseline: bool = True
+    # Whether to train one, or a trained classifier of the user's own.
+    baseline: Annotated[bool | Annotated[str, Field(min_length=1)], Field(union_mode="left_to_right")] = True
     max_loss: float | None = Field(None, ge=0, le=100)
     metric: Metric = "accuracy"
     deepspeed: str = "zero0"
     precision: Precision | None = None
     output: str = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_own_baseline(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(baseline := value.get("baseline"), str):
+            with suppress(ValidationError):
+                TypeAdapter(bool).validate_python(baseline)
+                return value
+            return {"model": baseline} | value
+        return value
 
     @field_validator("bias", mode="before")
     @classmethod

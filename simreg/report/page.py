@@ -29,6 +29,17 @@ _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 
 
 def write_page(chapters: Sequence[Chapter], path: Path) -> None:
+    html = _templates().get_template("page.html.jinja").render(chapters=chapters, meaning=meaning)
+    with replacing(path) as file:
+        file.write(html)
+
+
+def excerpt_html(chapter: Chapter) -> str:
+    """The verdict, the scores and the curves."""
+    return _templates().get_template("excerpt.html.jinja").render(chapter=chapter)
+
+
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("simreg.report", "."),
         autoescape=True,
@@ -48,9 +59,7 @@ def write_page(chapters: Sequence[Chapter], path: Path) -> None:
         "yaml": lambda recipe: yaml.safe_dump(_without_blanks(recipe), sort_keys=False, allow_unicode=True),
     }
     environment.tests["missing"] = lambda section: isinstance(section, Missing)
-    html = environment.get_template("page.html.jinja").render(chapters=chapters, meaning=meaning)
-    with replacing(path) as file:
-        file.write(html)
+    return environment
 
 
 def save_plots(chapters: Sequence[Chapter], folder: Path, suffix: str) -> int:

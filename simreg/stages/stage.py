@@ -46,6 +46,16 @@ class Stage:
     # JSON that stands for the code of its loss, which cannot be compared.
     depends_on: Any = None
 
+    @classmethod
+    def of_classifier(cls, name: str, learner: Learner) -> Stage:
+        """A copy of a model that was trained elsewhere."""
+
+        def save(folder: Path) -> None:
+            model = learner.build(None)
+            learner.save(model, model.state_dict(), folder)
+
+        return cls(name, model=learner, assemble=lambda _: Assembly(learner.identity(), save))
+
     @property
     def sources(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.needs, *filter(None, [self.start])]))

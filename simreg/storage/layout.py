@@ -14,6 +14,8 @@ PARTS_FILE = "conflicting.npz"
 HISTOGRAM_FILE = "confidence.png"
 REPORT_FILE = "report.html"
 LOCK_FILE = ".lock"
+# Copies of the tables that `simreg.debias` was given in memory.
+TABLES = ".data"
 # Checkpoints and logs of stages in progress.
 WORK = "work"
 # Inside each model's folder: its key, its log and its logits.

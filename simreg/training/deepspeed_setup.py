@@ -3,7 +3,6 @@
 import logging
 import os
 import warnings
-from functools import cache
 from pickle import UnpicklingError
 from typing import Any
 
@@ -13,10 +12,13 @@ from simreg.errors import InputError
 from simreg.ranks import world
 
 
-@cache
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
 def import_deepspeed() -> Any:
     # Its log lines, written to standard output, would bury ours.
-    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+    logging.getLogger("DeepSpeed").addFilter(_is_error)
     # It calls collectives by names that torch has deprecated, which warn at every step.
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     if world.device().type == "cpu":

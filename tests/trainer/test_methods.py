@@ -102,15 +102,15 @@ def test_every_bias_kind_runs_with_every_method_that_it_suits(small, finished, c
 
 
 def test_the_methods_that_need_no_bias_model_run_without_one(small):
-    methods = sorted(SHIPPED.keys() - {*NEEDS_BIAS, "subtract"})
-    assert methods == ["forgettables", "none", "phrase-reweight"]
+    methods = sorted(SHIPPED.keys() - {*NEEDS_BIAS, "subtract", "dfr", "group-dro"})
+    assert methods == ["afr", "forgettables", "jtt", "none", "phrase-reweight"]
     arguments = ["small.yaml", "bias=null", "--seeds", "0", "--methods", ",".join(methods)]
     assert main(["compare", *arguments]) == 0
     baseline = (small / "run/none/seed-0/baseline/model.safetensors").read_bytes()
     same = [
         (small / f"run/{name}/seed-0/model/model.safetensors").read_bytes() == baseline for name in methods
     ]
-    assert same == [False, True, False]
+    assert same == [False, False, False, True, False]
 
 
 @pytest.mark.parametrize("kind", ["partial-input", "lexical-overlap"])
@@ -155,5 +155,7 @@ def test_users_add_a_method_and_a_bias_model_from_their_own_code(small, monkeypa
     assert main(["train", "small.yaml", *overrides, "--allow-code"]) == 0
     aligned = sum((" not " in row["claim"]) == (row["label"] == "REFUTES") for row in fact_checks(96, 0))
     assert read_json("run/split.json")["biased"] == aligned
+    misled = sum((" not " in row["claim"]) != (row["label"] == "REFUTES") for row in fact_checks(40, 1))
+    assert read_json("run/metrics.json")["main"]["dev"]["conflicting"]["count"] == misled
     first = log_of("run/model")[0]
     assert first["loss"] == pytest.approx(2 * first["cross_entropy"], rel=1e-5)

@@ -33,7 +33,8 @@ class World:
         return self.evidence + on_shortcut * np.eye(self.classes)[self.cue]
 
     def answers(self, logits):
-        return Answers(self.baseline, logits, np.eye(self.classes, dtype=bool)[self.gold], self.gold)
+        allowed = np.eye(self.classes, dtype=bool)[self.gold]
+        return Answers(self.baseline, logits, allowed, self.gold, np.arange(self.classes), self.gold)
 
     def finding(self, logits):
         return measure("dev", {"dev": self.answers(logits)}, self.cue != self.gold, None)

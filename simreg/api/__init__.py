@@ -1,0 +1,1 @@
+"""SimReg from Python. `simreg.debias` and `simreg.open_run` lead here."""

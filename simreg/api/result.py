@@ -1,0 +1,106 @@
+"""A finished run as a Python object, which a notebook shows as tables and plots."""
+
+import os
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simreg.api.process import left_as_found
+from simreg.data.selection import EVERY_ROW
+from simreg.data.source import source_of
+from simreg.pipeline.finished import Run
+from simreg.pipeline.saved import Application
+from simreg.report.chapter import Chapter
+from simreg.report.page import excerpt_html, write_page
+from simreg.report.scores import choose_focus
+from simreg.report.study import Study
+from simreg.storage.layout import REPORT_FILE
+
+
+def open_run(folder: str | os.PathLike[str], *, allow_code: bool = False) -> "FinishedRun":
+    return FinishedRun(Run.open(Path(folder).expanduser()), allow_code)
+
+
+class RunVerdict(dict[str, Any]):
+    """The content of `verdict.json`. Its keys are attributes too, and it prints as its sentences."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __repr__(self) -> str:
+        warnings = (f"warning: {each}" for each in self["warnings"])
+        return "\n".join([self["summary"], *self["notes"], self["advice"], *warnings])
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+
+@dataclass(frozen=True)
+class Report:
+    """A written report. It serves as its path, and a notebook shows the page."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        page = escape(self.path.read_text("utf-8"))
+        return f'<iframe title="Report" sandbox srcdoc="{page}" style="width:100%;height:80vh"></iframe>'
+
+
+class FinishedRun:
+    def __init__(self, run: Run, allow_code: bool) -> None:
+        self._run, self._allow_code = run, allow_code
+
+    @property
+    def path(self) -> Path:
+        return self._run.folder
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The content of `metrics.json`."""
+        return self._run.metrics
+
+    @property
+    def verdict(self) -> RunVerdict | None:
+        """None for a run without a baseline."""
+        found = self._run.verdict(self._allow_code)
+        return RunVerdict(found.to_json()) if found else None
+
+    def report(self, quick: bool = False) -> Report:
+        """Write `report.html` in the run's folder. A quick one runs no model."""
+        with left_as_found():
+            write_page([self._chapter(quick)], self.path / REPORT_FILE)
+        return Report(self.path / REPORT_FILE)
+
+    def predict(self, data: Any) -> pd.DataFrame:
+        """The columns of `simreg predict`. A DataFrame keeps its index; a row without text stays blank."""
+        stored = self._run.recipe["data"]["train"]
+        texts = {role: stored["columns"][role] for role in ("first", "second")}
+        defaults = {"split": EVERY_ROW if isinstance(data, pd.DataFrame) else None, "columns": texts}
+        if (label := stored["columns"]["label"]) is None or label in getattr(data, "columns", ()):
+            defaults |= {"columns": texts | {"label": label}, "labels": stored["labels"]}
+        source = source_of(defaults | (data if type(data) is dict else {"path": data}))
+        with left_as_found():
+            model = str(self._run.model("main"))
+            application = Application.open(model, source, need_labels=False, allow_code=self._allow_code)
+            answers = pd.DataFrame(application.predictions())
+        if isinstance(frame := getattr(source, "rows", None), pd.DataFrame):
+            return answers.set_index(answers["row"] - 1).reindex(range(len(frame))).set_axis(frame.index)
+        return answers
+
+    def _chapter(self, quick: bool) -> Chapter:
+        study = Study([self._run], self._allow_code)
+        return Chapter(study, choose_focus(study, None), quick)
+
+    def __repr__(self) -> str:
+        return f"{self.path}: {self.verdict or 'no baseline, so no verdict'}"
+
+    def _repr_html_(self) -> str:
+        return excerpt_html(self._chapter(quick=True))

@@ -1,0 +1,3 @@
+from tests.trainer.conftest import finished
+
+__all__ = ["finished"]
