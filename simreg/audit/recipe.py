@@ -1,5 +1,6 @@
 """A training recipe for a shortcut that the audit found, or that the user named."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ _SIMREG = {"name": "simreg", "target": "representations", "direction": "toward",
 NAMED_SHORTCUT_METHOD: dict[str, Any] = {"name": "simreg"}
 # From this ratio of the commonest class to the rarest, accuracy can hide the loss of a class.
 _UNEVEN = 2
+_ROWS_TO_SEE = 10_000
 _HOLDOUTS = (0.1, 0.2, 0.5)
 _DEVELOPMENT_SPLITS = ("dev", "val", "valid", "validation", "development")
 
@@ -54,6 +56,9 @@ def recipe_for(
     uneven = _is_uneven(findings.examples)
     metric = "worst_group" if findings.named else "balanced_accuracy" if uneven else None
     balance = {"balance": "classes"} if metric else {}
+    # Weights on rare rows stop working once the model knows those rows by heart.
+    epochs = min(math.ceil(_ROWS_TO_SEE / len(findings.examples)), 3)
+    brief = {"epochs": epochs, "dropout": 0} if findings.named else {}
     return {
         "model": model,
         "data": {"train": _as_written(train), "eval": scored},
@@ -61,7 +66,7 @@ def recipe_for(
         "method": dict(NAMED_SHORTCUT_METHOD if findings.named else _SIMREG),
         **({"metric": metric} if metric else {}),
         "max_loss": USUAL_MAX_LOSS,
-        "train": {"epochs": 3, "batch_size": 64, "lr": lr, "seed": 0, **balance},
+        "train": {"epochs": 3, "batch_size": 64, "lr": lr, "seed": 0, **balance, **brief},
     }
 
 

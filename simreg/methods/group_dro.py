@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class GroupDro(Method):
-    eta: float = Field(0.01, ge=0)
+    eta: float = Field(0.1, ge=0)
 
     needs_groups: ClassVar[bool] = True
     balances_classes: ClassVar[bool] = True

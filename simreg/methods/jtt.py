@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class JustTrainTwice(Method):
-    upweight: float = Field(5.0, ge=1)
+    upweight: float = Field(2.0, ge=1)
     train: TrainOverrides = Field(default_factory=dict)
 
     needs_bias: ClassVar[bool] = False
@@ -24,5 +24,13 @@ class JustTrainTwice(Method):
         return [Stage("first", train={"epochs": 1} | self.train), Stage("main", self.plan, needs=("first",))]
 
     def plan(self, evidence: Evidence) -> Plan:
-        wrong = evidence.logits("first").argmax(axis=1) != evidence.stages.task.gold
+        task = evidence.stages.task
+        wrong = evidence.logits("first").argmax(axis=1) != task.gold
+        by_class = evidence.stages.settings.balance != "none"
+        errors = (np.bincount(task.gold, wrong) / np.bincount(task.gold)).mean() if by_class else wrong.mean()
+        if errors * self.upweight > 1 - errors:
+            evidence.warn(
+                f"jtt's first model errs on {errors:.0%} of the rows, which now outweigh the others, so the "
+                "main model may learn its opposite. Lower method.upweight, or raise method.train.epochs."
+            )
         return Plan(weights=np.where(wrong, self.upweight, 1.0))

@@ -76,7 +76,7 @@ class Refit(Method):
 class DeepFeatureReweighting(Refit):
     """Kirichenko et al., 2023: the mean of L1 fits, each on standardised features of equally large groups."""
 
-    c: float = Field(0.1, gt=0)
+    c: float = Field(1.0, gt=0)
     fits: PositiveInt = 20
 
     needs_groups: ClassVar[bool] = True
@@ -122,7 +122,7 @@ class DeepFeatureReweighting(Refit):
 class AutomaticFeatureReweighting(Refit):
     """Qiu et al., 2023: weights exp(−γ p(gold)) within each class, and a pull toward the old layer."""
 
-    gamma: float = Field(2.0, ge=0)
+    gamma: float = Field(0.5, ge=0)
     penalty: float = Field(0.1, gt=0)
 
     needs_bias: ClassVar[bool] = False

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from simreg.errors import InputError
+from simreg.models.head import output_layer
 from simreg.models.learner import Feed, each_batch, logits_of
 from simreg.ranks import world
 
@@ -14,14 +15,9 @@ def last_layer_inputs(
     model: nn.Module, feed: Feed, classes: int, name: str | None
 ) -> tuple[nn.Linear, np.ndarray, np.ndarray]:
     """The layer and, for each row, its input and the logits."""
-    layers = [
-        each for each in model.modules() if isinstance(each, nn.Linear) and each.out_features == classes
-    ]
     refusal = f"The logits of {name} do not come from one linear layer, so none can be retrained."
-    if not layers:
-        raise InputError(refusal)
     model.to(world.device()).eval()
-    last, count = layers[-1], len(feed.lengths)
+    last, count = output_layer(model, classes), len(feed.lengths)
     features, logits = torch.empty(count, last.in_features), torch.empty(count, classes)
     received: list[Tensor] = []
     with last.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):

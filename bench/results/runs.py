@@ -1,0 +1,29 @@
+"""One run of a table, and one of its rows."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simreg.pipeline.finished import Run
+from simreg.pipeline.run import Pipeline
+from simreg.recipes.load import load_recipe
+from simreg.verdict.seeds import Seeds
+
+
+def train(table: str, setting: str, changes: str, seed: int, output: Path) -> Run:
+    """A stage that another setting has trained is taken from there."""
+    folder = output / table / re.sub(r"\W+", "-", setting) / f"seed-{seed}"
+    if (folder / "metrics.json").is_file():
+        return Run.open(folder)
+    source = table if table == "demo" else f"bench/results/{table}.yaml"
+    recipe = load_recipe(source, [*changes.split(), f"train.seed={seed}", f"output={folder}"])
+    others = [file.parent for file in (output / table).glob(f"*/seed-{seed}/run.json")]
+    return Pipeline.checked(recipe, others).run()
+
+
+def print_row(name: str, shares: ArrayLike, *remarks: str) -> None:
+    """`shares` has a row for each seed."""
+    cells = (f"{Seeds(column):.1f}" for column in 100 * np.asarray(shares).T)
+    print(f"| {' | '.join([name, *cells, *remarks])} |")
