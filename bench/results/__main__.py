@@ -1,14 +1,9 @@
 """Train and print one table of docs/results.md: python -m bench.results fever"""
 
 import argparse
-import json
-import subprocess
-from collections import Counter
 from pathlib import Path
 
-import numpy as np
-
-from simreg.verdict.seeds import Seeds
+from bench.results.runs import outcomes, print_row, train
 
 VARIANTS = {
     "gradients": "method.target=gradients",
@@ -41,30 +36,10 @@ TABLES = {
 FIVE_SEEDS = {("fever", name) for name in ("auto", "poe", "subtract")}
 
 
-def train(table: str, setting: str, seed: int, output: Path) -> Path:
-    folder = output / setting / f"seed-{seed}"
-    if not (folder / "metrics.json").is_file():
-        recipe = table if table == "demo" else f"bench/results/{table}.yaml"
-        reuse = [f"--reuse={file.parent}" for file in output.glob(f"*/seed-{seed}/run.json")]
-        overrides = [*TABLES[table][setting].split(), f"train.seed={seed}", f"output={folder}"]
-        subprocess.run(["deepspeed", "train.py", recipe, *overrides, *reuse], check=True)
-    return folder
-
-
-def read(runs: list[Path], name: str) -> list[dict]:
-    return [json.loads((run / name).read_text()) for run in runs]
-
-
 def accuracies(scores: dict) -> dict[str, float]:
     found = {name: each["accuracy"] for name, each in scores.items()}
     is_planted = "dev/anti-biased" in found
     return found if is_planted else found | {"dev conflicting": scores["dev"]["conflicting"]["accuracy"]}
-
-
-def print_row(name: str, seeds: list[dict[str, float]], columns: list[str], remark: str = "") -> None:
-    values = 100 * np.array([[seed[column] for column in columns] for seed in seeds])
-    cells = (f"{Seeds(column):.1f}" for column in values.T)
-    print(f"| {name} | {len(seeds)} | {' | '.join(cells)} | {remark} |")
 
 
 def main() -> None:
@@ -75,25 +50,26 @@ def main() -> None:
     table = arguments.table
     runs = {
         setting: [
-            train(table, setting, seed, arguments.output / table)
+            train(table, setting, changes, seed, arguments.output)
             for seed in range(5 if (table, setting) in FIVE_SEEDS else 3)
         ]
-        for setting in TABLES[table]
+        for setting, changes in TABLES[table].items()
     }
-    first = read(next(iter(runs.values())), "metrics.json")
-    columns = sorted(accuracies(first[0]["main"]))
-    print(f"| | Seeds | {' | '.join(columns)} | Verdicts |")
-    for stage in ("baseline", "bias", "guide"):
-        print_row(stage, [accuracies(metrics[stage]) for metrics in first], columns)
-    for setting, folders in runs.items():
-        outcomes = Counter(verdict["outcome"] for verdict in read(folders, "verdict.json"))
-        remark = ", ".join(f"{outcome} {count}" for outcome, count in outcomes.most_common())
+    first = next(iter(runs.values()))
+    columns = sorted(accuracies(first[0].metrics["main"]))
+
+    def show(name: str, seeds: list[dict[str, float]], *remarks: str) -> None:
         print_row(
-            setting, [accuracies(each["main"]) for each in read(folders, "metrics.json")], columns, remark
+            f"{name}, {len(seeds)} seeds", [[seed[each] for each in columns] for seed in seeds], *remarks
         )
+
+    print(f"| | {' | '.join(columns)} | Verdicts |")
+    for stage in ("baseline", "bias", "guide"):
+        show(stage, [accuracies(run.metrics[stage]) for run in first])
+    for setting, seeds in runs.items():
+        show(setting, [accuracies(run.metrics["main"]) for run in seeds], outcomes(seeds))
         if "max_loss" in TABLES[table][setting]:
-            whole = [curve["points"][-1]["accuracy"] for curve in read(folders, "curve.json")]
-            print_row(f"{setting}, without max_loss", whole, columns)
+            show(f"{setting} without max_loss", [run.curve["points"][-1]["accuracy"] for run in seeds])
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """Train and print the tables on named shortcuts: python -m bench.results.groups [DATA ...]"""
 
 import argparse
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
-from bench.results.runs import print_row, train
+from bench.results.runs import outcomes, print_row, train
 from simreg.pipeline.finished import Run
 
 RIVALS = {
@@ -57,12 +56,7 @@ def main() -> None:
     for setting in SINGLE_TEXTS:
         if found := [each[setting] for each in runs.values() if setting in each]:
             scores = np.hstack([[_worst_and_balanced(run) for run in seeds] for seeds in found])
-            outcomes = [Counter(run.verdict(False).outcome for run in seeds) for seeds in found]
-            print_row(
-                setting,
-                scores,
-                "; ".join(", ".join(f"{k} {n}" for k, n in each.items()) for each in outcomes),
-            )
+            print_row(setting, scores, "; ".join(map(outcomes, found)))
     if "tweets" in runs:
         _print_hatecheck(runs["tweets"])
 

@@ -1,6 +1,7 @@
 """One run of a table, and one of its rows."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,11 @@ def train(table: str, setting: str, changes: str, seed: int, output: Path) -> Ru
     recipe = load_recipe(source, [*changes.split(), f"train.seed={seed}", f"output={folder}"])
     others = [file.parent for file in (output / table).glob(f"*/seed-{seed}/run.json")]
     return Pipeline.checked(recipe, others).run()
+
+
+def outcomes(runs: list[Run]) -> str:
+    counts = Counter(run.verdict(allow_code=False).outcome for run in runs)
+    return ", ".join(f"{outcome} {count}" for outcome, count in counts.most_common())
 
 
 def print_row(name: str, shares: ArrayLike, *remarks: str) -> None:
