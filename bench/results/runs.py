@@ -1,6 +1,7 @@
 """One run of a table, and one of its rows."""
 
 import re
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from simreg.pipeline.run import Pipeline
 from simreg.recipes.load import load_recipe
 from simreg.verdict.seeds import Seeds
 
+_SECONDS_FILE = "cpu-seconds.txt"
+
 
 def train(table: str, setting: str, changes: str, seed: int, output: Path) -> Run:
     """A stage that another setting has trained is taken from there."""
@@ -21,7 +24,14 @@ def train(table: str, setting: str, changes: str, seed: int, output: Path) -> Ru
     source = table if table == "demo" else f"bench/results/{table}.yaml"
     recipe = load_recipe(source, [*changes.split(), f"train.seed={seed}", f"output={folder}"])
     others = [file.parent for file in (output / table).glob(f"*/seed-{seed}/run.json")]
-    return Pipeline.checked(recipe, others).run()
+    started = time.process_time()
+    run = Pipeline.checked(recipe, others).run()
+    (folder / _SECONDS_FILE).write_text(f"{time.process_time() - started}")
+    return run
+
+
+def cpu_seconds(runs: list[Run]) -> np.ndarray:
+    return np.array([float((run.folder / _SECONDS_FILE).read_text()) for run in runs])
 
 
 def outcomes(runs: list[Run]) -> str:

@@ -11,6 +11,8 @@ from simreg.errors import InputError
 from simreg.models.learner import each_batch, on_device
 from simreg.models.transformer import TransformerLearner
 from simreg.ranks import world
+from simreg.regularizer.forward import Selection
+from simreg.regularizer.invariance import InvarianceCheck
 from simreg.regularizer.network import Network, resolve_number
 from simreg.regularizer.rows import select_rows
 
@@ -25,13 +27,20 @@ class Encoder:
     def __init__(self, learner: TransformerLearner) -> None:
         self.learner = learner
         self._network = Network(learner.build(None).to(world.device()).eval(), "model")
+        self._cls_is_last: bool | None = None
 
     @torch.no_grad()
     def rows(self, inputs: dict[str, Tensor], tokens: str, layers: Sequence[int]) -> list[Tensor]:
         """For each layer, the rows that a regularizer with the same `tokens` would compare."""
         states = self._network.backbone(**on_device(inputs), output_hidden_states=True).hidden_states
-        live, is_causal = inputs["attention_mask"].bool(), self._network.is_causal
-        rows = [select_rows(states[layer], live, len(live), tokens, is_causal).values for layer in layers]
+        if self._cls_is_last is None:
+            batch = self._network.parse(
+                inputs | {"labels": torch.zeros_like(inputs["input_ids"][:, 0])}, None
+            )
+            check = InvarianceCheck(self._network, [Selection(0, "cls")], is_frozen=True, stop_early=True)
+            self._cls_is_last = check(batch).cls_is_last
+        live, is_last = inputs["attention_mask"].bool(), self._cls_is_last
+        rows = [select_rows(states[layer], live, len(live), tokens, is_last).values for layer in layers]
         if not all(each.isfinite().all() for each in rows):
             raise InputError(f"The hidden states of {self.learner.source} are not finite. Did it diverge?")
         return rows
