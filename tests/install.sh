@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the committed tree outside the checkout, as a wheel and then from a git URL, and runs the demo
-# on each. It takes several minutes, so it is not part of `make test`.
+# and the notebook on each. It takes several minutes, so it is not part of `make test`.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -26,5 +26,9 @@ for requirement in "$wheel[train]" "simreg[train] @ git+file://localhost$checkou
     env/bin/simreg train demo
     test -s runs/demo/model/model.safetensors
     test -s runs/demo/report.html
+    install nbclient ipykernel
+    cp source/examples/from_a_dataframe.ipynb .
+    PATH=$PWD/env/bin:$PATH jupyter execute from_a_dataframe.ipynb
+    test -s runs/reviews/verdict.json
 done
 echo "Both installs work."

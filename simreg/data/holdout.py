@@ -27,7 +27,8 @@ def read_sets(
     holdouts = {name: each for name, each in evals.items() if isinstance(each, Holdout)}
     if examples.splits and not holdouts and trained_on not in (None, examples.fingerprint):
         # The first release took no notice of a `split` column.
-        examples = read_examples(train.model_copy(update={"split": EVERY_ROW}), keep=keep)
+        whole = read_examples(train.model_copy(update={"split": EVERY_ROW}), keep=keep)
+        examples = whole if whole.fingerprint == trained_on else examples
     labels_to_tell_apart(examples)
     examples, held = hold_out(examples, holdouts)
     return examples, {

@@ -54,7 +54,7 @@ class Pipeline:
         folder = RunFolder(Path(recipe.output).expanduser(), allow_code)
         records = [folder.record, *map(read_run, reuse)]
         if data is None:
-            describe(data := read_data(recipe))
+            describe(data := read_data(recipe, folder.trained_on(recipe)))
         deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, folder.default_precision)
         deepspeed.resolve(recipe.train, world.size())
         if deepspeed.stage == 3 and getattr(recipe.method, "target", None) == "gradients":

@@ -58,6 +58,13 @@ class RunFolder(ExitStack):
             return record.get("default_precision", "fp32")
         return "bf16" if world.gpu_has_bf16() else "fp32"
 
+    def trained_on(self, recipe: Recipe) -> str | None:
+        """The fingerprint of the training set, if this recipe began here in an earlier format."""
+        if (record := self.record) is None or record["format"] == FORMAT:
+            return None
+        is_same = not self._changes(record, as_begun(recipe, record["recipe"]), {})
+        return record["inputs"]["data.train"] if is_same else None
+
     def recipe_to_follow(self, recipe: Recipe, inputs: Mapping[str, str]) -> Recipe:
         """The recipe itself, unless the folder holds it under the defaults of an earlier format."""
         record = world.on_first(lambda: self.record)

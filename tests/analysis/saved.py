@@ -13,6 +13,8 @@ from tests.regularizer.models import CONFIGS
 from tests.trainer.small import fact_checks
 
 LABELS = ("REFUTES", "SUPPORTS")
+# A decoder whose config does not say that it is one.
+_MORE_CONFIGS = {"bloom": (tf.BloomConfig, {"hidden_size": 16, "n_layer": 2, "n_head": 2})}
 
 
 def rows_of_facts(count, seed=0):
@@ -33,7 +35,7 @@ def read_csv(path):
 def save_classifier(folder, architecture, seed, data, more_words="<0> <1>"):
     texts = [f"{row['evidence']} {row['claim']} {more_words}" for row in read_csv(data)]
     tokenizer = new_tokenizer(Examples.from_columns("texts", texts, None, None))
-    config_class, settings = CONFIGS[architecture]
+    config_class, settings = (CONFIGS | _MORE_CONFIGS)[architecture]
     config = config_class(
         **settings,
         vocab_size=len(tokenizer),

@@ -10,7 +10,7 @@ from tests.trainer.small import refusal, write_csv
 pytestmark = pytest.mark.usefixtures("on_shelf")
 
 
-@pytest.mark.parametrize(("model", "position"), [("bert", 0), ("gpt2", -1)])
+@pytest.mark.parametrize(("model", "position"), [("bert", 0), ("gpt2", -1), ("bloom", -1)])
 def test_features_are_each_row_s_own_states(model, position):
     rows = rows_of_facts(12)
     examples = Examples.from_columns(

@@ -54,4 +54,5 @@ def test_the_page_gives_the_defaults():
 
 
 def test_the_page_names_every_kind_and_method():
-    assert [name for name in [*bias.SHIPPED, *methods.SHIPPED] if f"| `{name}` |" not in PAGE] == []
+    first_cells = " ".join(re.findall(r"^\| ([^|]+)\|", PAGE, re.MULTILINE))
+    assert [name for name in [*bias.SHIPPED, *methods.SHIPPED] if f"`{name}`" not in first_cells] == []

@@ -10,7 +10,7 @@ import pytest
 
 from simreg.cli.main import main
 from tests.report.runs import words_of
-from tests.trainer.small import read_json, refusal, write_small_recipe
+from tests.trainer.small import fact_checks, read_json, refusal, write_csv, write_small_recipe
 
 RELEASE = "6d735d2"
 ROOT = Path(__file__).resolve().parents[2]
@@ -21,6 +21,8 @@ COMMANDS = {
     "gradients": [*SMALL, "method.target=gradients"],
     "away": [*SMALL, "method={name: simreg, direction: away}"],
     "auto": [*SMALL, "method.weight=auto", "method.direction=away"],
+    # It trained on every split, dropped a batch, and split its lopsided classes whatever their prior.
+    "splits": [*SMALL, "data.train=splits.csv", "train.max_steps=null", "train.epochs=1"],
     "demo": ["train", "demo", "bias.threshold=0", "train.save_steps=2", "train.max_steps=4", "bias.train={}"],
 }
 WRITE_RUNS = f"""
@@ -53,6 +55,10 @@ def stored(tmp_path_factory):
         pytest.skip(f"needs the commit {RELEASE} in the git history")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=code, check=True)
     write_small_recipe(folder)
+    rows = [row for i, row in enumerate(fact_checks(150, 0)) if row["label"] == "SUPPORTS" or i % 3 == 0]
+    write_csv(
+        folder / "splits.csv", [row | {"split": ("train", "test")[i % 2]} for i, row in enumerate(rows[:96])]
+    )
     environment = os.environ | {"PYTHONPATH": str(code)}
     subprocess.run([sys.executable, "-c", WRITE_RUNS], cwd=folder, env=environment, check=True)
     assert read_json(folder / "plain/run.json")["format"] == 1
