@@ -46,10 +46,10 @@ def build_named(
         raise ValueError(f"'{name}' must be a subclass of {base.__module__}.{base.__name__}")
     if strangers := section.keys() - found.model_fields.keys():
         # Changing the name alone must be enough to try another, so its siblings' keys may stay in the recipe.
-        idle = strangers & {
+        unused = strangers & {
             field for sibling in shipped.values() for field in resolve_name(sibling).model_fields
         }
-        if idle:
-            say(f"note: {name} has no use for {', '.join(sorted(idle))}")
-        section = {field: setting for field, setting in section.items() if field not in idle}
+        if unused:
+            say(f"note: {name} has no use for {', '.join(sorted(unused))}")
+        section = {field: setting for field, setting in section.items() if field not in unused}
     return found.model_validate(section | {key: name}, context=info.context)

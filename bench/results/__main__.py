@@ -15,7 +15,7 @@ TABLES = {
     "demo": {"auto": "", **VARIANTS, "gradients": "method.target=gradients method.weight=10"},
     "synthetic-mnli": {
         "auto": "method.weight=auto",
-        **VARIANTS,
+        "gradients": VARIANTS["gradients"],
         "poe": "method=poe",
         "subtract": "method=subtract",
     },

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simreg.analysis.samples import sample, take
 from simreg.bias.synthetic import with_tokens
 from simreg.console import say
 from simreg.data.examples import Examples
@@ -103,7 +102,7 @@ def _planted_set(examples: Examples, most: int) -> ProbeSet:
     each = min(_quota("synthetic", names, most), len(examples) // len(names))
     _check_enough(examples, "synthetic", names[0], each)
     tokens = np.random.default_rng(0).permutation(each * len(names)) % len(names)
-    planted = with_tokens(sample(examples, len(tokens)), tokens, examples.name)
+    planted = with_tokens(examples.sample(len(tokens)), tokens, examples.name)
     return ProbeSet("synthetic", planted, tokens, names)
 
 
@@ -126,7 +125,7 @@ def _balanced(
             break
     each, rarest = min(zip(map(len, found), value_names, strict=True))
     _check_enough(examples, name, rarest, each)
-    chosen = take(examples, np.concatenate([own[:each] for own in found]))
+    chosen = examples.take(np.concatenate([own[:each] for own in found]))
     return ProbeSet(name, chosen, np.repeat(np.arange(len(found)), each), tuple(value_names))
 
 

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from simreg.analysis.linear import fit, fit_scaler, new_classifier
-from simreg.analysis.samples import sample
 from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.errors import InputError
 from simreg.models.last_layer import last_layer_inputs
@@ -47,7 +46,7 @@ class Retrainer:
     """Gives every model the same training rows, and reads each model once."""
 
     def __init__(self, data: Data, most_rows: int, seed: int = 0, allow_code: bool = False) -> None:
-        self.data, self.train = data, sample(data.train, most_rows, seed)
+        self.data, self.train = data, data.train.sample(most_rows, seed)
         self._allow_code = allow_code
         self._gold = labels_to_tell_apart(self.train)
         self._matches = {

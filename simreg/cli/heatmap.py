@@ -35,7 +35,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     from simreg.analysis.figures import MEASURE_NAMES, plot_heatmap
     from simreg.analysis.heatmap import heatmap
-    from simreg.analysis.samples import sample
     from simreg.cli.plain_tables import print_table
     from simreg.console import say
     from simreg.data.reader import read_examples
@@ -44,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     examples = read_examples(source_from(arguments.data, arguments), need_labels=False)
     say(examples.describe())
-    examples, paths = sample(examples, arguments.rows), [arguments.first, arguments.second]
+    examples, paths = examples.sample(arguments.rows), [arguments.first, arguments.second]
     models = [TransformerLearner.open(path, examples, allow_code=arguments.allow_code) for path in paths]
     found = heatmap(models, examples, arguments.measure, arguments.tokens)
     first, second = map(short_names(paths).__getitem__, paths)

@@ -86,6 +86,11 @@ class Examples:
             self, table=part.table, fingerprint=part.fingerprint, name=name or self.name, **changes
         )
 
+    def sample(self, most: int | None, seed: int = 0) -> "Examples":
+        if most is None or len(self) <= most:
+            return self
+        return self.take(np.sort(np.random.default_rng(seed).choice(len(self), most, replace=False)))
+
     def column(self, name: str) -> pa.ChunkedArray:
         """A column of `table` without a copy into Python objects."""
         return self.table.with_format("arrow", columns=[name])[:][name]

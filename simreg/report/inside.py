@@ -11,7 +11,6 @@ from simreg.analysis.heatmap import heatmap
 from simreg.analysis.probe import Compression, probe
 from simreg.analysis.properties import ProbeSet, attribute_set, natural_sets, property_set
 from simreg.analysis.recover import Recovery, Retrainer
-from simreg.analysis.samples import sample
 from simreg.analysis.states import Encoder, chosen_layers
 from simreg.console import say
 from simreg.data.labels import training_ids
@@ -58,7 +57,7 @@ class Recoveries:
 
 
 def draw_heatmaps(study: Study, answer: Answer) -> Heatmaps:
-    examples = sample(study.data.evals[answer.focus.cost.set], HEATMAP_ROWS)
+    examples = study.data.evals[answer.focus.cost.set].sample(HEATMAP_ROWS)
     # One measure for all maps, or they could not be compared.
     trained: dict[str, str] = next(
         (m for main in (answer.leader, *study.mains) if "measure" in (m := main.run.recipe["method"])), {}

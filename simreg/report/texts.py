@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simreg.analysis.samples import sample
 from simreg.audit.findings import GiveAway, eval_set, give_aways
 from simreg.data.examples import ROLES
 from simreg.errors import InputError
@@ -43,7 +42,7 @@ class Changed:
 
 
 def find_phrases(study: Study, most_rows: int | None) -> Phrases:
-    data, train = study.data, sample(study.data.train, most_rows)
+    data, train = study.data, study.data.train.sample(most_rows)
     if study.run.is_planted:
         role, length = ROLES[0], 1
     else:

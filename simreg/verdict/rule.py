@@ -155,7 +155,8 @@ class Verdict:
             )
         elif method["name"] == "simreg" and method["weight"] != "auto":
             return ", or try method.weight=auto"
-        return ", or look for a better method with `simreg compare --methods simreg,poe,subtract`"
+        rivals = "group-dro,dfr" if found.metric == "worst_group" else "poe,subtract"
+        return f", or look for a better method with `simreg compare --methods simreg,{rivals}`"
 
 
 def _has_real_gain(finding: Finding) -> bool:

@@ -21,7 +21,7 @@ from simreg.settings import Lora
 from tests.models.folders import PAIRS, ROWS, logits_by, plain_logits, save_decoder, save_encoder, task_on
 from tests.regularizer.textbook import textbook_loss
 from tests.scale.runs import STEP, Mishap, Run, die
-from tests.trainer.small import log_of, refusal
+from tests.trainer.small import fact_checks, log_of, refusal, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 CLASSIFIER = tf.AutoModelForSequenceClassification
@@ -41,6 +41,17 @@ def recipe(here):
     save_decoder(here / "base")
     (here / "recipe.yaml").write_text(json.dumps(RECIPE))
     return "recipe.yaml"
+
+
+def test_the_last_layer_of_an_adapter_run_is_refitted_and_analysed(recipe, capsys):
+    write_csv("train.csv", fact_checks(60, 0))
+    write_csv("dev.csv", fact_checks(20, 1))
+    data = "data={train: train.csv, eval: dev.csv}"
+    assert main(["train", recipe, data, "method.combine={name: afr, holdout: 0.5}"]) == 0
+    before, after = (load_file(f"run/{stage}/model.safetensors") for stage in ("features", "model"))
+    assert [name for name in after if not after[name].equal(before[name])] == ["score.weight"]
+    assert main(["report", "run"]) == 0
+    assert "recovery: simreg" in (err := capsys.readouterr().err) and "heat-map: simreg" in err
 
 
 def trained_at_random(learner, seed):
