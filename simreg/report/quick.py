@@ -11,7 +11,7 @@ from simreg.report.study import Study
 from simreg.storage.layout import REPORT_FILE
 
 
-def write_quick_report(folder: Path, allow_code: bool = False) -> None:
+def write_quick_report(folder: Path, allow_code: bool = False) -> Path | None:
     """Call it on one rank. A report that is there already, perhaps a full one, is kept."""
     path = folder / REPORT_FILE
     try:
@@ -21,3 +21,5 @@ def write_quick_report(folder: Path, allow_code: bool = False) -> None:
     except Exception as error:
         # Whatever went wrong here, the run has finished and its model is good.
         say(f"warning: the run has finished, but its report was not written: {error}")
+        return None
+    return path

@@ -3,8 +3,9 @@ import pytest
 import torch
 import transformers as tf
 
-from simreg.analysis.recover import Recovery, last_layer_inputs
+from simreg.analysis.recover import Recovery
 from simreg.data.examples import Examples
+from simreg.models.last_layer import last_layer_inputs
 from simreg.models.transformer import TransformerLearner
 from tests.analysis.saved import LABELS, outputs_one_by_one, printed, read_csv, rows_of_facts
 from tests.trainer.small import refusal, write_csv
@@ -22,7 +23,8 @@ def test_the_features_give_the_model_s_own_logits(name, layer):
     )
     learner = TransformerLearner.open(name, examples)
     model = learner.build(None).eval()
-    features, logits = last_layer_inputs(model, learner, examples)
+    found, features, logits = last_layer_inputs(model, learner.feed(examples), len(LABELS), name)
+    assert found is model.get_submodule(layer)
     wanted = torch.cat([output.logits for output in outputs_one_by_one(name, rows)])
     np.testing.assert_allclose(logits, wanted, atol=1e-4)
     np.testing.assert_allclose(

@@ -132,7 +132,7 @@ def test_one_process_out_of_memory_halves_its_chunks_while_it_can(tmp_path):
 
 def test_an_unreachable_hub(tmp_path):
     run = Run(tmp_path)
-    no_waiting = Mishap("simreg.models.transformer._open_pretrained", 1, _skip_the_waits_between_retries)
+    no_waiting = Mishap("simreg.models.pretrained._check_folder", 1, _skip_the_waits_between_retries)
     outcome = run.attempt("model=someone/some-model", mishaps=[no_waiting])
     assert_one_line(outcome, 2, "someone/some-model", "network", "give a folder")
     assert not run.output.exists()
