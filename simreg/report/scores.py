@@ -166,7 +166,8 @@ def _margin_over_rows(study: Study, run: Run, part: Part) -> float | None:
         return None
     if run.metric != "accuracy":
         found = gain(run.answers(study.data, part.set)[rows], run.metric)
-        return (found.high - found.low) / 2
+        # The interval is lopsided, and the side toward zero says whether the change is clear.
+        return max(found.points - found.low if found.points > 0 else found.high - found.points, 0)
     return Cell(100.0 * after, 100.0 * before).margin
 
 

@@ -24,6 +24,7 @@ from simreg.stages.trained import Trained, fingerprint, key_of
 from simreg.storage.files import drafting, remove
 from simreg.storage.layout import LOG_FILE, NOTES, WORK, stage_folder
 from simreg.training.batches import Batches
+from simreg.training.deepspeed_setup import import_deepspeed
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.loop import Job, fit
 from simreg.training.plan import Plan
@@ -153,6 +154,8 @@ class Runner:
             return replace(trained, folder=found)
         if self.is_dry:
             raise NotTrained
+        # Saving would import it otherwise, and let its warnings through.
+        import_deepspeed()
         world.on_first(write)
         return trained
 

@@ -9,6 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from simreg.bias.split import Split
 from simreg.cli.main import main
+from simreg.data.scoring import METRIC_NAMES
 from simreg.stages import runner
 from tests.groups.posts import posts
 from tests.report.runs import words_of
@@ -77,6 +78,7 @@ def test_the_metric_drives_max_loss_and_the_verdict(folder, metric):
     cost = 100 * (before["accuracy"] - after["accuracy"] if metric == "worst_group" else before - after)
     verdict = read_json("run/verdict.json")
     assert verdict["cost"] == pytest.approx(cost, abs=1e-4) and cost <= 2 and verdict["share"] < 1
+    assert METRIC_NAMES[metric] in words_of("run/report.html")
 
 
 def test_compare_and_the_full_report_go_by_the_groups(folder, capsys):
