@@ -9,10 +9,12 @@ from typing import Any
 import pandas as pd
 
 from simreg.api.process import left_as_found
+from simreg.console import say
+from simreg.data.reader import read_examples
 from simreg.data.selection import EVERY_ROW
 from simreg.data.source import source_of
 from simreg.pipeline.finished import Run
-from simreg.pipeline.saved import Application
+from simreg.pipeline.saved import open_classifier
 from simreg.report.chapter import Chapter
 from simreg.report.page import excerpt_html, write_page
 from simreg.report.scores import choose_focus
@@ -89,8 +91,9 @@ class FinishedRun:
         source = source_of(defaults | (data if type(data) is dict else {"path": data}))
         with left_as_found():
             model = str(self._run.model("main"))
-            application = Application.open(model, source, need_labels=False, allow_code=self._allow_code)
-            answers = pd.DataFrame(application.predictions())
+            say((examples := read_examples(source, need_labels=False)).describe())
+            classifier = open_classifier(model, examples, source.labels, self._allow_code)
+            answers = pd.DataFrame(classifier.predictions(examples))
         if isinstance(frame := getattr(source, "rows", None), pd.DataFrame):
             return answers.set_index(answers["row"] - 1).reindex(range(len(frame))).set_axis(frame.index)
         return answers

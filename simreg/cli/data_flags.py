@@ -92,9 +92,9 @@ def _parse_labels(text: str) -> list[str] | dict[str, str]:
     return {old: new for old, _, new in renames}
 
 
-def read_and_describe(source: "DataSource", *, default_split: str | None = None) -> "Examples":
+def read_and_describe(source: "DataSource", **reading: Any) -> "Examples":
     from simreg.data.reader import read_examples
 
-    examples = read_examples(source, default_split=default_split)
+    examples = read_examples(source, **reading)
     print(examples.describe(), file=sys.stderr)
     return examples

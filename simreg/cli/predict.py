@@ -2,7 +2,7 @@
 
 import argparse
 
-from simreg.cli.data_flags import add_data_flags, source_from
+from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
 from simreg.cli.shared_flags import add_model_and_data
 
 EXAMPLES = """\
@@ -29,11 +29,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     check_output(arguments.output, overwrite=arguments.overwrite, reading=arguments.data)
 
-    from simreg.pipeline.saved import Application
+    from simreg.pipeline.saved import open_classifier
 
     source = source_from(arguments.data, arguments)
-    application = Application.open(
-        arguments.model, source, need_labels=False, allow_code=arguments.allow_code
-    )
-    write_rows(arguments.output, application.predictions(), overwrite=arguments.overwrite)
-    print(f"Wrote {len(application.examples):,} predictions to {arguments.output}")
+    examples = read_and_describe(source, need_labels=False)
+    classifier = open_classifier(arguments.model, examples, source.labels, arguments.allow_code)
+    write_rows(arguments.output, classifier.predictions(examples), overwrite=arguments.overwrite)
+    print(f"Wrote {len(examples):,} predictions to {arguments.output}")

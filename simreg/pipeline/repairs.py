@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from simreg.bias.subtraction import save_subtraction, subtracted
 from simreg.data.examples import Examples
-from simreg.models.learner import predict_logits
 from simreg.models.lora import ADAPTER, blend_adapters
 from simreg.models.transformer import TransformerLearner
-from simreg.pipeline.subtraction import save_subtraction, subtracted
 from simreg.stages.trained import Trained
 from simreg.storage.layout import LOG_FILE, NOTES
 
@@ -41,10 +40,7 @@ class Blend:
         if share in (0, 1):
             return (self._debiased if share else self.baseline).logits(examples)
         if (key := (share, examples.fingerprint)) not in self._logits:
-            own = self._debiased
-            self._logits[key] = predict_logits(
-                self._model(share), own.learner.feed(examples), own.classes, "blend", None, own.token_budget
-            )
+            self._logits[key] = self._debiased.predict(self._model(share), examples)
         return self._logits[key]
 
     def save(self, share: float, folder: Path) -> None:

@@ -81,6 +81,8 @@ class Runner:
             plan = replace(plan, start=start, train={**stage.train, **plan.train})
             trained = self._train(stage, learner, examples, self._weighted(plan, examples))
         self.trained[stage.name] = trained
+        if stage.review and not self.is_dry:
+            stage.review(evidence)
         return trained
 
     def train(

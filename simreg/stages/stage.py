@@ -45,6 +45,8 @@ class Stage:
     assemble: Callable[[Any], Assembly] | None = None
     # JSON that stands for the code of its loss, which cannot be compared.
     depends_on: Any = None
+    # Given the `Evidence` once the stage is finished, to warn of what it finds.
+    review: Callable[[Any], None] | None = None
 
     @classmethod
     def of_classifier(cls, name: str, learner: Learner) -> Stage:

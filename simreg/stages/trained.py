@@ -38,11 +38,15 @@ class Trained:
         path = logits_file(self.folder, subject)
         if world.on_first(path.exists):
             return np.load(path)
-        feed = self.learner.feed(examples)
-        logits = predict_logits(self.load(), feed, self.classes, self.name, rows, self.token_budget)
+        logits = self.predict(self.load(), examples, rows)
         if not self.is_read_only:
             world.on_first(lambda: _write_logits(path, logits))
         return logits
+
+    def predict(self, model: nn.Module, examples: Examples, rows: np.ndarray | None = None) -> np.ndarray:
+        """`model` is this stage's, or a blend of it with another."""
+        feed = self.learner.feed(examples)
+        return predict_logits(model, feed, self.classes, self.name, rows, self.token_budget)
 
     @contextmanager
     def drafting(self, logits: Mapping[str, np.ndarray]) -> Iterator[Path]:

@@ -3,7 +3,6 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from scipy.special import log_softmax
@@ -33,21 +32,17 @@ def save_subtraction(baseline: Trained, bias: Trained, strength: float, folder: 
 
 
 @dataclass(frozen=True)
-class Subtrahend:
+class SubtractedBias:
     """The bias model in such a folder."""
 
-    learner: Learner
     folder: Path
-    strength: float
-
-    @classmethod
-    def open(cls, folder: Path, examples: Examples, allow_code: bool) -> Self:
-        is_overlap = (folder / _WORD_VECTORS).is_dir()
-        source = folder / (_WORD_VECTORS if is_overlap else _BIAS)
-        found = TransformerLearner.open(str(source), examples, allow_code=allow_code)
-        learner = OverlapLearner(found) if is_overlap else found
-        return cls(learner, folder / _BIAS, read_json(folder / SUBTRACT_FILE)["strength"])
+    allow_code: bool
 
     def taken_off(self, logits: np.ndarray, examples: Examples) -> np.ndarray:
-        model, feed = self.learner.build(None, self.folder), self.learner.feed(examples)
-        return subtracted(logits, predict_logits(model, feed, logits.shape[1], _BIAS), self.strength)
+        is_overlap = (self.folder / _WORD_VECTORS).is_dir()
+        source = self.folder / (_WORD_VECTORS if is_overlap else _BIAS)
+        found = TransformerLearner.open(str(source), examples, allow_code=self.allow_code)
+        learner: Learner = OverlapLearner(found) if is_overlap else found
+        model, feed = learner.build(None, self.folder / _BIAS), learner.feed(examples)
+        strength = read_json(self.folder / SUBTRACT_FILE)["strength"]
+        return subtracted(logits, predict_logits(model, feed, logits.shape[1], _BIAS), strength)
