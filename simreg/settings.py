@@ -49,6 +49,8 @@ class Train(Settings):
     save_steps: int = Field(500, ge=1)
     on_collapse: Literal["stop", "warn"] = "stop"
     balance: Literal["none", "classes", "groups"] = "none"
+    top_layers: int | None = Field(None, ge=1)
+    cache_gib: float = Field(4.0, ge=0)
 
     def overridden(self, overrides: dict[str, Any]) -> "Train":
         return Train.model_validate(self.model_dump() | overrides)

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from simreg.console import progress_bar
 from simreg.data.examples import Examples
+from simreg.models.lower_states import Frozen
+from simreg.models.savings import Savings
 from simreg.ranks import world
 from simreg.regularizer.device import without_cudnn_attention
 
@@ -45,14 +47,22 @@ def predict_logits(
     title: str,
     rows: np.ndarray | None = None,
     token_budget: int | None = None,
+    frozen: Frozen | None = None,
 ) -> np.ndarray:
     """One row of logits for each of `rows`, by default the whole data set. Each rank takes its share."""
     model.to(world.device()).eval()
     rows = np.arange(len(feed.lengths)) if rows is None else rows
     logits = torch.zeros(len(rows), classes)
-    for places in each_batch(feed.lengths[rows], title, token_budget, shared=True):
-        logits[places] = logits_of(model, feed(rows[places])).cpu()
+    with savings_for(model, feed, frozen).applied():
+        for places in each_batch(feed.lengths[rows], title, token_budget, shared=True):
+            logits[places] = logits_of(model, feed(rows[places])).cpu()
     return world.total(logits).numpy()
+
+
+def savings_for(model: nn.Module, feed: Feed, frozen: Frozen | None = None) -> Savings:
+    """They are tried on a short row and the shortest, which is then padded."""
+    rows = np.unique(feed.lengths, return_index=True)[1]
+    return Savings(model, on_device(feed(rows[[min(len(rows) // 4 + 1, len(rows) - 1), 0]])), frozen)
 
 
 def logits_of(model: nn.Module, inputs: dict[str, Tensor]) -> Tensor:

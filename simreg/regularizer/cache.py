@@ -14,7 +14,7 @@ from simreg.regularizer.device import free_bytes
 from simreg.regularizer.rows import Rows
 
 # What Python and torch spend on each small tensor, beyond its numbers.
-_TENSOR_OVERHEAD_BYTES = 512
+TENSOR_OVERHEAD_BYTES = 512
 # Of the device's free memory. What the cache holds beyond that goes to the host.
 _DEVICE_SHARE = 1 / 8
 
@@ -49,7 +49,7 @@ class FeatureCache:
         return found
 
     def put(self, keys: Sequence[bytes], layers: Sequence[Rows]) -> None:
-        size = sum(rows.values.nbytes + _TENSOR_OVERHEAD_BYTES * len(keys) for rows in layers)
+        size = sum(rows.values.nbytes + TENSOR_OVERHEAD_BYTES * len(keys) for rows in layers)
         self.is_full = self.is_full or self.used_bytes + size > self.budget_bytes
         if self.is_full:
             return

@@ -16,6 +16,10 @@ from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.models.learner import Learner
+from simreg.models.lower_states import Frozen, StateCache
+from simreg.models.pretrained import skeleton
+from simreg.models.stack import stack_of
+from simreg.models.transformer import TransformerLearner
 from simreg.ranks import world
 from simreg.settings import FREE_KEYS, Train
 from simreg.stages.stage import Assembly, Stage
@@ -46,6 +50,8 @@ class Runner:
     # A dry run writes nothing. It takes finished stages where they lie, and raises NotTrained for others.
     is_dry: bool = False
     trained: dict[str, Trained] = field(default_factory=dict)
+    # For `train.top_layers`. A runner made by `dataclasses.replace` shares it.
+    lower_states: StateCache = field(default_factory=StateCache)
 
     def check(self, stages: Sequence[Stage]) -> dict[str, str]:
         """Refuses what would fail later. Returns a digest of each stage's starting model and own data."""
@@ -61,6 +67,7 @@ class Runner:
                 self.deepspeed.resolve(settings, world.size())
                 if settings.balance == "groups":
                     self.task.data.groups(self.task.data.train)
+                self._frozen(stage.model or self.task.model, settings)
                 rows = None if stage.examples is None else stage.examples.fingerprint
                 models[stage.name] = fingerprint((stage.model or self.task.model).identity(), rows)
             except InputError as error:
@@ -74,7 +81,7 @@ class Runner:
         examples = self.task.data.train if stage.examples is None else stage.examples
         if stage.assemble:
             self.former_key(stage, None)
-            trained = self._assemble(stage.name, learner, stage.assemble(evidence))
+            trained = self._assemble(stage, learner, stage.assemble(evidence))
         else:
             plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(evidence)
             start = self.trained[stage.start].folder if stage.start else plan.start
@@ -113,21 +120,42 @@ class Runner:
             weights = weights * (totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf))[ids]
         return replace(plan, weights=weights)
 
+    def _frozen(self, learner: Learner, settings: Train) -> Frozen | None:
+        """Another model than the run's own trains whole, unless it is pretrained and has more layers."""
+        if (top := settings.top_layers) is None or not isinstance(learner, TransformerLearner):
+            return None
+        own, depth = self.task.model, len(stack_of(skeleton(learner.config, learner.allow_code)))
+        if (learner.source, learner.depth) != (own.source, own.depth):
+            if learner.source is None or depth <= top:
+                return None
+        elif own.lora:
+            raise InputError(
+                "train.top_layers and lora do not go together. Remove one of them; "
+                "lora.layers_to_transform limits an adapter to some layers."
+            )
+        elif depth < top:
+            has = f"only {depth}" if depth else "no single stack of layers to cut in two"
+            raise InputError(f"train.top_layers is {top}, and the model has {has}.")
+        return Frozen(top, self.lower_states, settings.cache_gib * 2**30)
+
     def _train(self, stage: Stage, learner: Learner, examples: Examples, plan: Plan) -> Trained:
         settings = self.settings.overridden(plan.train)
+        frozen = self._frozen(learner, settings)
         sources = [self.trained[name].key for name in stage.sources]
         key = fingerprint(
             learner.identity(),
             examples.fingerprint,
             # A key that a later release adds leaves the stages of earlier ones as they are.
-            settings.model_dump(exclude=FREE_KEYS, exclude_defaults=True),
+            settings.model_dump(
+                exclude=FREE_KEYS | (set() if frozen else {"top_layers"}), exclude_defaults=True
+            ),
             [self.deepspeed.entries, self.deepspeed.precision],
             plan.identity(),
             plan.start and (key_of(plan.start) or self.task.learner(str(plan.start)).identity()),
             (plan.criterion or plan.state) and [stage.depends_on, sources],
         )
-        keys = [key, *filter(None, [self.former_key(stage, plan)])]
-        trained = self._place(stage.name, learner, key, settings.token_budget)
+        keys = [key, *filter(None, [None if frozen else self.former_key(stage, plan)])]
+        trained = self._place(stage.name, learner, key, settings.token_budget, frozen)
         if finished := world.on_first(lambda: self._take_finished(trained, keys)):
             return replace(trained, folder=finished)
         if self.is_dry:
@@ -141,12 +169,13 @@ class Runner:
         torch.manual_seed(settings.seed)
         model = learner.build(settings.dropout, plan.start)
         batches = Batches(learner.feed(examples), self.task.gold_of(examples), plan)
-        job = Job(stage.name, batches, settings, self.deepspeed, self.output, work)
+        job = Job(stage.name, batches, settings, self.deepspeed, self.output, work, frozen)
         fit(model, job, keep=lambda weights: _save(trained, model, weights, work))
         return trained
 
-    def _assemble(self, name: str, learner: Learner, assembly: Assembly) -> Trained:
-        trained = self._place(name, learner, fingerprint(assembly.identity), None)
+    def _assemble(self, stage: Stage, learner: Learner, assembly: Assembly) -> Trained:
+        frozen = self._frozen(learner, self.settings.overridden(dict(stage.train)))
+        trained = self._place(stage.name, learner, fingerprint(assembly.identity), None, frozen)
 
         def write() -> None:
             with trained.drafting(assembly.logits) as draft:
@@ -161,9 +190,11 @@ class Runner:
         world.on_first(write)
         return trained
 
-    def _place(self, name: str, learner: Learner, key: str, token_budget: int | None) -> Trained:
+    def _place(
+        self, name: str, learner: Learner, key: str, token_budget: int | None, frozen: Frozen | None
+    ) -> Trained:
         folder = stage_folder(self.output, name)
-        return Trained(name, learner, folder, key, len(self.task.labels), token_budget, self.is_dry)
+        return Trained(name, learner, folder, key, len(self.task.labels), token_budget, self.is_dry, frozen)
 
     def _take_finished(self, wanted: Trained, other_keys: Sequence[str]) -> Path | None:
         others = (folder for run in (self.output, *self.reuse) for folder in sorted(run.glob("[!.]*")))

@@ -13,6 +13,7 @@ from torch import nn
 
 from simreg.data.examples import Examples
 from simreg.models.learner import Learner, predict_logits
+from simreg.models.lower_states import Frozen
 from simreg.ranks import world
 from simreg.storage.files import drafting, read_json, replacing, write_json
 from simreg.storage.layout import NOTES, STAGE_FILE, logits_file
@@ -28,6 +29,7 @@ class Trained:
     classes: int
     token_budget: int | None = None
     is_read_only: bool = False
+    frozen: Frozen | None = None
 
     def load(self) -> nn.Module:
         return self.learner.build(None, self.folder)
@@ -46,7 +48,7 @@ class Trained:
     def predict(self, model: nn.Module, examples: Examples, rows: np.ndarray | None = None) -> np.ndarray:
         """`model` is this stage's, or a blend of it with another."""
         feed = self.learner.feed(examples)
-        return predict_logits(model, feed, self.classes, self.name, rows, self.token_budget)
+        return predict_logits(model, feed, self.classes, self.name, rows, self.token_budget, self.frozen)
 
     @contextmanager
     def drafting(self, logits: Mapping[str, np.ndarray]) -> Iterator[Path]:

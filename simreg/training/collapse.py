@@ -9,6 +9,7 @@ from torch import nn
 from simreg.errors import InputError
 from simreg.models.learner import each_batch, logits_of
 from simreg.ranks import world
+from simreg.regularizer.network import Network
 from simreg.training.batches import Batches, cast
 
 _EVERY_STEPS = 50
@@ -63,10 +64,9 @@ class CollapseWatch:
 
     def _logits(self, model: nn.Module) -> torch.Tensor:
         """Every rank runs the whole sample, since under ZeRO-3 they must make the same passes."""
-        model.eval()
-        parts = [
-            logits_of(model, cast(self._feed(self._rows[places]), self._dtype))
-            for places in each_batch(self._feed.lengths[self._rows], None)
-        ]
-        model.train()
+        with Network(model, "model").evaluating():
+            parts = [
+                logits_of(model, cast(self._feed(self._rows[places]), self._dtype))
+                for places in each_batch(self._feed.lengths[self._rows], None)
+            ]
         return torch.cat(parts)

@@ -52,8 +52,12 @@ class Engine:
     def __init__(self, model: nn.Module, config: EngineConfig, settings: Train, steps: int) -> None:
         self._model = model.to(world.device())
         self._is_sharded = config.stage == 3
-        # An adapter's frozen base is read from its source, so checkpoints and `weights` leave it out.
+        # An adapter's frozen base is read from its source, so `weights` leaves it out.
         self._is_adapter = has_adapter(model)
+        frozen = [each for each in model.parameters() if not each.requires_grad]
+        self._has_frozen = bool(frozen)
+        # The engine may round them to half precision, and they are to be saved as they came.
+        self._frozen = {} if self._is_adapter else {id(each): each.detach().cpu() for each in frozen}
         optimizer = _optimizer(model, config, settings)
         factor = partial(learning_rate_factor, steps=steps, warmup=settings.warmup)
         with refusals_explained(config.name):
@@ -109,16 +113,16 @@ class Engine:
 
     def save_checkpoint(self, folder: Path) -> None:
         self._engine.save_checkpoint(
-            str(folder.parent), folder.name, save_latest=False, exclude_frozen_parameters=self._is_adapter
+            str(folder.parent), folder.name, save_latest=False, exclude_frozen_parameters=self._has_frozen
         )
 
     def load_checkpoint(self, folder: Path) -> None:
-        self._engine.load_checkpoint(str(folder.parent), folder.name, load_module_strict=not self._is_adapter)
+        self._engine.load_checkpoint(str(folder.parent), folder.name, load_module_strict=not self._has_frozen)
 
     def weights(self) -> dict[str, Tensor]:
         """Whole float32 copies on the first rank, and nothing on the others. Every rank must ask."""
         copies: dict[int, Tensor] = {}
-        tensors, masters = self._model.state_dict(keep_vars=True), self._master_weights()
+        tensors, masters = self._model.state_dict(keep_vars=True), self._frozen | self._master_weights()
         if self._is_adapter:
             frozen = {id(each) for each in self._model.parameters() if not each.requires_grad}
             tensors = {name: tensor for name, tensor in tensors.items() if id(tensor) not in frozen}

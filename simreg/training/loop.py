@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from simreg.console import progress_bar, say
 from simreg.errors import InputError, Stopped, is_out_of_memory
+from simreg.models.lower_states import Frozen
+from simreg.models.stack import train_only_top
 from simreg.ranks import world
 from simreg.ranks.signals import stop_requests
 from simreg.regularizer import Regularizer, StepStats
@@ -39,6 +41,7 @@ class Job:
     run: Path
     # Holds the log and the checkpoints until the stage is finished.
     work: Path
+    frozen: Frozen | None = None
 
 
 def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -> None:
@@ -47,7 +50,9 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
     schedule = Schedule.of(job.batches.plan, len(job.batches.gold), settings)
     config = job.deepspeed.resolve(settings, world.size())
     model.to(world.device()).train()
-    objective = Objective(job.name, model, job.batches, schedule, settings, config, dtype)
+    if job.frozen:
+        train_only_top(model, job.frozen.top_layers)
+    objective = Objective(job.name, model, job.batches, schedule, settings, config, dtype, job.frozen)
     checkpoints = Checkpoints(job.work)
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
 
@@ -61,7 +66,8 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             say(f"{job.name}: going on from step {done:,}")
             # Cached rows differ from fresh ones in their last bits, so the cache is rebuilt as it was.
             earlier = (draw for draw in islice(schedule, done) if draw.regularized)
-            all(regularizers[True].prefetch(job.batches(draw, dtype)) for draw in earlier)
+            with objective.savings(regularizers.get(True)):
+                all(regularizers[True].prefetch(job.batches(draw, dtype)) for draw in earlier)
         monitors = stack.enter_context(closing(Monitors(job.deepspeed.monitors, job.run, job.name)))
         layers = regularizers[True].layer_pairs if True in regularizers else []
         journal = Journal(job.work / LOG_FILE, monitors, layers, done)
@@ -82,7 +88,8 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             tokens = int(job.batches.feed.lengths[draw.rows].sum())
             weight = objective.weight if draw.regularized else None
             advance(journal.record(step, stats, tokens, lr=lr, weight=weight, loss_scale=scale))
-            ending = _judge(job, step, watch.check(step, engine.module))
+            with objective.savings():
+                ending = _judge(job, step, watch.check(step, engine.module))
             if world.anywhere(stop.is_set()):
                 ending = Stopped(f"saved {job.name} at step {step:,}. The same command goes on from there.")
             if step < schedule.steps and (ending or step % settings.save_steps == 0):
@@ -110,8 +117,11 @@ def _update(
         seed_step(job.settings.seed, step, world.rank())
         batch, stats = job.batches(draw, _DTYPES[job.deepspeed.precision], state), None
         try:
-            with engine.update() as backward:
-                stats = _on_host(regularizers[draw.regularized].backward(batch, through=backward))
+            with (
+                objective.savings(regularizer := regularizers[draw.regularized]),
+                engine.update() as backward,
+            ):
+                stats = _on_host(regularizer.backward(batch, through=backward))
                 if not stats.loss.isfinite():
                     raise NonFiniteGradient
             return stats

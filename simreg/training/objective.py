@@ -1,6 +1,7 @@
 """A stage's plan as the `Regularizer` objects that take its steps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,9 @@ from torch import nn
 
 from simreg.console import say
 from simreg.errors import InputError
+from simreg.models.learner import savings_for
 from simreg.models.lora import has_adapter, share_frozen_weights
+from simreg.models.lower_states import Frozen
 from simreg.ranks import world
 from simreg.regularizer import Guide, Regularizer
 from simreg.regularizer.chunking import Budget
@@ -37,7 +40,10 @@ class Objective:
         settings: Train,
         config: EngineConfig,
         dtype: torch.dtype,
+        frozen: Frozen | None,
     ) -> None:
+        # Under ZeRO-3 every rank must run every layer equally often.
+        self._savings = [savings_for(model, batches.feed, frozen)] if config.stage < 3 else []
         self._shared: dict[str, Any] = {
             "criterion": batches.plan.criterion,
             "token_budget": settings.token_budget,
@@ -47,26 +53,46 @@ class Objective:
         self.weight = 0.0
         if (regularization := batches.plan.regularization) is None:
             return
-        frozen = regularization.guide().requires_grad_(False)
+        guide = regularization.guide().requires_grad_(False)
         if has_adapter(model) and config.stage < 3:
             # ZeRO-3 fetches each shard only for the model's own passes.
-            share_frozen_weights(model, frozen)
-        frozen.to(world.device())
+            share_frozen_weights(model, guide)
+        guide.to(world.device())
         if regularization.copy_head:
-            copy_head(Network(model, "model"), Network(frozen, "guide"))
+            copy_head(Network(model, "model"), Network(guide, "guide"))
+        if self._savings:
+            own, other = (
+                self._savings[0],
+                savings_for(guide, regularization.guide_feed or batches.feed, frozen),
+            )
+            if other.lower and other.lower.digest != getattr(own.lower, "digest", None):
+                # Nothing else would read its lower states, and it has a cache of its own.
+                other.lower = None
+            self._savings.append(other)
         inputs = GUIDE_INPUTS if regularization.guide_feed else None
-        self._guide, self._options = Guide(frozen, inputs=inputs, same_tokenizer=True), regularization.options
+        self._guide, self._options = Guide(guide, inputs=inputs, same_tokenizer=True), regularization.options
         self.weight = 1.0 if regularization.weight is None else regularization.weight
         if regularization.weight is None:
             seed_step(settings.seed, 0, world.rank())
             draws = islice((draw for draw in schedule if draw.regularized), _BATCHES_FOR_WEIGHT)
             unit = self.regularizers(model)
             samples = (batches(draw, torch.float32) for draw in draws)
-            self.weight = _automatic_weight(
-                model, unit[False], unit[True], samples, regularization.gradient_ratio
-            )
+            with self.savings(unit[True]):
+                self.weight = _automatic_weight(
+                    model, unit[False], unit[True], samples, regularization.gradient_ratio
+                )
             say(f"{stage}: method.weight: auto is {self.weight:g}")
-        frozen.to(dtype)
+        guide.to(dtype)
+
+    @contextmanager
+    def savings(self, step: Regularizer | None = None) -> Iterator[None]:
+        """Within it the model and the guide skip what `step` does not read. None reads only the logits."""
+        with ExitStack() as stack:
+            pairs = step.layer_pairs if step else []
+            gradients = bool(pairs) and self._options.get("target") == "gradients"
+            for side, savings in enumerate(self._savings):
+                stack.enter_context(savings.applied([pair[side] for pair in pairs], gradients))
+            yield
 
     def regularizers(self, model: nn.Module) -> dict[bool, Regularizer]:
         """The step for plain batches under False, and the step for regularized ones under True."""
