@@ -60,9 +60,14 @@ def predict_logits(
 
 
 def savings_for(model: nn.Module, feed: Feed, frozen: Frozen | None = None) -> Savings:
-    """They are tried on a short row and the shortest, which is then padded."""
-    rows = np.unique(feed.lengths, return_index=True)[1]
-    return Savings(model, on_device(feed(rows[[min(len(rows) // 4 + 1, len(rows) - 1), 0]])), frozen)
+    return Savings(model, sample_of(feed), frozen)
+
+
+def sample_of(feed: Feed) -> dict[str, Tensor]:
+    """The shortest row, and a short one that is longer if any is."""
+    order = np.argsort(lengths := feed.lengths, kind="stable")
+    other = max(int((lengths == lengths.min()).sum()), len(order) // 8)
+    return on_device(feed(order[[min(other, len(order) - 1), 0]]))
 
 
 def logits_of(model: nn.Module, inputs: dict[str, Tensor]) -> Tensor:

@@ -1,64 +1,97 @@
 """Work that a forward pass can skip. Each saving is tried first, and kept only if it changes no result."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from simreg.errors import is_out_of_memory
+from simreg.models.dropout import dropout_of
 from simreg.models.lower_states import Frozen, LowerStates
-from simreg.models.stack import stack_of
+from simreg.models.packing import Packing
+from simreg.models.stack import running_as, stack_of
 from simreg.regularizer.layers import Layer
 from simreg.regularizer.network import Network
 
 # The relative difference that rounding explains, in float32.
 _TOLERANCE = 1e-4
 
-_Saving = Callable[[], AbstractContextManager]
-
 
 class Savings:
     """Make it while the model is whole and in float32. `sample` is a batch with some padding."""
 
     def __init__(self, model: nn.Module, sample: dict[str, Tensor], frozen: Frozen | None = None) -> None:
+        self._network, self._layers, self._sample = Network(model, "model"), stack_of(model), sample
         self.lower: LowerStates | None = None
-        if not frozen or frozen.top_layers >= len(stack_of(model)):
+        self.packing: Packing | None = None
+        self.reads_first_token = False
+        self._dropouts: list[nn.Module] = []
+        if frozen and frozen.top_layers < len(self._layers):
+            lower = LowerStates(model, frozen)
+            self.lower = lower if self._agrees(lower.applied()) else None
+        # A GPU is bound by launches, which the rest would only add to.
+        if self._network.device.type != "cpu":
             return
-        agrees = partial(_agrees, model, sample, _results(model, sample, nullcontext))
-        if agrees((lower := LowerStates(model, frozen)).applied):
-            self.lower = lower
+        self._dropouts = [each for each in model.modules() if type(each) is nn.Dropout and not each.inplace]
+        if self._layers and _may_pack(self._network):
+            packing = Packing(self._network.backbone, self._layers)
+            # NaN shows any use of what is not computed, even through weights of zero.
+            self.reads_first_token = self._agrees(packing.applied(0, (), True, math.nan))
+            if self.reads_first_token or self._agrees(packing.applied(0, (), False, math.nan)):
+                self.packing = packing
 
     @contextmanager
-    def applied(self, layers: Sequence[Layer] = (), gradients: bool = False) -> Iterator[None]:
-        """`layers` are those whose states, or the `gradients` at them, are read beside the logits."""
-        lowest = min((each - gradients if isinstance(each, int) else -1 for each in layers), default=math.inf)
+    def applied(
+        self, layers: Sequence[Layer] = (), gradients: bool = False, tokens: str = "all"
+    ) -> Iterator[None]:
+        """Beside the logits, these `tokens` of these `layers` are read: their states, or their gradients."""
+        numbers = [each for each in layers if isinstance(each, int)]
+        # A named module may lie anywhere, and must see the batch as it is.
+        are_numbers, start = len(numbers) == len(layers), 0
         with ExitStack() as stack:
-            if self.lower and lowest >= self.lower.cut:
+            for module in self._dropouts:
+                stack.enter_context(running_as(module, partial(dropout_of, module)))
+            if are_numbers and self.lower and all(each >= self.lower.cut + gradients for each in numbers):
                 stack.enter_context(self.lower.applied())
+                start = self.lower.cut
+            if are_numbers and self.packing:
+                # The gradient is zero at the tokens that the head does not read.
+                is_unread = len(self._layers) not in numbers or gradients or tokens == "cls"
+                first_only = self.reads_first_token and is_unread
+                stack.enter_context(self.packing.applied(start, numbers, first_only, 0.0))
             yield
 
+    def _agrees(self, saving: AbstractContextManager) -> bool:
+        plain = self._plain
+        try:
+            pairs = zip(self._results(saving), plain, strict=True)
+            return all((got - wanted).norm() <= _TOLERANCE * wanted.norm() for got, wanted in pairs)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return False
 
-def _results(model: nn.Module, sample: dict[str, Tensor], saving: _Saving) -> list[Tensor]:
-    """The logits, and the top layer's first token: a new head may show little of it."""
-    states: list[Tensor] = []
-    with (
-        torch.no_grad(),
-        Network(model, "model").evaluating(),
-        saving(),
-        stack_of(model)[-1].register_forward_hook(lambda *call: states.append(call[2])),
-    ):
-        logits = model(**sample).logits
-    return [logits, *((each if isinstance(each, Tensor) else each[0])[:, 0] for each in states)]
+    @cached_property
+    def _plain(self) -> list[Tensor]:
+        return self._results(nullcontext())
+
+    def _results(self, saving: AbstractContextManager) -> list[Tensor]:
+        """The logits, and the top layer's first token, of which a new head may show little."""
+        states: list[Any] = []
+        hook = self._layers[-1].register_forward_hook(lambda *call: states.append(call[2]))
+        with hook, torch.no_grad(), self._network.evaluating(), saving:
+            logits = self._network.logits_of(self._network.module(**self._sample))
+        return [logits, *((each if isinstance(each, Tensor) else each[0])[:, 0] for each in states)]
 
 
-def _agrees(model: nn.Module, sample: dict[str, Tensor], wanted: list[Tensor], saving: _Saving) -> bool:
-    try:
-        pairs = zip(_results(model, sample, saving), wanted, strict=True)
-        return all((got - plain).norm() <= _TOLERANCE * plain.norm() for got, plain in pairs)
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        return False
+def _may_pack(network: Network) -> bool:
+    """Checkpointing would run a layer again when the batch is another."""
+    config = network.backbone.config
+    is_encoder = config._attn_implementation == "sdpa" and not config.sub_configs and not network.is_causal
+    return is_encoder and not any(
+        getattr(each, "gradient_checkpointing", False) for each in network.module.modules()
+    )

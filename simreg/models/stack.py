@@ -12,8 +12,8 @@ from simreg.regularizer.forward import nodes_before
 from simreg.regularizer.network import Network
 
 
-class _Reached(Exception):
-    """Unwinds a forward pass at the layer whose input was wanted."""
+class Reached(Exception):
+    """Unwinds a forward pass that has come as far as was wanted."""
 
 
 def stack_of(model: nn.Module) -> list[nn.Module]:
@@ -31,12 +31,12 @@ def input_of(layer: nn.Module, run: Callable[[], object]) -> Tensor:
     """`run` starts a forward pass, which ends as it reaches the layer."""
 
     def stop(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
-        raise _Reached(args[0] if args else kwargs["hidden_states"])
+        raise Reached(args[0] if args else kwargs["hidden_states"])
 
     with layer.register_forward_pre_hook(stop, with_kwargs=True, prepend=True):
         try:
             run()
-        except _Reached as reached:
+        except Reached as reached:
             return reached.args[0]
     raise RuntimeError(f"The forward pass never ran {type(layer).__name__}.")
 

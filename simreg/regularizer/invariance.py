@@ -236,7 +236,7 @@ class _Trial:
     def _run(self, batch: Batch, layers: list[Layer], exit_early: bool) -> tuple[Any, dict[Layer, Tensor]]:
         network = self._network
         dtypes: set[Any] = {torch.float64}
-        with _undisturbed(network), ExitStack() as stack:
+        with undisturbed(network), ExitStack() as stack:
             before = RandomState(network.device)
             for module in network.module.modules():
                 if self._in_eval_mode or isinstance(module, nn.modules.dropout._DropoutNd):
@@ -281,7 +281,7 @@ def _may_use_tf32(module: nn.Module) -> bool:
 
 
 @contextmanager
-def _undisturbed(network: Network) -> Iterator[None]:
+def undisturbed(network: Network) -> Iterator[None]:
     """No graph, and afterwards the same random states, buffers and attributes.
 
     A forward pass can change its module for good: BigBird gives up sparse attention on one short input.

@@ -20,6 +20,9 @@ _MANIFEST = "manifest.json"
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._newest = world.on_first(self._newest_whole)
+        # A stage that began without savings goes on so: they draw other dropout masks and save fewer rows.
+        self.with_savings = not self._newest or read_json(self._newest / _MANIFEST).get("with_savings", False)
 
     def save(self, engine: Engine, step: int, state: np.ndarray) -> None:
         target = self._folder / f"step-{step:09d}"
@@ -34,8 +37,7 @@ class Checkpoints:
 
     def restore(self, engine: Engine, initial: np.ndarray) -> tuple[int, np.ndarray]:
         """Load the newest whole checkpoint, if there is one. Returns the steps done and the stage's state."""
-        newest = world.on_first(self._newest_whole)
-        if newest is None:
+        if (newest := self._newest) is None:
             return 0, initial
         manifest = read_json(newest / _MANIFEST)
         if manifest["ranks"] != world.size() and engine.has_sharded_state:
@@ -47,7 +49,12 @@ class Checkpoints:
         return manifest["step"], np.array(manifest.get("state", initial))
 
     def _finish(self, draft: Path, target: Path, step: int, state: np.ndarray) -> None:
-        manifest = {"step": step, "ranks": world.size(), "state": state.tolist()}
+        manifest = {
+            "step": step,
+            "ranks": world.size(),
+            "state": state.tolist(),
+            "with_savings": self.with_savings,
+        }
         write_json(draft / _MANIFEST, manifest | {"files": _checksums(draft)})
         publish(draft, target)
         for old in [folder for folder in self._saved() if folder <= target][_KEPT:]:

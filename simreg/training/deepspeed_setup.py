@@ -26,7 +26,8 @@ def import_deepspeed() -> Any:
     import deepspeed
 
     # This optional CPU collective takes minutes to compile at first start; gloo does the same job.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Reading the table would fill it, by trial compilations that print errors such as `cannot find -laio`.
+    vars(deepspeed.ops).setdefault("__compatible_ops__", {})["deepspeed_shm_comm"] = False
     return deepspeed
 
 

@@ -54,7 +54,8 @@ class Engine:
         self._is_sharded = config.stage == 3
         # An adapter's frozen base is read from its source, so `weights` leaves it out.
         self._is_adapter = has_adapter(model)
-        frozen = [each for each in model.parameters() if not each.requires_grad]
+        self._parameters = list(model.parameters())
+        frozen = [each for each in self._parameters if not each.requires_grad]
         self._has_frozen = bool(frozen)
         # The engine may round them to half precision, and they are to be saved as they came.
         self._frozen = {} if self._is_adapter else {id(each): each.detach().cpu() for each in frozen}
@@ -142,7 +143,11 @@ class Engine:
         return {id(half): master for half, master in zip(halves, masters, strict=True)}
 
     def close(self) -> None:
-        self._engine.destroy()
+        """Also breaks DeepSpeed's reference cycles, which would keep every tensor until a collection."""
+        engine = self._engine
+        engine.destroy()
+        for each in (engine.basic_optimizer, engine.optimizer, engine, *self._parameters):
+            vars(each).clear()
 
 
 @contextmanager

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from simreg.console import progress_bar, say
 from simreg.errors import InputError, Stopped, is_out_of_memory
+from simreg.models.learner import each_batch, sample_of
 from simreg.models.lower_states import Frozen
 from simreg.models.stack import train_only_top
+from simreg.models.used_rows import UsedRows, only_looks_up_tokens
 from simreg.ranks import world
 from simreg.ranks.signals import stop_requests
 from simreg.regularizer import Regularizer, StepStats
@@ -52,8 +54,15 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
     model.to(world.device()).train()
     if job.frozen:
         train_only_top(model, job.frozen.top_layers)
-    objective = Objective(job.name, model, job.batches, schedule, settings, config, dtype, job.frozen)
-    checkpoints = Checkpoints(job.work)
+    checkpoints, feed = Checkpoints(job.work), job.batches.feed
+    # Under ZeRO-3 every rank must run every layer equally often.
+    with_savings = checkpoints.with_savings and config.stage < 3
+    objective = Objective(
+        job.name, model, job.batches, schedule, settings, config, dtype, job.frozen, with_savings
+    )
+    used_rows = None
+    if with_savings and only_looks_up_tokens(model, sample_of(feed)):
+        used_rows = UsedRows(model, (feed(rows)["input_ids"] for rows in each_batch(feed.lengths, None)))
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
 
     with ExitStack() as stack:
@@ -98,6 +107,8 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
                     raise ending
 
         weights = engine.weights()
+        if used_rows and weights:
+            used_rows.restore(weights)
         world.on_first(lambda: keep(weights))
         if world.anywhere(stop.is_set()):
             raise Stopped(f"{job.name} is finished and saved. The same command goes on from there.")

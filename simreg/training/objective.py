@@ -41,15 +41,16 @@ class Objective:
         config: EngineConfig,
         dtype: torch.dtype,
         frozen: Frozen | None,
+        with_savings: bool,
     ) -> None:
-        # Under ZeRO-3 every rank must run every layer equally often.
-        self._savings = [savings_for(model, batches.feed, frozen)] if config.stage < 3 else []
+        self._savings = [savings_for(model, batches.feed, frozen)] if with_savings else []
         self._shared: dict[str, Any] = {
             "criterion": batches.plan.criterion,
             "token_budget": settings.token_budget,
             "micro_batch": config.micro_batch,
         }
         self._guide: Guide | None = None
+        self._options: dict[str, Any] = {}
         self.weight = 0.0
         if (regularization := batches.plan.regularization) is None:
             return
@@ -89,9 +90,9 @@ class Objective:
         """Within it the model and the guide skip what `step` does not read. None reads only the logits."""
         with ExitStack() as stack:
             pairs = step.layer_pairs if step else []
-            gradients = bool(pairs) and self._options.get("target") == "gradients"
+            gradients, tokens = self._options.get("target") == "gradients", self._options.get("tokens", "all")
             for side, savings in enumerate(self._savings):
-                stack.enter_context(savings.applied([pair[side] for pair in pairs], gradients))
+                stack.enter_context(savings.applied([pair[side] for pair in pairs], gradients, tokens))
             yield
 
     def regularizers(self, model: nn.Module) -> dict[bool, Regularizer]:
