@@ -1,17 +1,21 @@
 """A recipe from keywords and tables in memory."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from simreg.api.mending import announce, mending_recipe
 from simreg.api.process import left_as_found
 from simreg.api.result import FinishedRun
-from simreg.audit.recipe import is_development
+from simreg.audit.recipe import as_written, holdout_share, is_development
 from simreg.data.kept import keep_table
 from simreg.data.reader import read_examples
-from simreg.data.source import InMemory, source_of
+from simreg.data.source import DataSource, InMemory, source_of
 from simreg.errors import InputError
 from simreg.pipeline.finished import Run
 from simreg.pipeline.run import Pipeline
@@ -33,12 +37,15 @@ def debias(
     columns: Mapping[str, Any] | None = None,
     labels: Sequence[str] | Mapping[Any, str] | None = None,
     max_length: int | None = None,
-    reuse: Sequence[str | os.PathLike[str]] = (),
+    words: Sequence[str] | str | os.PathLike[str] | None = None,
+    reuse: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
     overwrite: bool = False,
     allow_code: bool = False,
     **keys: Any,
 ) -> FinishedRun:
     """Train a recipe, as `simreg train` does. Other keywords are its keys, such as `model` and `bias`.
+
+    With `baseline=MODEL` and no bias, method or recipe, it mends that model as `simreg mend` does.
 
     Args:
         data: a DataFrame, a `datasets.Dataset` or a path; or a dict of reading settings with one as `path`.
@@ -47,9 +54,20 @@ def debias(
         output: the run's folder. It keeps a copy of each table that was given in memory.
         recipe: keys to start from, such as those of `find_shortcuts(data).recipe`.
         columns, labels: reading settings for every source that does not state its own.
+        words: for mending, the shortcut's words or a file of them.
     """
     folder = Path(output).expanduser()
     shared = {key: value for key, value in {"columns": columns, "labels": labels}.items() if value}
+    is_mending = isinstance(keys.get("baseline"), str | os.PathLike) and not (
+        recipe or keys.keys() & {"bias", "method"}
+    )
+    if words is not None:
+        if not is_mending:
+            raise InputError(
+                "words= is for mending a `baseline`. Otherwise give bias={'kind': 'words', 'words': ...}."
+            )
+        keys["bias"] = {"kind": "words", "words": words}
+    lenders = [Path(run) for run in ([reuse] if isinstance(reuse, str | os.PathLike) else reuse)]
     recipe = dict(recipe or {})
     planned = recipe.pop("data", {})
     if isinstance(reading := planned.get("train"), dict):
@@ -72,33 +90,60 @@ def debias(
             elif "eval" in planned:
                 sets = {name: _with_path(name, each, train["path"]) for name, each in planned["eval"].items()}
             else:
-                sets = _own_sets(train)
+                sets = {}
+            if is_mending or not sets:
+                sets = with_own_sets(source_of(train), sets)
             sources = {"train": train, "eval": sets, "max_length": max_length or planned.get("max_length")}
             entries = _plain(recipe | keys | {"data": sources, "output": folder})
-            checked = validate_recipe(entries, allow_code=allow_code)
-            pipeline = Pipeline.checked(checked, [Path(run) for run in reuse], allow_code)
-            pipeline.folder.is_finished(pipeline.recipe, pipeline.inputs, overwrite)
+            start = _prepared(entries, is_mending, lenders, overwrite, allow_code)
         except BaseException:
             _drop_new_tables(folder, found)
             raise
-        return FinishedRun(finish(pipeline, overwrite, allow_code), allow_code)
+        return FinishedRun(start(), allow_code)
 
 
-def finish(pipeline: Pipeline, overwrite: bool, allow_code: bool) -> Run:
+def mend(entries: dict[str, Any], reuse: Sequence[Path], overwrite: bool, allow_code: bool) -> Run:
+    """`entries` has a recipe's `baseline`, `data` and `output`, and whichever other keys the user chose."""
+    return _prepared(entries, True, reuse, overwrite, allow_code)()
+
+
+def finish(pipeline: Pipeline, overwrite: bool, allow_code: bool, recipe_text: str | None = None) -> Run:
     """Train what is left to train, and write the quick report."""
-    run = pipeline.run(overwrite)
+    run = pipeline.run(overwrite, recipe_text)
     if world.rank() == 0:
         quick.write_quick_report(run.folder, allow_code)
     return run
 
 
-def _own_sets(train: dict[str, Any]) -> dict[str, Any]:
-    """The table's other splits. Settings are chosen on `dev`, which a test split must not stand in for."""
-    examples = read_examples(source_of(train), default_split="train")
-    others = [name for name in examples.splits if name != examples.split]
-    development = next(filter(is_development, others), None)
-    sets = {name.replace("/", "-"): train | {"split": name} for name in others if name != development}
-    return {"dev": train | {"split": development} if development else {"holdout": _HOLDOUT}} | sets
+def with_own_sets(train: DataSource, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given sets, with a development set first, for which no test set may stand in.
+
+    It is a split of the table, or else held out. Where none are given, the other splits are scored too.
+    """
+    if development := next(filter(is_development, given), None):
+        return {development: given[development], **given}
+    examples = read_examples(train, default_split="train")
+    splits = {
+        name.replace("/", "-"): as_written(train.model_copy(update={"split": name}))
+        for name in examples.splits
+        if name != examples.split
+    }
+    development = next(filter(is_development, splits), None)
+    first = splits.pop(development) if development else {"holdout": holdout_share(examples) or _HOLDOUT}
+    return {"dev": first, **(given or splits)}
+
+
+def _prepared(
+    entries: dict[str, Any], is_mending: bool, reuse: Sequence[Path], overwrite: bool, allow_code: bool
+) -> Callable[[], Run]:
+    """Refuses what it can before anything is written, and returns the function that trains."""
+    if is_mending:
+        entries = mending_recipe(entries, allow_code)
+    pipeline = Pipeline.checked(validate_recipe(entries, allow_code=allow_code), reuse, allow_code)
+    if not pipeline.folder.is_finished(pipeline.recipe, pipeline.inputs, overwrite) and is_mending:
+        announce(pipeline)
+    text = yaml.safe_dump(entries, sort_keys=False, allow_unicode=True) if is_mending else None
+    return partial(finish, pipeline, overwrite, allow_code, text)
 
 
 def _with_path(name: str, source: Any, path: str) -> Any:

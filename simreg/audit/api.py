@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from simreg.audit import SAMPLE_ROWS, SMALL_MODEL
+from simreg.audit import SAMPLE_ROWS
 from simreg.audit.findings import Findings, eval_set, give_aways
 from simreg.audit.folds import Folds
 from simreg.audit.leaks import shared_rows, telling_columns
 from simreg.audit.named import NamedShortcut
 from simreg.audit.phrases import PhraseMatrix, is_unspaced
-from simreg.audit.recipe import is_development, learning_rate, recipe_for, short_names
+from simreg.audit.recipe import is_development, learning_rate, model_for, recipe_for, short_names
 from simreg.audit.results import EvalSet
 from simreg.audit.shifts import shifts
 from simreg.audit.tables import element, tables_of
@@ -72,14 +72,15 @@ def find_shortcuts(
     phrases_only: bool = False,
     sample: int = SAMPLE_ROWS,
     seed: int = 0,
-    model: str = SMALL_MODEL,
+    model: str | None = None,
     lr: float | None = None,
     **reading: Any,
 ) -> Audit:
     """Audits a path, a pandas DataFrame or a `datasets.Dataset`.
 
     `eval` is one more such set, a list of them, or a mapping from names to them. `words` (a list, or a word
-    file) or `column` names a shortcut. `model` and `lr` go into the recipe. Other keywords, such as
+    file) or `column` names a shortcut. `model` and `lr` go into the recipe, and by default suit the language.
+    Other keywords, such as
     `columns` and `split`, say how to read `data`, as in a recipe.
     """
     if words is not None and column is not None:
@@ -129,7 +130,7 @@ def find_shortcuts(
         unspaced=unspaced,
         source=source,
         eval_sources=eval_sources,
-        model=model,
+        model=(model := model or model_for(examples)),
         lr=lr or learning_rate(model),
     )
 

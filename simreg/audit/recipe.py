@@ -10,16 +10,44 @@ from simreg.audit import SMALL_MODEL
 from simreg.audit.findings import Findings
 from simreg.audit.results import OVERLAP
 from simreg.audit.verdict import seen_in_words, sees, shortcuts
-from simreg.data.examples import Examples
+from simreg.data.examples import ROLES, Examples
 from simreg.data.holdout import hold_out
 from simreg.data.names import label_key
 from simreg.data.source import DataSource, Holdout, InMemory
+from simreg.data.words import each_text, words
 from simreg.errors import InputError
-from simreg.verdict.rule import USUAL_MAX_LOSS
+from simreg.verdict.goal import USUAL_MAX_LOSS
 
-_SIMREG = {"name": "simreg", "target": "representations", "direction": "toward", "weight": "auto"}
-# The `method` section against a shortcut that the user has named.
-NAMED_SHORTCUT_METHOD: dict[str, Any] = {"name": "simreg"}
+_ENGLISH_MODEL, _MULTILINGUAL_MODEL = "distilbert/distilbert-base-uncased", "FacebookAI/xlm-roberta-base"
+# About a sixth of the words of English prose, and next to none of any other language's.
+_ENGLISH_WORDS = frozenset(
+    [
+        "the",
+        "of",
+        "and",
+        "to",
+        "is",
+        "it",
+        "that",
+        "was",
+        "you",
+        "this",
+        "with",
+        "for",
+        "are",
+        "not",
+        "they",
+        "she",
+        "have",
+    ]
+)
+_LEAST_ENGLISH_SHARE = 0.06
+_ROWS_FOR_LANGUAGE = 1000
+# A weak model that needs no download, and reads any language.
+NEW_WEAK_MODEL = {
+    "model": {"layers": 1, "width": 32, "heads": 2},
+    "train": {"max_steps": None, "epochs": 1, "lr": 2e-3},
+}
 # From this ratio of the commonest class to the rarest, accuracy can hide the loss of a class.
 _UNEVEN = 2
 _ROWS_TO_SEE = 10_000
@@ -32,7 +60,9 @@ def bias_section(findings: Findings) -> dict[str, Any] | None:
     if findings.named:
         return findings.named.bias
     if findings.models and len(findings.examples.fields) == 1:
-        return {"kind": "weak-model", "train": {"epochs": 1}}
+        return {"kind": "weak-model"} | (
+            {"train": {"epochs": 1}} if is_english(findings.examples) else NEW_WEAK_MODEL
+        )
     if not (found := shortcuts(findings)):
         return None
     if sees(findings, found[0]) == OVERLAP:
@@ -47,12 +77,12 @@ def recipe_for(
     """Every key but `output`."""
     if (bias := bias_section(findings)) is None:
         return None
-    scored = {name: _as_written(source) for name, source in evals.items()}
+    scored = {name: as_written(source) for name, source in evals.items()}
     # Settings are chosen on the development set, which the test split must not stand in for.
     from_splits = all(source.path == train.path and source.split for source in evals.values())
     if not scored or (from_splits and findings.examples.splits and not any(map(is_development, scored))):
-        share = _holdout_share(findings.examples)
-        scored = ({"dev": {"holdout": share}} if share else {"train": _as_written(train)}) | scored
+        share = holdout_share(findings.examples)
+        scored = ({"dev": {"holdout": share}} if share else {"train": as_written(train)}) | scored
     uneven = _is_uneven(findings.examples)
     metric = "worst_group" if findings.named else "balanced_accuracy" if uneven else None
     balance = {"balance": "classes"} if metric else {}
@@ -61,13 +91,31 @@ def recipe_for(
     brief = {"epochs": epochs, "dropout": 0} if findings.named else {}
     return {
         "model": model,
-        "data": {"train": _as_written(train), "eval": scored},
+        "data": {"train": as_written(train), "eval": scored},
         "bias": dict(bias),
-        "method": dict(NAMED_SHORTCUT_METHOD if findings.named else _SIMREG),
+        "method": {"name": "auto"},
         **({"metric": metric} if metric else {}),
         "max_loss": USUAL_MAX_LOSS,
         "train": {"epochs": 3, "batch_size": 64, "lr": lr, "seed": 0, **balance, **brief},
     }
+
+
+def model_for(examples: Examples) -> str:
+    """One that is worth shipping, and reads the data's language."""
+    return _ENGLISH_MODEL if is_english(examples) else _MULTILINGUAL_MODEL
+
+
+def is_english(examples: Examples) -> bool:
+    sample = examples.sample(_ROWS_FOR_LANGUAGE)
+    found = [
+        word
+        for role in ROLES[: len(sample.fields)]
+        for text in each_text(sample.column(role))
+        for word in words(text)
+    ]
+    foreign = sum(word.isalpha() and not word.isascii() for word in found)
+    common = sum(word in _ENGLISH_WORDS for word in found)
+    return common >= _LEAST_ENGLISH_SHARE * len(found) > foreign
 
 
 def learning_rate(model: str) -> float:
@@ -103,7 +151,7 @@ def _is_uneven(examples: Examples) -> bool:
     return max(counts) >= _UNEVEN * min(counts)
 
 
-def _holdout_share(examples: Examples) -> float | None:
+def holdout_share(examples: Examples) -> float | None:
     """The least that leaves every class on both sides."""
     for share in _HOLDOUTS:
         with suppress(InputError):
@@ -112,7 +160,7 @@ def _holdout_share(examples: Examples) -> float | None:
     return None
 
 
-def _as_written(source: DataSource) -> str | dict[str, Any]:
+def as_written(source: DataSource) -> str | dict[str, Any]:
     no_path = {"path"} if isinstance(source, InMemory) else None
     settings = source.model_dump(mode="json", exclude_defaults=True, exclude=no_path)
     return source.path if list(settings) == ["path"] else settings

@@ -10,6 +10,7 @@ from pydantic import Field
 from scipy.special import softmax
 
 from simreg.console import say
+from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.settings import Settings, Train, TrainOverrides
 from simreg.stages.stage import Stage
@@ -56,6 +57,10 @@ class Bias(Settings):
         """The network behind the probabilities, if there is one."""
         return None
 
+    def rows_of_shortcut(self, task: Task, count: int, random: np.random.Generator) -> Examples | None:
+        """Made-up rows in which the shortcut is at its strongest. Their labels mean nothing."""
+        return None
+
     def declare(self, task: Task, train: Train) -> list[Stage]:
         """The models that it needs. One called "bias" is scored, and is the guide for `away`."""
         return []
@@ -72,8 +77,6 @@ class Bias(Settings):
 
     def eval_logits(self, stages: Runner, model: Trained | None, name: str) -> np.ndarray | None:
         """Its scores on an evaluation set, which cut that set into a bias-aligned and a conflicting part."""
-        from simreg.data.examples import Examples
-
         task, examples = stages.task, stages.task.data.evals[name]
         if model is not None:
             return model.logits(examples)

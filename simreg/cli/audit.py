@@ -30,6 +30,8 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", help="a file, a saved data set or a Hub id")
+    # So that `simreg audit MODEL DATA` gets an answer.
+    parser.add_argument("second", nargs="?", help=argparse.SUPPRESS)
     parser.add_argument(
         "--eval",
         metavar="OTHER",
@@ -62,11 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--model",
-        default=SMALL_MODEL,
-        help="the model for --transformer and --recipe (default: %(default)s)",
+        help="the model for --recipe (default: one that reads the data's language) and for --transformer "
+        f"(default: {SMALL_MODEL})",
     )
     parser.add_argument(
-        "--lr", type=above_zero, help="its learning rate (default: 2e-4 for the default model, else 2e-5)"
+        "--lr", type=above_zero, help="its learning rate (default: 2e-4 for the 2-layer BERT, else 2e-5)"
     )
     parser.add_argument(
         "--recipe", metavar="FILE", help="write a training recipe for the shortcut that is found"
@@ -79,6 +81,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from simreg.data.writer import check_output
 
+    if arguments.second or _is_model(arguments.data):
+        paths = [arguments.data, arguments.second or "DATA"]
+        model, data = map(shlex.quote, reversed(paths) if _is_model(paths[1]) else paths)
+        raise InputError(
+            f"The audit reads one data set, and no model; other sets go after --eval. To mend a model, run: "
+            f"simreg mend {model} {data}. To test it, run: simreg evaluate {model} {data} --words A,B"
+        )
     if arguments.phrases_only and (arguments.recipe or arguments.transformer):
         raise InputError("--phrases-only trains no model, so it cannot go with --recipe or --transformer.")
     if arguments.recipe:
@@ -100,6 +109,12 @@ def run(arguments: argparse.Namespace) -> None:
             f"{error} Flags apply to the first data set only; for this one, write the recipe's keys "
             "as --eval '{path: FILE, KEY: VALUE}'."
         ) from None
+    except InputError as error:
+        if Path(arguments.data).exists() or arguments.data.count("/") > 1 or Path(arguments.data).suffix:
+            raise
+        raise InputError(
+            f"{error} If it is a model, run: simreg mend {shlex.quote(arguments.data)} DATA"
+        ) from None
     if arguments.transformer:
         audit = replace(audit, models=audit.models | _train_transformers(audit, arguments))
     advice = _advise(audit, arguments.recipe)
@@ -111,8 +126,14 @@ def run(arguments: argparse.Namespace) -> None:
             show(line)
 
 
+def _is_model(path: str) -> bool:
+    folder = Path(path).expanduser()
+    return any((folder / name).is_file() for name in ("config.json", "adapter_config.json", "run.json"))
+
+
 def _train_transformers(audit: "Audit", arguments: argparse.Namespace) -> "dict[str, ModelScores]":
     from simreg.audit.cheap_models import transformer_models
+    from simreg.audit.recipe import learning_rate
     from simreg.audit.results import PRETRAINED, RANDOM
     from simreg.pipeline.partial_input import partial_input_accuracy
 
@@ -123,8 +144,8 @@ def _train_transformers(audit: "Audit", arguments: argparse.Namespace) -> "dict[
         partial_input_accuracy,
         audit.examples,
         field=audit.role,
-        model=audit.model,
-        lr=audit.lr,
+        model=(model := arguments.model or SMALL_MODEL),
+        lr=arguments.lr or learning_rate(model),
         seed=arguments.seed,
     )
     return transformer_models(audit.examples, audit.role, names, train, arguments.sample, arguments.seed)
@@ -134,7 +155,7 @@ def _advise(audit: "Audit", recipe_path: str | None) -> list[str]:
     """Writes the recipe if one was asked for, and says what to do next."""
     import yaml
 
-    from simreg.audit.recipe import bias_section
+    from simreg.audit.recipe import bias_section, is_english, learning_rate
     from simreg.audit.verdict import seen_in_words, shortcuts
     from simreg.storage.files import replacing
 
@@ -160,4 +181,9 @@ def _advise(audit: "Audit", recipe_path: str | None) -> list[str]:
         )
     if audit.recipe["data"]["eval"].get("train") == audit.recipe["data"]["train"]:
         advice.append("The recipe scores the training rows; add held-out sets under data.eval.")
-    return [*advice, f"{aim}, run: simreg train {shlex.quote(str(target))}"]
+    command = f"simreg train {shlex.quote(str(target))}"
+    if audit.model != SMALL_MODEL and is_english(audit.examples):
+        output = shlex.quote(f"output=runs/{target.stem}-trial")
+        trial = f"model={SMALL_MODEL} train.lr={learning_rate(SMALL_MODEL):g} {output}"
+        advice.append(f"For a quick trial with a 2-layer BERT, add to the command below: {trial}")
+    return [*advice, f"{aim}, run: {command}"]

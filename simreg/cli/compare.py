@@ -1,17 +1,11 @@
 """Run a recipe over methods, seeds and swept keys, and recommend a setting."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simreg.cli.shared_flags import add_recipe_arguments, recipe_and_overrides
 from simreg.errors import InputError, suggest
-
-if TYPE_CHECKING:
-    from simreg.pipeline.finished import Run
-    from simreg.pipeline.grid import Setting
-    from simreg.verdict.rule import Verdict
 
 EXAMPLES = """\
   simreg compare demo output=runs/methods --methods simreg,poe,confreg
@@ -73,6 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
     from simreg.cli.comparison_files import tables, write_comparison
     from simreg.cli.plain_tables import print_table, show
     from simreg.pipeline.compare import run_grid
+    from simreg.pipeline.finished import verdict_of
     from simreg.pipeline.summary import recommendation, summarize
     from simreg.ranks import world
 
@@ -81,29 +76,17 @@ def run(arguments: argparse.Namespace) -> None:
     if world.rank() == 0:
         metrics = [[run.metrics for run in runs] for runs in results]
         rows = summarize(settings, metrics, development, results[0][0].metric)
-        verdicts = _verdicts(settings, results, development, arguments)
-        advice = recommendation(verdicts, development)
+        judged = {
+            each.name: verdict_of(runs, arguments.allow_code)
+            for each, runs in zip(settings, results, strict=True)
+        }
+        verdicts = {name: each.on(development) for name, each in judged.items() if each}
+        advice = recommendation(verdicts, development, arguments.max_loss)
         for title, table in tables(rows, verdicts).items():
             print_table(title, *table)
         show(advice)
         written = write_comparison(rows, verdicts, advice, development, output)
         print(f"Wrote {', '.join(map(str, written))}")
-
-
-def _verdicts(
-    settings: "list[Setting]", results: "list[list[Run]]", development: str, arguments: argparse.Namespace
-) -> "dict[str, Verdict]":
-    from simreg.verdict.rule import USUAL_MAX_LOSS, Verdict
-
-    verdicts = {}
-    for setting, runs in zip(settings, results, strict=True):
-        if found := [each for run in runs if (each := run.verdict(arguments.allow_code))]:
-            limits = arguments.max_loss, setting.recipes[0].max_loss, USUAL_MAX_LOSS
-            limit = next(each for each in limits if each is not None)
-            verdicts[setting.name] = replace(
-                Verdict.over_seeds(found), development=development, max_loss=limit
-            )
-    return verdicts
 
 
 def _values(text: str, flag: str) -> list[Any]:

@@ -1,14 +1,13 @@
 """A comparison as a table for the terminal, and as Markdown, CSV and a plot."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
 from simreg.data.scoring import METRIC_NAMES
-from simreg.data.wording import printable
 from simreg.data.writer import write_rows
+from simreg.pipeline.card import markdown_text
 from simreg.pipeline.summary import Row
 from simreg.plots import plot_trade_off, save_figure
 from simreg.storage.files import replacing
@@ -36,10 +35,10 @@ def tables(
         "Gain over the baseline (points), ± 95% interval paired by seed": table(
             [r for r in rows if r.setting], True
         ),
-        "Verdict, and the gain beyond a merely worse model (points), with its 95% bootstrap interval": (
+        "Verdict, and the net gain (points) with its 95% interval over rows and seeds": (
             ["", "verdict", "net gain", "from", "to"],
             [
-                [name, each.outcome, *(f"{value:+.1f}" for value in astuple(each.finding.net_gain))]
+                [name, each.outcome, *(f"{value:+.1f}" for value in astuple(each.finding.net_gain)[:3])]
                 for name, each in verdicts.items()
             ],
         ),
@@ -55,12 +54,12 @@ def write_comparison(
     with replacing(markdown) as file:
         for title, (header, body) in tables(rows, verdicts).items():
             lines = [
-                map(_escaped, header),
+                map(markdown_text, header),
                 ["---", *["--:"] * (len(header) - 1)],
-                *(map(_escaped, r) for r in body),
+                *(map(markdown_text, r) for r in body),
             ]
             file.write(f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n")
-        file.write(f"{_escaped(advice)}\n")
+        file.write(f"{markdown_text(advice)}\n")
 
     cells = [(row.name, column, cell) for row in rows for column, cell in row.cells.items()]
     figures = {"mean": "mean", "deviation": "deviation", "gain": "gain", "margin": "gain_margin_95"}
@@ -95,7 +94,3 @@ def _text(cell: Cell | None, gain: bool) -> str:
     if not gain:
         return f"{cell:.1f}"
     return f"{cell.gain:+.1f}" + ("" if cell.margin is None else f" ± {cell.margin:.1f}")
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", printable(text))

@@ -10,6 +10,7 @@ from simreg.cli.failures import explain_failure
 from simreg.errors import InputError, Stopped
 
 COMMANDS = (
+    "mend",
     "train",
     "compare",
     "recipes",

@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--quick", action="store_true", help="run no model: no heat-maps, probes or recovery")
     parser.add_argument(
-        "--challenge", metavar="NAME", help="the evaluation set to look for a gain on (default: the hardest)"
+        "--challenge",
+        metavar="NAME",
+        help="the evaluation set for figures and examples (default: the hardest)",
     )
     add_property_flag(parser, "by the kind of bias")
     parser.add_argument("--plots", metavar="FOLDER", help="also save each figure there")
@@ -65,10 +67,12 @@ def run(arguments: argparse.Namespace) -> None:
     from simreg.cli.tables import print_verdict
 
     for chapter in chapters:
-        for line in (chapter.answer.headline, *chapter.verdicts):
-            show(line)
         if chapter.answer.verdict:
             print_verdict(chapter.answer.verdict)
+        else:
+            show(chapter.answer.headline)
+        for line in chapter.verdicts:
+            show(line)
     show(f"Wrote {output}")
     if plots:
         show(f"Wrote {save_plots(chapters, plots, arguments.format)} figures to {plots}")

@@ -16,6 +16,19 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "recipe", nargs="?", default="demo", help="a YAML file or a shipped recipe (default: demo)"
     )
+    add_run_flags(parser)
+    add_allow_code(parser)
+
+
+def add_fail_on(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fail-on",
+        choices=("unclear", "hurt", "collapsed"),
+        help="exit with status 1 on this outcome or a worse one",
+    )
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="recipe keys to change")
     parser.add_argument(
         "--reuse",
@@ -27,7 +40,6 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace another recipe's results in `output`"
     )
-    add_allow_code(parser)
     # The DeepSpeed launcher passes this, and sets LOCAL_RANK too.
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)
 

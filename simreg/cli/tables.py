@@ -5,15 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 from simreg.cli.plain_tables import print_table, show
 from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, metric_of, other_measures
-from simreg.report.groups import group_tables
-from simreg.verdict.rule import Verdict
+from simreg.report.tables import candidate_table, group_tables
+from simreg.storage.layout import REPORT_FILE
+from simreg.verdict.rule import Outcome, Verdict
 
 if TYPE_CHECKING:
+    from simreg.pipeline.finished import Run
     from simreg.stages.runner import Runner
     from simreg.stages.stage import Stage
     from simreg.stages.trained import Trained
 
 _MOST_GROUP_VALUES = 12
+
+
+def print_run(run: "Run", allow_code: bool, fail_on: Outcome | None) -> int:
+    """Returns the exit status. Only the first rank prints, or fails."""
+    from simreg.ranks import world
+
+    if world.rank():
+        return 0
+    print_metrics(run.metrics, run.metric)
+    show(f"The model is in {run.model('main')}")
+    if not run.is_one_model:
+        show("It is two models, so from_pretrained cannot open it. Use simreg predict or evaluate.")
+    if (report := run.folder / REPORT_FILE).is_file():
+        show(f"The report is {report}")
+    if verdict := run.verdict(allow_code):
+        print_verdict(verdict)
+    return int(verdict is not None and verdict.is_as_bad_as(fail_on))
 
 
 def print_metrics(metrics: Mapping[str, Mapping[str, Any]], metric: str = "accuracy") -> None:
@@ -29,7 +48,7 @@ def print_metrics(metrics: Mapping[str, Mapping[str, Any]], metric: str = "accur
     headings = ["", "rows", *["majority"] * (metric == "accuracy"), *metrics]
     print_table(f"{title[0].upper()}{title[1:]} (%)", headings, rows)
     for name, (headings, rows) in group_tables(metrics, _MOST_GROUP_VALUES).items():
-        print_table(f"Groups of {name} (%), with 95% intervals", headings, rows)
+        print_table(f"Errors in each group of {name} (%), with 95% intervals", headings, rows)
 
 
 def print_stages(stages: "Sequence[tuple[Stage, Trained | None]]", runner: "Runner") -> None:
@@ -46,6 +65,8 @@ def print_stages(stages: "Sequence[tuple[Stage, Trained | None]]", runner: "Runn
 
 def print_verdict(verdict: Verdict) -> None:
     print()
+    if verdict.candidates:
+        print_table("What was tried, on the development rows that chose (points)", *candidate_table(verdict))
     show(verdict.summary, "bold")
     for line in (*verdict.notes, verdict.advice, *(f"warning: {each}" for each in verdict.warnings)):
         show(line)

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from simreg.cli.shared_flags import add_recipe_arguments, recipe_and_overrides
+from simreg.cli.shared_flags import add_fail_on, add_recipe_arguments, recipe_and_overrides
+from simreg.errors import InputError
 
 EXAMPLES = """\
   simreg train demo
@@ -13,6 +14,7 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_arguments(parser)
+    add_fail_on(parser)
     parser.add_argument(
         "--dry-run",
         action="store_true",
@@ -20,30 +22,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> int:
     from simreg.recipes.load import load_recipe
 
     recipe = load_recipe(*recipe_and_overrides(arguments), allow_code=arguments.allow_code)
+    if arguments.fail_on and not recipe.baseline:
+        raise InputError("--fail-on needs a verdict, and that needs a baseline. Set baseline=true.")
 
     from simreg.api.training import finish
-    from simreg.cli.tables import print_metrics, print_stages, print_verdict
+    from simreg.cli.tables import print_run, print_stages
     from simreg.pipeline.run import Pipeline
     from simreg.ranks import world
-    from simreg.storage.layout import REPORT_FILE
 
     pipeline = Pipeline.checked(recipe, [Path(run) for run in arguments.reuse], arguments.allow_code)
     if arguments.dry_run:
         stages = list(pipeline.dry_run(arguments.overwrite))
         if world.rank() == 0:
             print_stages(stages, pipeline.runner)
-        return
+        return 0
     finished = finish(pipeline, arguments.overwrite, arguments.allow_code)
-    if world.rank() == 0:
-        print_metrics(finished.metrics, finished.metric)
-        print(f"The model is in {Path(recipe.output) / 'model'}")
-        if not finished.is_one_model:
-            print("It is two models, so from_pretrained cannot open it. Use simreg predict or evaluate.")
-        if (report := finished.folder / REPORT_FILE).is_file():
-            print(f"The report is {report}")
-        if verdict := finished.verdict(arguments.allow_code):
-            print_verdict(verdict)
+    return print_run(finished, arguments.allow_code, arguments.fail_on)

@@ -23,6 +23,8 @@ METRIC_NAMES = {
     "macro_f1": "macro-F1",
     "worst_group": "worst-group accuracy",
     "auc": "AUC",
+    "recall": "recall",
+    "false_positive_rate": "the false-positive rate",
 }
 _Z_95 = 1.959963984540054
 

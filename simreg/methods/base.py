@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
 from pydantic import ValidationInfo
 
 from simreg.bias.base import Bias
-from simreg.bias.split import Split
-from simreg.console import say
+from simreg.errors import InputError
+from simreg.methods.choosing import within_goal
+from simreg.methods.evidence import Evidence
+from simreg.methods.repairs import Blend
 from simreg.plugins import build_named
-from simreg.settings import Settings, Train
+from simreg.settings import FREE_KEYS, Settings, Train
 from simreg.stages.stage import Stage
+from simreg.storage.layout import UNBLENDED
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
-    from simreg.stages.runner import Runner
     from simreg.stages.task import Task
-    from simreg.stages.trained import Trained
 
 SHIPPED = {
+    "auto": "simreg.methods.auto:Auto",
     "simreg": "simreg.methods.similarity:SimReg",
     "poe": "simreg.methods.poe:ProductOfExperts",
     "subtract": "simreg.methods.subtract:Subtract",
@@ -35,38 +37,9 @@ SHIPPED = {
     "jtt": "simreg.methods.jtt:JustTrainTwice",
     "dfr": "simreg.methods.refit:DeepFeatureReweighting",
     "afr": "simreg.methods.refit:AutomaticFeatureReweighting",
+    "clean-rows": "simreg.methods.clean_rows:CleanRows",
     "none": "simreg.methods.none:NoDebiasing",
 }
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What a run knows when it plans its main model."""
-
-    stages: Runner
-    bias_model: Trained | None
-    found: Split | None
-    warnings: list[str] = field(default_factory=list)
-    # The bias model's logits on the evaluation sets, by name.
-    bias_logits: Mapping[str, np.ndarray] = field(default_factory=dict)
-
-    @property
-    def split(self) -> Split:
-        """The bias model's verdict on each training row. It needs `needs_bias`."""
-        assert self.found is not None
-        return self.found
-
-    def baseline(self) -> Trained:
-        return self.stages.trained.get("baseline") or self.stages.train("baseline")
-
-    def logits(self, stage: str) -> np.ndarray:
-        """Those of a stage that this one `needs`, for each training row."""
-        return self.stages.trained[stage].logits(self.stages.task.data.train)
-
-    def warn(self, message: str) -> None:
-        """Say it now, and again in the verdict."""
-        say(f"warning: {message}")
-        self.warnings.append(message)
 
 
 class Method(Settings):
@@ -75,14 +48,24 @@ class Method(Settings):
     needs_bias: ClassVar[bool] = True
     needs_groups: ClassVar[bool] = False
     balances_classes: ClassVar[bool] = False
+    default_max_loss: ClassVar[float | None] = None
+
+    @property
+    def parts(self) -> list[Method]:
+        """The methods whose losses it trains with."""
+        return [self]
 
     @property
     def uses_bias(self) -> bool:
-        return self.needs_bias
+        return any(each.needs_bias if each is self else each.uses_bias for each in self.parts)
 
     @property
     def uses_groups(self) -> bool:
-        return self.needs_groups
+        return any(each.needs_groups for each in self.parts)
+
+    @property
+    def takes_second_derivative(self) -> bool:
+        return any(each.takes_second_derivative for each in self.parts if each is not self)
 
     def suited_to(self, bias: Bias | None) -> Method:
         """With the defaults that depend on the kind of bias."""
@@ -97,6 +80,26 @@ class Method(Settings):
 
     def plan(self, evidence: Evidence) -> Plan:
         raise NotImplementedError(f"The method '{self.name}' must define `plan`.")
+
+    def keyed(self, stages: Sequence[Stage], bias_stages: Sequence[str]) -> list[Stage]:
+        """Its declared stages, each of which depends on its settings and on the bias model too."""
+        if not stages or stages[-1].name != "main":
+            raise InputError(f"The last stage of the method '{self.name}' must be called 'main'.")
+        keys = self.model_dump(mode="json", exclude=FREE_KEYS, exclude_defaults=True)
+        needs = bias_stages if self.uses_bias else ()
+        return [
+            replace(stage, needs=(*needs, *stage.needs), depends_on=[stage.name, keys, stage.depends_on])
+            for stage in stages
+        ]
+
+    def with_choice(self, stages: list[Stage]) -> list[Stage]:
+        """Its stages where `max_loss` or a false-positive rate leaves something to choose."""
+        choice = Stage("main", needs=("baseline", UNBLENDED), assemble=partial(within_goal, _blend))
+        return [*stages[:-1], replace(stages[-1], name=UNBLENDED), choice]
+
+
+def _blend(evidence: Evidence) -> Blend:
+    return Blend(evidence.baseline(), evidence.stages.trained[UNBLENDED])
 
 
 def build_method(value: Any, info: ValidationInfo) -> Method | None:

@@ -16,11 +16,12 @@ from simreg.console import say
 from simreg.data.source import DataSource
 from simreg.errors import InputError
 from simreg.methods.base import Evidence, Method, build_method
-from simreg.methods.subtract import Subtract
+from simreg.methods.guide_check import check_guide
 from simreg.regularizer.head import why_not_copyable
 from simreg.regularizer.layers import default_layers
 from simreg.regularizer.network import Network, resolve_number
 from simreg.settings import ModelSource, Settings, Train, TrainOverrides
+from simreg.stages.more_rows import read_more_rows
 from simreg.stages.stage import Stage
 from simreg.training.plan import GRADIENT_RATIO, Plan, Regularization
 
@@ -78,8 +79,8 @@ class SimReg(Method):
         method = build_method(value, info)
         if isinstance(method, SimReg):
             raise ValueError("simreg combines with an output-space method, such as poe, and not with itself")
-        if isinstance(method, Subtract):
-            raise ValueError("subtract has no loss to combine with")
+        if method and method.name in ("subtract", "auto", "clean-rows"):
+            raise ValueError(f"{method.name} has no loss to combine with")
         return method
 
     @property
@@ -88,8 +89,12 @@ class SimReg(Method):
         return not has_own_guide or bool(self.combine and self.combine.uses_bias)
 
     @property
-    def uses_groups(self) -> bool:
-        return bool(self.combine and self.combine.uses_groups)
+    def parts(self) -> list[Method]:
+        return [self, *(self.combine.parts if self.combine else ())]
+
+    @property
+    def takes_second_derivative(self) -> bool:
+        return self.target == "gradients"
 
     def suited_to(self, bias: Bias | None) -> Method:
         """A named shortcut tilts every row a little and solves none, so no rows are singled out as biased."""
@@ -133,17 +138,15 @@ class SimReg(Method):
         return guides + stages
 
     def _guide(self, task: Task) -> Stage:
-        from simreg.data.reader import read_examples
-
         learner, examples = task.learner(self.guide.model), task.data.clean_train
         if self.guide.data:
-            examples = task.data.unscored(read_examples(self.guide.data, default_split="train"))
-            if len(examples.fields) != len(task.model.fields) or len(np.unique(task.gold_of(examples))) < 2:
-                raise InputError(
-                    f"method.guide.data: {examples.name} needs as many texts per row as the training set, "
-                    "and two classes or more."
-                )
-        return Stage("guide", self._guide_plan, train=self.guide.train, model=learner, examples=examples)
+            examples = read_more_rows(task, self.guide.data)
+            if len(np.unique(task.gold_of(examples))) < 2:
+                raise InputError(f"method.guide.data: {examples.name} needs two classes or more.")
+        review = partial(check_guide, has_unbiased_rows=self.guide.rows == "unbiased" and not self.guide.data)
+        return Stage(
+            "guide", self._guide_plan, train=self.guide.train, model=learner, examples=examples, review=review
+        )
 
     def _regularized(self, plain: Plan | Callable[[Evidence], Plan], evidence: Evidence) -> Plan:
         task, rows = evidence.stages.task, self._regularized_rows(evidence)
@@ -185,7 +188,7 @@ class SimReg(Method):
 
     def _gradient_ratio(self, evidence: Evidence) -> float:
         """Biased rows pull toward the shortcut and the others pull back, so the term makes up their odds."""
-        biased = evidence.split.biased if evidence.found else np.zeros(1, dtype=bool)
+        biased = evidence.split.biased if evidence.known_split else np.zeros(1, dtype=bool)
         odds = 1 if self._is_format_1 else biased.sum() / max((~biased).sum(), 1)
         return GRADIENT_RATIO * float(np.clip(odds, 1, _MOST_ODDS))
 

@@ -1,40 +1,36 @@
-"""The stages of a recipe, in their order. `max_loss` and `subtract` put the main model together."""
+"""A recipe as the goal of its run, and as the stages that lead there."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 
-from simreg.console import say
-from simreg.errors import InputError
-from simreg.methods.base import Evidence
-from simreg.methods.subtract import Subtract
-from simreg.pipeline.max_loss import trace_curve
-from simreg.pipeline.repairs import Blend, Repair, Subtraction
-from simreg.pipeline.scores import conflicting_rows
-from simreg.ranks import world
+import numpy as np
+
+from simreg.data.labels import class_key, match_labels
+from simreg.errors import InputError, suggest
+from simreg.models.threshold import output_bias
 from simreg.recipes.schema import Recipe
-from simreg.settings import FREE_KEYS, development_set
-from simreg.stages.stage import Assembly, Stage
+from simreg.stages.evaluation import rows_that_choose
+from simreg.stages.stage import Stage
 from simreg.stages.task import Task
-from simreg.storage.files import write_json
-from simreg.storage.layout import CURVE_FILE, UNBLENDED
+from simreg.verdict.goal import Goal
 
 
-def declare_stages(recipe: Recipe, task: Task) -> tuple[list[Stage], list[Stage]]:
+def goal_of(recipe: Recipe, task: Task) -> Goal:
+    rate = recipe.false_positive_rate
+    positive = 1 if rate is None else _positive_output(recipe.positive, rate, task)
+    goal = Goal(recipe.metric, recipe.limit, recipe.train.balance != "none", rate, positive)
+    if goal.needs_choice and len(task.data.development) < 2:
+        raise InputError(
+            f"{task.data.development.name} has one row, and some must choose while others judge."
+        )
+    return goal
+
+
+def declare_stages(recipe: Recipe, task: Task, goal: Goal) -> tuple[list[Stage], list[Stage]]:
     """Those before the bias model splits the training set, and the method's."""
     bias = recipe.bias.declare(task, recipe.train) if recipe.bias else []
-    needs = tuple(stage.name for stage in bias if recipe.method.uses_bias)
-    keys = recipe.method.model_dump(mode="json", exclude=FREE_KEYS, exclude_defaults=True)
-    method = [
-        replace(stage, needs=(*needs, *stage.needs), depends_on=[stage.name, keys, stage.depends_on])
-        for stage in recipe.method.declare(task, recipe.train)
-    ]
-    if not method or method[-1].name != "main":
-        raise InputError(f"The last stage of the method '{recipe.method.name}' must be called 'main'.")
-    if isinstance(recipe.method, Subtract):
-        method = [_repair_stage(recipe, ["baseline", "bias"][: 1 + bool(bias)])]
-    elif recipe.max_loss is not None:
-        method[-1:] = [replace(method[-1], name=UNBLENDED), _repair_stage(recipe, ["baseline", UNBLENDED])]
+    method = recipe.method.keyed(recipe.method.declare(task, recipe.train), [stage.name for stage in bias])
+    if goal.needs_choice:
+        method = recipe.method.with_choice(method)
     has_baseline = bool(recipe.baseline) or any("baseline" in stage.sources for stage in method)
     if isinstance(recipe.baseline, str):
         return [_own_baseline(recipe, recipe.baseline, task, method), *bias], method
@@ -44,7 +40,8 @@ def declare_stages(recipe: Recipe, task: Task) -> tuple[list[Stage], list[Stage]
 def _own_baseline(recipe: Recipe, name: str, task: Task, method: Sequence[Stage]) -> Stage:
     learner = task.classifier(name)
     learner.feed(task.data.development)
-    needs_its_weights = any(stage.start == "baseline" or stage.name == UNBLENDED for stage in method)
+    is_blended = recipe.limit is not None and (len(method) > 1 or method[0].alternatives)
+    needs_its_weights = is_blended or any(stage.start == "baseline" for stage in method)
     if needs_its_weights and task.learner(name).identity() != task.model.identity():
         part = recipe.method.name if recipe.max_loss is None else "max_loss"
         raise InputError(
@@ -54,23 +51,22 @@ def _own_baseline(recipe: Recipe, name: str, task: Task, method: Sequence[Stage]
     return Stage.of_classifier("baseline", learner)
 
 
-def _repair_stage(recipe: Recipe, needs: Sequence[str]) -> Stage:
-    return Stage("main", needs=tuple(needs), assemble=partial(_repair, recipe))
-
-
-def _repair(recipe: Recipe, evidence: Evidence) -> Assembly:
-    stages, share = evidence.stages, 1.0
-    repair: Repair
-    if isinstance(recipe.method, Subtract):
-        repair = Subtraction(evidence.baseline(), stages.trained["bias"], recipe.method.strength)
-    else:
-        repair = Blend(evidence.baseline(), stages.trained[UNBLENDED])
-    if recipe.max_loss is not None:
-        conflicting = conflicting_rows(stages.task, evidence.bias_logits)
-        development = development_set(recipe.data.eval)
-        curve = trace_curve(repair, stages.task, development, conflicting, recipe.max_loss, recipe.metric)
-        world.on_first(lambda: write_json(stages.output / CURVE_FILE, curve))
-        share = curve["share"]
-        say(f"main: {share:.0%} of the repair fits within max_loss: {recipe.max_loss:g}")
-    logits = {each.fingerprint: repair.logits(share, each) for each in stages.task.data.evals.values()}
-    return Assembly([repair.identity(), share], partial(repair.save, share), logits)
+def _positive_output(name: str | None, rate: float, task: Task) -> int:
+    if len(task.labels) != 2:
+        raise InputError(f"false_positive_rate needs two classes, and the model has {len(task.labels)}.")
+    output_bias(task.model)
+    examples = task.data.development
+    match = match_labels(examples, task.labels)
+    outputs = {class_key(match.classes[each]): place for place, each in enumerate(match.class_of_output)}
+    outputs |= {class_key(label): place for place, label in enumerate(task.labels)}
+    if name is not None and class_key(name) not in outputs:
+        raise InputError(f"positive: there is no class '{name}'. {suggest(name, task.labels)}")
+    counts = np.bincount(task.gold, minlength=2)
+    positive = int(counts[1] <= counts[0]) if name is None else outputs[class_key(name)]
+    negatives = (match.gold_ids != match.class_of_output[positive])[rows_that_choose(task.data, task.labels)]
+    if negatives.sum() + 1 < 1 / rate:
+        raise InputError(
+            f"false_positive_rate: {rate:g} is set on half of {examples.name}, and takes {1 / rate:,.0f} "
+            f"rows there that are not '{task.labels[positive]}'. It has {negatives.sum():,}."
+        )
+    return positive

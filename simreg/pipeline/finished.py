@@ -12,13 +12,16 @@ import numpy as np
 
 from simreg.bias.probability_file import read_probabilities
 from simreg.console import say
+from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
+from simreg.data.names import label_key
 from simreg.errors import InputError
 from simreg.pipeline.inputs import read_data
 from simreg.pipeline.run_folder import read_run
 from simreg.pipeline.scores import Metrics
 from simreg.recipes.load import validate_recipe
 from simreg.settings import development_set
+from simreg.stages.evaluation import evaluation_of, rows_that_choose
 from simreg.stages.task import Data
 from simreg.stages.trained import fingerprint, key_of
 from simreg.storage.files import read_json
@@ -34,8 +37,8 @@ from simreg.storage.layout import (
     logits_file,
     stage_folder,
 )
-from simreg.verdict.bootstrap import Answers
-from simreg.verdict.finding import CONFLICTING, measure
+from simreg.verdict.finding import CONFLICTING, Finding, measure
+from simreg.verdict.goal import Goal
 from simreg.verdict.rule import Verdict
 
 
@@ -139,14 +142,12 @@ class Run:
         model, examples = self.model(stage), data.evals[name]
         if not (file := logits_file(model, examples.fingerprint)).is_file():
             raise InputError(f"The predictions of {model} on {examples.name} are gone from {file.parent}.")
-        return np.load(file)
+        return np.load(file) + (self.baseline_offsets if stage == "baseline" else 0)
 
-    def answers(self, data: Data, name: str) -> Answers:
-        examples = data.evals[name]
-        before, after = (self.logits(stage, data, name) for stage in ("baseline", "main"))
-        return Answers.of(
-            before, after, match_labels(examples, self.labels), data.groups_of and data.groups_of(examples)
-        )
+    @property
+    def baseline_offsets(self) -> np.ndarray:
+        """Those that put the baseline at the run's false-positive rate."""
+        return np.array((self.curve or {}).get("baseline_offsets", 0.0))
 
     def right(self, stage: str, data: Data, name: str) -> np.ndarray:
         match = match_labels(data.evals[name], self.labels)
@@ -180,27 +181,51 @@ class Run:
         try:
             data = self.read_data(allow_code)
             found = {name: rows for name in data.evals if (rows := self.conflicting(data, name)) is not None}
-            return self.judge(data, found)
+            return self.judge(data, found, Goal())
         except InputError as error:
             say(f"no verdict: {error}")
             return None
 
     def judge(
-        self, data: Data, conflicting: Mapping[str, np.ndarray], warnings: Sequence[str] = ()
+        self, data: Data, conflicting: Mapping[str, np.ndarray], goal: Goal, warnings: Sequence[str] = ()
     ) -> Verdict:
         """From the logits that the folder holds. It runs no model."""
-        sets = {name: self.answers(data, name) for name in data.evals}
-        findings = {
-            name: replace(
-                measure(name, sets, conflicting.get(name), data.counterparts.get(name), self.metric),
+        names = {each.fingerprint: name for name, each in data.evals.items()}
+
+        def logits(examples: Examples, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            before, after = (self.logits(x, data, names[examples.fingerprint]) for x in ("baseline", "main"))
+            return before[places], after[places]
+
+        findings = {}
+        for name in self.recipe["data"]["eval"]:
+            has_chosen = goal.needs_choice and data.evals[name].fingerprint == data.development.fingerprint
+            rows = ~rows_that_choose(data, self.labels) if has_chosen else None
+            found = measure(evaluation_of(data, self.labels, name, logits, conflicting.get(name), rows), goal)
+            known = data.groups(data.train).names if data.groups_of and name == self.development else ()
+            scored = set(map(label_key, found.groups))
+            findings[name] = replace(
+                found,
                 is_training_set=data.evals[name].fingerprint == (data.clean_train or data.train).fingerprint,
+                missing_groups=tuple(each for each in known if label_key(each) not in scored),
             )
-            for name in self.recipe["data"]["eval"]
-        }
-        share = self.curve["share"] if self.curve else None
+        choice = self.curve or {}
         return Verdict(
-            self.development, findings, self.recipe.get("max_loss"), self.recipe["method"], warnings, share
+            self.development,
+            findings,
+            goal.max_loss,
+            self.recipe["method"],
+            warnings,
+            choice.get("share"),
+            choice.get("rejected") and Finding.from_json(choice["rejected"]),
+            choice.get("candidates", ()),
+            choice.get("method"),
         )
+
+
+def verdict_of(seeds: Sequence[Run], allow_code: bool) -> Verdict | None:
+    """Of runs that differ only in their seed."""
+    found = [each for run in seeds if (each := run.verdict(allow_code))]
+    return Verdict.over_seeds(found) if found else None
 
 
 def runs_in(path: str | Path) -> list[Run]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,18 +13,16 @@ from simreg.console import say
 from simreg.data.source import Holdout
 from simreg.errors import InputError
 from simreg.methods.base import Evidence
-from simreg.methods.similarity import SimReg
-from simreg.pipeline.declared import declare_stages
+from simreg.pipeline.card import write_card
+from simreg.pipeline.declared import declare_stages, goal_of
 from simreg.pipeline.finished import Run
 from simreg.pipeline.format_1 import FormerKeys
-from simreg.pipeline.guide_check import check_guide
 from simreg.pipeline.inputs import describe, open_task, read_data
 from simreg.pipeline.run_folder import RunFolder, read_run
-from simreg.pipeline.scores import bias_logits_by_set, conflicting_rows, score_stages
+from simreg.pipeline.scores import bias_logits_by_set, score_stages
 from simreg.plots import plot_confidence, save_figure
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
-from simreg.settings import development_set
 from simreg.stages.runner import NotTrained, Runner
 from simreg.stages.stage import Stage
 from simreg.stages.task import Data
@@ -32,6 +30,7 @@ from simreg.stages.trained import Trained, fingerprint
 from simreg.storage.files import replacing, write_json
 from simreg.storage.layout import HISTOGRAM_FILE, PARTS_FILE, SPLIT_FILE, VERDICT_FILE
 from simreg.training.ds_config import DeepSpeedConfig
+from simreg.verdict.goal import Goal
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Pipeline:
     recipe: Recipe
     folder: RunFolder
     runner: Runner
+    goal: Goal
     stages: tuple[list[Stage], list[Stage]]
     # Digests of the files that it reads.
     inputs: dict[str, str]
@@ -57,7 +57,7 @@ class Pipeline:
             describe(data := read_data(recipe, folder.trained_on(recipe)))
         deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, folder.default_precision)
         deepspeed.resolve(recipe.train, world.size())
-        if deepspeed.stage == 3 and getattr(recipe.method, "target", None) == "gradients":
+        if deepspeed.stage == 3 and recipe.method.takes_second_derivative:
             raise InputError(
                 "ZeRO-3 cannot take the second derivative that method.target: gradients needs. "
                 "Use deepspeed=zero2."
@@ -73,16 +73,19 @@ class Pipeline:
         runner = Runner(task, recipe.train, deepspeed, folder.path, reuse)
         if former := next((each for each in records if each and each["format"] == 1), None):
             runner.former_key = FormerKeys(recipe, runner, former["versions"])
-        first, later = declare_stages(recipe, task)
+        first, later = declare_stages(recipe, task, goal := goal_of(recipe, task))
+        for stages in later[-1].alternatives:
+            runner.check([*first, *stages])
         inputs |= {
             f"the {name} stage's model or data": key for name, key in runner.check(first + later).items()
         }
-        return cls(recipe, folder, runner, (first, later), inputs)
+        return cls(recipe, folder, runner, goal, (first, later), inputs)
 
-    def run(self, overwrite: bool = False) -> Run:
+    def run(self, overwrite: bool = False, recipe_text: str | None = None) -> Run:
+        """`recipe_text` is for a recipe that has no file yet, and is kept in the run's folder."""
         recipe, runner, (first, later) = self.recipe, self.runner, self.stages
         with world.joined(), self.folder as folder:
-            if world.on_first(lambda: folder.claim(recipe, self.inputs, overwrite)):
+            if world.on_first(lambda: folder.claim(recipe, self.inputs, overwrite, recipe_text)):
                 say(f"{folder.path} has finished already.")
                 return Run.open(folder.path)
             for stage in first:
@@ -92,20 +95,18 @@ class Pipeline:
             _warn_of_unfair_baseline(recipe, evidence)
             for stage in later:
                 runner.run(stage, evidence)
-                if stage.name == "guide" and isinstance(method := recipe.method, SimReg):
-                    has_unbiased_rows = method.guide.rows == "unbiased" and not method.guide.data
-                    check_guide(evidence, development_set(recipe.data.eval), has_unbiased_rows)
-            conflicting = conflicting_rows(runner.task, evidence.bias_logits)
-            metrics = score_stages(runner, conflicting)
-            run = Run(folder.path, recipe.model_dump(mode="json"), self.inputs, metrics)
+            run = Run(folder.path, recipe.model_dump(mode="json"), self.inputs, {})
+            conflicting = evidence.conflicting
+            run = replace(run, metrics=(metrics := score_stages(runner, conflicting, run.baseline_offsets)))
 
             def finish() -> None:
                 with replacing(folder.path / PARTS_FILE) as file:
                     parts: Any = {runner.task.data.evals[k].fingerprint: v for k, v in conflicting.items()}
                     np.savez_compressed(file.buffer, **parts)
                 if "baseline" in metrics:
-                    verdict = run.judge(runner.task.data, conflicting, evidence.warnings)
+                    verdict = run.judge(runner.task.data, conflicting, self.goal, evidence.warnings)
                     write_json(folder.path / VERDICT_FILE, verdict.to_json())
+                    write_card(run, verdict)
                 folder.finish(metrics, [each.folder for each in runner.trained.values()])
 
             world.on_first(finish)
@@ -115,12 +116,12 @@ class Pipeline:
         """Each stage, and the finished one that would be taken for it. It writes nothing."""
         self.folder.is_finished(self.recipe, self.inputs, overwrite)
         runner, (first, later) = self.runner, self.stages
-        runner.is_dry, evidence = True, Evidence(runner, None, None)
+        runner.is_dry, evidence = True, Evidence(runner)
         for stage in (*first, *later):
             if stage is later[0]:
                 with suppress(NotTrained):
                     evidence = _gather_evidence(self)
-            is_known = stage not in later or evidence.found or not self.recipe.method.uses_bias
+            is_known = stage not in later or evidence.known_split or not self.recipe.method.uses_bias
             with suppress(NotTrained):
                 if is_known and not (stage.assemble and stage.sources):
                     runner.run(stage, evidence)
@@ -130,7 +131,7 @@ class Pipeline:
 def _gather_evidence(pipeline: Pipeline) -> Evidence:
     bias, runner = pipeline.recipe.bias, pipeline.runner
     if bias is None:
-        return Evidence(runner, None, None)
+        return Evidence(runner, goal=pipeline.goal)
     if any(stage.name not in ("baseline", *runner.trained) for stage in pipeline.stages[0]):
         raise NotTrained
     task, model = runner.task, bias.fit(runner)
@@ -148,7 +149,7 @@ def _gather_evidence(pipeline: Pipeline) -> Evidence:
     allow_for_prior = bias.is_named or (is_lopsided(task.gold) and pipeline.folder.format > 1)
     split = Split.at(probabilities, task.gold, bias.threshold, allow_for_prior)
     logits = {name: split.without_prior(each) for name, each in bias_logits_by_set(runner, bias).items()}
-    return Evidence(runner, model, split, bias_logits=logits)
+    return Evidence(runner, bias, model, split, logits, pipeline.goal)
 
 
 def _warn_of_unfair_baseline(recipe: Recipe, evidence: Evidence) -> None:
@@ -163,16 +164,26 @@ def _warn_of_unfair_baseline(recipe: Recipe, evidence: Evidence) -> None:
                 "train.balance does not apply to your own baseline, so some of the difference may be balance "
                 "alone. Compare with method=none to see what the method adds."
             )
-    method = getattr(recipe.method, "combine", None) or recipe.method
-    if method.balances_classes and recipe.train.balance == "none" and is_lopsided(evidence.stages.task.gold):
+    balancers = [each.name for each in recipe.method.parts if each.balances_classes]
+    if (
+        balancers
+        and recipe.train.balance == "none"
+        and is_lopsided(evidence.stages.task.gold)
+        and not recipe.limit
+    ):
         evidence.warn(
-            f"{method.name} balances the classes and the baseline does not, so some of the difference is "
+            f"{balancers[0]} balances the classes and the baseline does not, so some of the difference is "
             "that alone. Set train.balance: classes to see what the method adds."
         )
 
 
 def _announce_split(evidence: Evidence) -> None:
-    runner, task, split, model = evidence.stages, evidence.stages.task, evidence.found, evidence.bias_model
+    runner, task, split, model = (
+        evidence.stages,
+        evidence.stages.task,
+        evidence.known_split,
+        evidence.bias_model,
+    )
     if split is None:
         return
     summary = split.summary(task.labels)

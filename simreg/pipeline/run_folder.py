@@ -15,8 +15,9 @@ from simreg.ranks.signals import stopping_at_once
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import Recipe
 from simreg.settings import Precision, flatten
-from simreg.storage.files import read_json, remove, write_json
+from simreg.storage.files import read_json, remove, replacing, write_json
 from simreg.storage.layout import (
+    CANDIDATES,
     CURVE_FILE,
     FORMAT,
     HISTOGRAM_FILE,
@@ -24,6 +25,7 @@ from simreg.storage.layout import (
     METRICS_FILE,
     NOTES,
     READABLE_FORMATS,
+    RECIPE_FILE,
     REPORT_FILE,
     RUN_FILE,
     SPLIT_FILE,
@@ -60,7 +62,7 @@ class RunFolder(ExitStack):
 
     def trained_on(self, recipe: Recipe) -> str | None:
         """The fingerprint of the training set, if this recipe began here in an earlier format."""
-        if (record := self.record) is None or record["format"] == FORMAT:
+        if (record := self.record) is None or record["format"] > 1:
             return None
         is_same = not self._changes(record, as_begun(recipe, record["recipe"]), {})
         return record["inputs"]["data.train"] if is_same else None
@@ -68,7 +70,7 @@ class RunFolder(ExitStack):
     def recipe_to_follow(self, recipe: Recipe, inputs: Mapping[str, str]) -> Recipe:
         """The recipe itself, unless the folder holds it under the defaults of an earlier format."""
         record = world.on_first(lambda: self.record)
-        if record is None or record["format"] == FORMAT:
+        if record is None or record["format"] > 1:
             return recipe
         if self._changes(record, earlier := as_begun(recipe, record["recipe"]), inputs):
             return recipe
@@ -90,7 +92,9 @@ class RunFolder(ExitStack):
             )
         return not changes and (self.path / METRICS_FILE).exists()
 
-    def claim(self, recipe: Recipe, inputs: Mapping[str, str], overwrite: bool) -> bool:
+    def claim(
+        self, recipe: Recipe, inputs: Mapping[str, str], overwrite: bool, text: str | None = None
+    ) -> bool:
         """Lock the folder for this recipe. Returns whether it has finished there."""
         self.is_finished(recipe, inputs, overwrite=True)
         self._lock()
@@ -108,6 +112,9 @@ class RunFolder(ExitStack):
             "versions": versions if self.format == FORMAT else read_run(self.path)["versions"],
         }
         write_json(self.path / RUN_FILE, record)
+        if text:
+            with replacing(self.path / RECIPE_FILE) as file:
+                file.write(text)
         return False
 
     def finish(self, metrics: Any, kept: list[Path]) -> None:
@@ -115,6 +122,13 @@ class RunFolder(ExitStack):
         for stage_file in self.path.glob(f"*/{NOTES}/{STAGE_FILE}"):
             if stage_file.parents[1] not in kept:
                 remove(stage_file.parents[1])
+        for folder in [
+            *self.path.glob(f"{CANDIDATES}/*/*"),
+            *self.path.glob(f"{CANDIDATES}/*"),
+            self.path / CANDIDATES,
+        ]:
+            if not any(each.is_relative_to(folder) for each in kept):
+                remove(folder)
         remove(self.path / WORK)
         write_json(self.path / METRICS_FILE, metrics)
 

@@ -9,9 +9,8 @@ from simreg.bias.base import Bias
 from simreg.data.labels import match_labels
 from simreg.data.scoring import score
 from simreg.stages.runner import Runner
-from simreg.stages.task import Task
 from simreg.storage.layout import SCORED_STAGES
-from simreg.verdict.bootstrap import Answers
+from simreg.verdict.answers import Answers
 
 _PART_METRICS = ("accuracy", "balanced_accuracy", "macro_f1")
 Metrics = dict[str, dict[str, dict[str, Any]]]
@@ -27,19 +26,16 @@ def bias_logits_by_set(stages: Runner, bias: Bias | None) -> dict[str, np.ndarra
     return {name: logits for name, logits in found.items() if logits is not None}
 
 
-def conflicting_rows(task: Task, bias_logits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    matches = {name: match_labels(task.data.evals[name], task.labels) for name in bias_logits}
-    return {name: match.predicted_ids(bias_logits[name]) != match.gold_ids for name, match in matches.items()}
-
-
-def score_stages(stages: Runner, conflicting: Mapping[str, np.ndarray]) -> Metrics:
+def score_stages(
+    stages: Runner, conflicting: Mapping[str, np.ndarray], baseline_offsets: np.ndarray
+) -> Metrics:
     data = stages.task.data
     metrics: Metrics = {name: {} for name in SCORED_STAGES if name in stages.trained}
     for eval_name, examples in data.evals.items():
         match, wrong = match_labels(examples, stages.task.labels), conflicting.get(eval_name)
         parts = {} if wrong is None else {"aligned": ~wrong, "conflicting": wrong}
         for name, scores in metrics.items():
-            logits = stages.trained[name].logits(examples)
+            logits = stages.trained[name].logits(examples) + (baseline_offsets if name == "baseline" else 0)
             scores[eval_name] = score(logits, examples, match, data.groups_of and data.groups_of(examples))
             answers = Answers.of(logits, logits, match)
             scores[eval_name] |= {part: _part_scores(answers[rows]) for part, rows in parts.items()}

@@ -8,6 +8,7 @@ import numpy as np
 from simreg.data.scoring import metric_of
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.scores import Metrics
+from simreg.verdict.goal import USUAL_MAX_LOSS
 from simreg.verdict.rule import Verdict
 from simreg.verdict.seeds import Cell
 
@@ -42,24 +43,25 @@ def summarize(
     ]
 
 
-def recommend(verdicts: Mapping[str, Verdict]) -> str | None:
-    """Of the settings that helped, the one that gains most. A challenge set has no say."""
-    helped = [
+def recommendation(verdicts: Mapping[str, Verdict], development: str, max_loss: float | None = None) -> str:
+    """Of the settings that helped within the limit, the one that gains most. A challenge set has no say."""
+    if not any(each.finding.has_hard_rows for each in verdicts.values()):
+        return f"No recommendation: it takes a bias model that errs on some of {development}."
+    limits = {
+        name: next(limit for limit in (max_loss, each.max_loss, USUAL_MAX_LOSS) if limit is not None)
+        for name, each in verdicts.items()
+    }
+    fit = [
         name
         for name, each in verdicts.items()
-        if each.outcome == "helped" and each.finding.uses_own_rows_only
+        if each.finding.has_hard_rows and each.helps_within(limits[name])
     ]
-    return max(helped, key=lambda name: verdicts[name].finding.net_gain.points, default=None)
-
-
-def recommendation(verdicts: Mapping[str, Verdict], development: str) -> str:
-    if not any(each.finding.uses_own_rows_only for each in verdicts.values()):
-        return f"No recommendation: it takes a bias model that errs on some of {development}."
-    if (best := recommend(verdicts)) is None:
+    if not fit:
         return f"No setting clearly helped within its limit on {development}: keep the baseline."
+    best = max(fit, key=lambda name: verdicts[name].finding.net_gain.points)
     return (
-        f"Recommended: {best}. Of the settings that helped and lost at most {verdicts[best].max_loss:g} "
-        f"points on {development}, it gains most beyond a merely worse model. {verdicts[best].summary}"
+        f"Recommended: {best}. Of the settings that helped and lost at most {limits[best]:g} points on "
+        f"{development}, it has the largest net gain. {verdicts[best].summary}"
     )
 
 

@@ -31,6 +31,10 @@ def read_recipe(
     if not isinstance(entries, dict):
         raise InputError(f"{recipe} must be a YAML mapping, with lines such as `model: NAME`.")
     entries.setdefault("output", default_output.format(path.stem))
+    return with_overrides(entries, overrides)
+
+
+def with_overrides(entries: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not key:

@@ -15,6 +15,7 @@ from pydantic import (
 
 from simreg.bias import base as bias_kinds
 from simreg.bias.base import Bias
+from simreg.data.names import category_name
 from simreg.data.source import DataSource, EvalSource
 from simreg.methods.base import Method, build_method
 from simreg.plugins import build_named
@@ -56,6 +57,8 @@ class Recipe(Settings):
     baseline: Annotated[bool | Annotated[str, Field(min_length=1)], Field(union_mode="left_to_right")] = True
     max_loss: float | None = Field(None, ge=0, le=100)
     metric: Metric = "accuracy"
+    false_positive_rate: float | None = Field(None, gt=0, lt=1)
+    positive: str | None = None
     deepspeed: str = "zero0"
     precision: Precision | None = None
     output: str = Field(min_length=1)
@@ -69,6 +72,11 @@ class Recipe(Settings):
                 return value
             return {"model": baseline} | value
         return value
+
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _spell_as_a_label(cls, value: Any) -> Any:
+        return None if value is None else category_name(value)
 
     @field_validator("bias", mode="before")
     @classmethod
@@ -100,8 +108,16 @@ class Recipe(Settings):
             )
         return self
 
+    @property
+    def limit(self) -> float | None:
+        return self.method.default_max_loss if self.max_loss is None else self.max_loss
+
     @model_validator(mode="after")
-    def _max_loss_has_its_baseline(self) -> Self:
-        if self.max_loss is not None and not self.baseline:
-            raise ValueError("max_loss is counted from the baseline. Set baseline=true, or max_loss=null")
+    def _choice_has_its_baseline(self) -> Self:
+        for key, value in {"max_loss": self.limit, "false_positive_rate": self.false_positive_rate}.items():
+            if value is not None and not self.baseline:
+                part = key if getattr(self, key) is not None else f"the cost of {self.method.name}"
+                raise ValueError(f"{part} is counted from the baseline. Set baseline=true")
+        if self.positive is not None and self.false_positive_rate is None:
+            raise ValueError("positive names the class that false_positive_rate flags. Set that too")
         return self

@@ -9,9 +9,9 @@ from simreg.errors import InputError
 from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
 from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_curves
-from simreg.report.groups import group_tables
 from simreg.report.scores import Focus, score_table
 from simreg.report.study import Study
+from simreg.report.tables import group_tables
 from simreg.report.texts import changed_examples, find_phrases
 
 Section = TypeVar("Section")

@@ -47,55 +47,79 @@ def trade_off_curves(study: Study, focus: Focus, colours: Colours) -> list[Pictu
     curves = {
         main.name: [run.curve for run in main.runs if run.curve]
         for main in study.mains
-        if all(run.curve for run in main.runs)
+        if all(run.curve and "points" in run.curve for run in main.runs)
     }
     if not curves:
         return []
-    development, metric = study.run.development, METRIC_NAMES[study.run.metric]
-    known = set.intersection(*(set(seeds[0]["points"][0]["accuracy"]) for seeds in curves.values()))
-    wanted = dict.fromkeys([str(focus.challenge), CONFLICTING.format(development)])
+    run, first = study.run, [seeds[0]["points"][0] for seeds in curves.values()]
+    development, metric = run.development, METRIC_NAMES[run.metric]
+    known = set.intersection(*(set(point["accuracy"]) for point in first))
+    wanted = dict.fromkeys(
+        [str(focus.challenge), CONFLICTING.format(development), f"{development}/anti-biased"]
+    )
+    has_cost = run.metric != "worst_group" or all("whole" in point for point in first)
+    hard = [name for name in wanted if name in known] or [development]
+    is_apart = has_cost and (hard != [development] or run.metric == "worst_group")
+    cost = f"the whole of {caption(development)} (%)" if is_apart else "share of the repair (%)"
     return [
         Picture(
             "trade-off",
-            f"{metric[0].upper()}{metric[1:]} on {name or development} from the baseline (square) to "
-            "the whole repair. The ring marks the model that was kept",
-            _plot_shares(curves, development, name, metric, colours),
+            f"{metric[0].upper()}{metric[1:]} on {name} from the baseline (square) to the whole repair. "
+            "The ring marks the model that was kept",
+            _plot_shares(
+                curves,
+                development if is_apart else None,
+                name,
+                (cost, f"{caption(name)}\n{metric} (%)"),
+                colours,
+            ),
         )
-        for name in [name for name in wanted if name in known] or [""]
+        for name in hard
     ]
 
 
 def _plot_shares(
-    curves: Mapping[str, list[dict]], development: str, hard: str, metric: str, colours: Colours
+    curves: Mapping[str, list[dict]],
+    development: str | None,
+    hard: str,
+    labels: tuple[str, str],
+    colours: Colours,
 ) -> Figure:
-    """Means over seeds. Without hard rows, the share itself is on the upright axis."""
+    """Means over seeds. Without a development set to show the cost, the share itself is on the level axis."""
 
     def place(seeds: list[dict], shares: list[float]) -> np.ndarray:
         points = [
             next(point for point in seed["points"] if point["share"] == share)
             for seed, share in zip(seeds, shares, strict=True)
         ]
-        pairs = [(p["accuracy"][development], p["accuracy"][hard] if hard else p["share"]) for p in points]
-        return 100 * np.mean(pairs, axis=0)
+        costs = [p.get("whole", p["accuracy"][development]) if development else p["share"] for p in points]
+        return 100 * np.mean([costs, [p["accuracy"][hard] for p in points]], axis=1)
 
     figure, axes = new_axes(WIDTH, 3.2)
     marks = {}
     for name, seeds in curves.items():
         common = set.intersection(*({point["share"] for point in seed["points"]} for seed in seeds))
-        places = {share: place(seeds, [share] * len(seeds)) for share in common}
         kept = [seed["share"] for seed in seeds]
         ring = place(seeds, kept)
-        line = np.array([xy for _, xy in sorted(({float(np.mean(kept)): ring} | places).items())])
+        places = {float(np.mean(kept)): ring} | {
+            share: place(seeds, [share] * len(seeds)) for share in common
+        }
+        line = np.array([xy for _, xy in sorted(places.items())])
         (marks[name],) = axes.plot(*line.T, color=colours[name], marker="o", markersize=3.5)
         axes.plot(*line[0], color=GREY, marker="s")
         axes.plot(*ring, color=colours[name], marker="o", markersize=11, markerfacecolor="none")
-        marks["max_loss"] = axes.axvline(
-            line[0, 0] - seeds[0]["max_loss"], color=GREY, linestyle=":", linewidth=1
-        )
-    axes.set(
-        xlabel=f"{metric} on {caption(development)} (%)",
-        ylabel=f"{metric} on {caption(hard)} (%)" if hard else "share of the repair (%)",
-    )
+        labelled = [float(np.mean(kept))]
+        labelled += [share for share in places if share in (0, 0.5, 1) and abs(share - labelled[0]) > 0.15]
+        for share in labelled if development else ():
+            axes.annotate(
+                f"{share:.0%}", tuple(places[share]), (6, 5), textcoords="offset points", fontsize=8
+            )
+        if development:
+            marks["max_loss"] = axes.axvline(
+                line[0, 0] - seeds[0]["max_loss"], color=GREY, linestyle=":", linewidth=1
+            )
+    axes.margins(0.12)
+    axes.set(xlabel=labels[0], ylabel=labels[1])
     add_legend(figure, dict(sorted(marks.items(), key=lambda mark: mark[0] == "max_loss")))
     return as_text(figure)
 

@@ -159,8 +159,7 @@ def run_recoveries(study: Study, answer: Answer) -> Recoveries:
     ]
     scores = {model: sets[names[0]] for model, sets in found.items()}
     verdicts = []
-    has_gain = answer.leader in scores and answer.tone(answer.leader, answer.focus.pair[0]) == "gain"
-    if has_gain and (left := scores[answer.leader].left) is not None:
+    if answer.has_helped and answer.leader in scores and (left := scores[answer.leader].left) is not None:
         share = "none" if left <= 0 else "all" if left >= 1 else f"{left:.0%}"
         verdicts.append(
             f"With the last layer retrained on the biased data, {share} of the gain on {names[0]} is left."

@@ -19,9 +19,10 @@ from matplotlib.figure import Figure
 from simreg.data.scoring import METRIC_NAMES
 from simreg.data.wording import count_of, printable
 from simreg.plots import save_figure
-from simreg.report.answer import meaning
 from simreg.report.chapter import Chapter, Missing
+from simreg.report.tables import candidate_table
 from simreg.storage.files import replacing
+from simreg.verdict.intervals import signed
 
 _MOST_CARDS_ACROSS = 4
 # Control characters, the marks that reverse what follows them, and halves of a surrogate pair.
@@ -29,7 +30,11 @@ _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 
 
 def write_page(chapters: Sequence[Chapter], path: Path) -> None:
-    html = _templates().get_template("page.html.jinja").render(chapters=chapters, meaning=meaning)
+    html = (
+        _templates()
+        .get_template("page.html.jinja")
+        .render(chapters=chapters, candidate_table=candidate_table)
+    )
     with replacing(path) as file:
         file.write(html)
 
@@ -54,7 +59,8 @@ def _templates() -> jinja2.Environment:
         "count_of": count_of,
         "metric_name": METRIC_NAMES.get,
         "shell": lambda folder: shlex.quote(str(folder)),
-        "signed": lambda number: f"{round(number, 1) + 0.0:+.1f}".replace("-", "−"),
+        "signed": lambda number: signed(number).replace("-", "−"),
+        "python": lambda folder: repr(str(folder)),
         "typeset": lambda text: re.sub(r"(?<=[ (])-(?=\d)", "−", text),
         "yaml": lambda recipe: yaml.safe_dump(_without_blanks(recipe), sort_keys=False, allow_unicode=True),
     }

@@ -1,4 +1,4 @@
-"""Accuracy for each model on each set and group, and each setting's gain over its baseline."""
+"""Each model's score on each set and group, and the rows that the figures and examples show."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, metric_of, other_
 from simreg.errors import InputError, suggest
 from simreg.pipeline.finished import Run
 from simreg.report.study import Model, Study
-from simreg.verdict.bootstrap import gain
-from simreg.verdict.finding import CHALLENGE_DROP
-from simreg.verdict.seeds import Cell, Seeds
+from simreg.verdict.seeds import Seeds
 
 _MOST_GROUP_VALUES = 40
+# A set is taken for a challenge when a model that was not repaired does this much worse on it.
+_CHALLENGE_DROP = 0.05
 
 
 class Part(NamedTuple):
@@ -29,31 +29,14 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Focus:
-    """Where a gain is looked for, where its cost would show, and the other sets."""
+    """Where a gain is looked for, and where its cost would show."""
 
     challenge: Part | None
     cost: Part
-    others: list[Part]
 
     @property
     def pair(self) -> list[Part]:
         return [self.challenge, self.cost] if self.challenge else [self.cost]
-
-
-@dataclass(frozen=True)
-class Change:
-    """In percent and points. `margin` is half the width of the gain's 95% interval."""
-
-    count: int
-    accuracy: float
-    gain: float | None = None
-    margin: float | None = None
-
-    @property
-    def outcome(self) -> str:
-        if self.gain is None or abs(self.gain) <= max(self.margin or 0, 0.05):
-            return "unclear"
-        return "gain" if self.gain > 0 else "loss"
 
 
 @dataclass(frozen=True)
@@ -87,9 +70,9 @@ def scores_of(run: Run, stage: str) -> dict[Part, Mapping[str, Any]]:
     }
 
 
-def percents(model: Model, part: Part, stage: str | None = None) -> np.ndarray | None:
+def percents(model: Model, part: Part) -> np.ndarray | None:
     """One for each seed, or None unless every seed has this part."""
-    found = [scores_of(run, stage or model.stage).get(part) for run in model.runs]
+    found = [scores_of(run, model.stage).get(part) for run in model.runs]
     return np.array([100 * each["score"] for each in found if each]) if all(found) else None
 
 
@@ -127,18 +110,7 @@ def choose_focus(study: Study, challenge: str | None) -> Focus:
         candidates = [Part(f"{run.development}/anti-biased")]
     else:
         candidates = [*_hardest(study, sets, cost), *conflicting]
-    chosen = candidates[0] if candidates else None
-    return Focus(chosen, cost, [part for part in (*conflicting, *sets) if part != chosen])
-
-
-def change(study: Study, main: Model, part: Part) -> Change:
-    own, count = percents(main, part), scores_of(main.run, "main")[part]["count"]
-    assert own is not None
-    if "baseline" not in main.run.metrics or (baseline := percents(main, part, "baseline")) is None:
-        return Change(count, float(own.mean()))
-    cell = Cell(own, baseline)
-    margin = cell.margin if len(main.runs) > 1 else _margin_over_rows(study, main.run, part)
-    return Change(count, cell.mean, cell.gain, margin)
+    return Focus(candidates[0] if candidates else None, cost)
 
 
 def paired_outcomes(study: Study, run: Run, part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -155,20 +127,8 @@ def _hardest(study: Study, sets: list[Part], development: Part) -> list[Part]:
     if judge is None:
         return []
     accuracy = {part: each["score"] for part, each in scores_of(judge.run, judge.stage).items()}
-    hard = [part for part in sets if accuracy[part] <= accuracy[development] - CHALLENGE_DROP]
+    hard = [part for part in sets if accuracy[part] <= accuracy[development] - _CHALLENGE_DROP]
     return sorted(hard, key=accuracy.__getitem__)
-
-
-def _margin_over_rows(study: Study, run: Run, part: Part) -> float | None:
-    try:
-        rows, before, after = paired_outcomes(study, run, part)
-    except InputError:
-        return None
-    if run.metric != "accuracy":
-        found = gain(run.answers(study.data, part.set)[rows], run.metric)
-        # The interval is lopsided, and the side toward zero says whether the change is clear.
-        return max(found.points - found.low if found.points > 0 else found.high - found.points, 0)
-    return Cell(100.0 * after, 100.0 * before).margin
 
 
 def _mean_and_deviation(values: np.ndarray | None) -> tuple[float, float | None] | None:

@@ -102,6 +102,8 @@ def _setting(run: Run) -> dict[str, Any]:
 
 def _setting_names(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     """The method, and then only what tells a setting from the others of that method."""
+    if len(settings) == 1:
+        return ["repaired"]
     names = []
     for own in settings:
         rivals = [other for other in settings if other["method.name"] == own["method.name"]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,6 +47,8 @@ class Stage:
     depends_on: Any = None
     # Given the `Evidence` once the stage is finished, to warn of what it finds.
     review: Callable[[Any], None] | None = None
+    # The lists of stages that `assemble` may train, so that they too are checked before any training.
+    alternatives: Sequence[Sequence[Stage]] = ()
 
     @classmethod
     def of_classifier(cls, name: str, learner: Learner) -> Stage:

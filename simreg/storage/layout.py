@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-FORMAT = 2
-READABLE_FORMATS = (1, 2)
+FORMAT = 3
+READABLE_FORMATS = (1, 2, 3)
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.json"
 VERDICT_FILE = "verdict.json"
@@ -26,6 +26,12 @@ LOG_FILE = "log.jsonl"
 SUBTRACT_FILE = "subtract.json"
 # The main model as it was trained, before `max_loss` blended it with the baseline.
 UNBLENDED = "unblended"
+# Holds a folder of stages for each method that `auto` trained.
+CANDIDATES = "candidates"
+# In model/: what was mended, on what, and at what cost.
+CARD_FILE = "README.md"
+# The recipe that `simreg mend` chose.
+RECIPE_FILE = "recipe.yaml"
 SCORED_STAGES = ("baseline", "bias", "guide", "main")
 
 

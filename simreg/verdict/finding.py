@@ -1,20 +1,23 @@
-"""What a verdict rests on, measured from the logits of a run's baseline and main model."""
+"""What a verdict rests on, measured from the logits of a baseline and a model on one evaluation set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
+from scipy.special import ndtri
 
-from simreg.verdict.bootstrap import Answers, Estimate, gain, net_gain, net_worst_group_gain
+from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.chance import Skill
+from simreg.verdict.goal import Goal
+from simreg.verdict.intervals import Estimate, gain
+from simreg.verdict.marks import net_gain_on_hard, net_gain_on_whole
+from simreg.verdict.seeds import over_seeds
 
 CONFLICTING = "{} conflicting"
-# A set is taken for a challenge when a model that was not debiased does this much worse on it.
-CHALLENGE_DROP = 0.05
 # The upper end keeps a few dozen rows from calling a fair model collapsed.
 _NEAR_CHANCE = 0.02, 0.05
-_ESTIMATES = ("gain", "net_gain", "cost")
 
 
 @dataclass(frozen=True)
@@ -30,70 +33,96 @@ class Finding:
     # Whether the model still scores above chance where a planted token is right.
     follows_token: bool = False
     is_training_set: bool = False
-    # What gain and cost are counted in, and the points of balanced accuracy gained on the whole set.
+    # What the gain is counted in, and the cost where that differs.
     metric: str = "accuracy"
+    cost_metric: str | None = None
+    # Points of balanced accuracy gained on the whole set.
     balanced_gain: float = 0.0
+    # Further changes, by what they measure, such as "accuracy".
+    changes: dict[str, Estimate] = field(default_factory=dict)
+    # The change of each group, or else class, that has rows; and the groups of training that have none.
+    groups: dict[str, Estimate] = field(default_factory=dict)
+    missing_groups: tuple[str, ...] = ()
+    groups_are_classes: bool = False
 
-    @classmethod
-    def from_json(cls, entries: Mapping[str, Any]) -> Self:
-        return cls(**{**entries, **{name: Estimate(**entries[name]) for name in _ESTIMATES}})
+    @staticmethod
+    def from_json(entries: Mapping[str, Any]) -> "Finding":
+        return _READER.validate_python(entries)
 
     @property
-    def uses_own_rows_only(self) -> bool:
-        """Whether the gain is on this set's own hard rows, and so fit for choosing settings."""
+    def has_hard_rows(self) -> bool:
+        """Whether the set shows where the shortcut misleads, and so is fit for choosing settings."""
         own = CONFLICTING.format(self.set), f"{self.set}/anti-biased"
         return self.hard_rows in own or self.metric == "worst_group"
 
+    @property
+    def worst_group(self) -> str | None:
+        """The model's."""
+        after = {name: (each.before or 0) + each.points for name, each in self.groups.items()}
+        return min(after, key=after.__getitem__, default=None)
 
-def measure(
-    name: str,
-    sets: Mapping[str, Answers],
-    conflicting: np.ndarray | None,
-    forms: tuple[str, str] | None,
-    metric: str = "accuracy",
-) -> Finding:
-    """`forms` names the set's copies with a right and a wrong planted token."""
-    whole = sets[name]
-    hard: Answers = whole
-    ordinary: Answers | None = None
-    hard_rows = name
-    if forms:
-        ordinary, hard, hard_rows = sets[forms[0]], sets[forms[1]], forms[1]
-    elif metric != "worst_group" and conflicting is not None and 0 < conflicting.sum() < len(whole):
-        ordinary, hard, hard_rows = whole[~conflicting], whole[conflicting], CONFLICTING.format(name)
-    elif metric != "worst_group":
-        accuracy = {other: rows.score(rows.before, metric) for other, rows in sets.items()}
-        if accuracy[hardest := min(accuracy, key=accuracy.__getitem__)] <= accuracy[name] - CHALLENGE_DROP:
-            ordinary, hard, hard_rows = whole, sets[hardest], hardest
-    familiar = sets[forms[0]] if forms else whole
-    net = gained = gain(hard, metric)
-    if metric == "worst_group":
-        net = net_worst_group_gain(whole)
-    elif ordinary is not None:
-        net = net_gain(hard, ordinary, by_class=metric != "accuracy")
+    @property
+    def groups_that_lost(self) -> list[str]:
+        """Clearly so, with Bonferroni's allowance for their number."""
+        errors = ndtri(1 - 0.025 / max(len(self.groups), 1))
+        return [name for name, each in self.groups.items() if each.points + errors * each.standard_error < 0]
+
+
+_READER = TypeAdapter(Finding)
+
+
+def measure(evaluation: Evaluation, goal: Goal) -> Finding:
+    name, whole, metric = evaluation.name, evaluation.whole, goal.metric
+    if metric != "worst_group" and (parts := evaluation.ordinary_and_hard):
+        hard_rows = f"{name}/anti-biased" if evaluation.planted else CONFLICTING.format(name)
+        gained, net = gain(parts[1], metric), net_gain_on_hard(*parts, by_class=metric != "accuracy")
+    else:
+        hard_rows, gained = name, gain(whole, metric)
+        net = net_gain_on_whole(whole, metric, is_threshold_free=goal.false_positive_rate is None)
+    changes = {"accuracy": gain(whole)}
+    if goal.false_positive_rate is not None:
+        is_positive = whole.allowed[:, goal.positive]
+        if 0 < is_positive.sum() < len(whole):
+            passed = gain(whole[~is_positive])
+            changes["recall"] = gain(whole[is_positive])
+            changes["false_positive_rate"] = replace(-passed, before=100 - (passed.before or 0))
+    familiar = evaluation.planted[0] if evaluation.planted else whole
     return Finding(
         set=name,
         hard_rows=hard_rows,
         gain=gained,
         net_gain=net,
-        cost=-gain(whole, metric),
-        metric=metric,
-        balanced_gain=gain(whole, "balanced_accuracy").points,
+        cost=-gain(whole, goal.cost_metric),
         at_chance=_is_at_chance(whole, whole.after),
         baseline_at_chance=_is_at_chance(familiar, familiar.before),
-        follows_token=bool(forms) and not _is_at_chance(familiar, familiar.after),
+        follows_token=bool(evaluation.planted) and not _is_at_chance(familiar, familiar.after),
+        metric=metric,
+        cost_metric=goal.cost_metric,
+        balanced_gain=gain(whole, "balanced_accuracy").points,
+        changes=changes,
+        groups_are_classes=np.array_equal(whole.groups, whole.gold),
+        groups={
+            whole.group_names[each]: gain(whole[whole.groups == each]) for each in np.unique(whole.groups)
+        },
     )
 
 
 def pooled(findings: Sequence[Finding]) -> Finding:
-    """Seeds share their rows, so intervals are averaged, not narrowed. The worst seed sets the flags."""
-    means = {
-        name: Estimate(*np.mean([astuple(getattr(each, name)) for each in findings], axis=0).tolist())
-        for name in _ESTIMATES
-    }
-    worst = max(findings, key=lambda each: (each.at_chance, not each.follows_token))
-    worst = replace(worst, balanced_gain=float(np.mean([each.balanced_gain for each in findings])))
-    return replace(worst, gain=means["gain"], net_gain=means["net_gain"], cost=means["cost"])
+    """The mean of several seeds. The worst seed sets the flags."""
+
+    def by_name(tables: Sequence[Mapping[str, Estimate]]) -> dict[str, Estimate]:
+        shared = (name for name in tables[0] if all(name in each for each in tables))
+        return {name: over_seeds([each[name] for each in tables]) for name in shared}
+
+    return replace(
+        max(findings, key=lambda each: (each.at_chance, not each.follows_token)),
+        gain=over_seeds([each.gain for each in findings]),
+        net_gain=over_seeds([each.net_gain for each in findings]),
+        cost=over_seeds([each.cost for each in findings]),
+        balanced_gain=float(np.mean([each.balanced_gain for each in findings])),
+        changes=by_name([each.changes for each in findings]),
+        groups=by_name([each.groups for each in findings]),
+    )
 
 
 def _is_at_chance(rows: Answers, logits: np.ndarray) -> bool:

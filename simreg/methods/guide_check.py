@@ -5,8 +5,8 @@ from scipy.special import softmax
 
 from simreg.bias.split import Split
 from simreg.data.labels import match_labels
-from simreg.methods.base import Evidence
-from simreg.stages.runner import Runner
+from simreg.methods.evidence import Evidence
+from simreg.settings import development_set
 from simreg.storage.layout import LOG_FILE, NOTES
 from simreg.verdict.chance import Skill
 
@@ -18,8 +18,9 @@ _AS_GOOD = 0.05
 _FEW_STEPS = 200
 
 
-def check_guide(evidence: Evidence, development: str, has_unbiased_rows: bool) -> None:
-    stages, split, bias_logits = evidence.stages, evidence.found, evidence.bias_logits
+def check_guide(evidence: Evidence, has_unbiased_rows: bool) -> None:
+    stages, split, bias_logits = evidence.stages, evidence.known_split, evidence.bias_logits
+    development = development_set(stages.task.data.evals)
     examples = stages.task.data.evals[development]
     match = match_labels(examples, stages.task.labels)
 
@@ -47,11 +48,12 @@ def check_guide(evidence: Evidence, development: str, has_unbiased_rows: bool) -
     evidence.warn(
         f"the guide learnt next to nothing: its balanced accuracy on the {rows.sum():,} {kind} of "
         f"{development} is {skill.balanced_accuracy:.0%}, where chance is {skill.chance:.0%}, so moving "
-        f"toward it is likely to do harm. {_likely_cause(stages, split, solves_task)}"
+        f"toward it is likely to do harm. {_likely_cause(evidence, split, solves_task)}"
     )
 
 
-def _likely_cause(stages: Runner, split: Split | None, solves_task: bool) -> str:
+def _likely_cause(evidence: Evidence, split: Split | None, solves_task: bool) -> str:
+    stages = evidence.stages
     steps = (stages.trained["guide"].folder / NOTES / LOG_FILE).read_bytes().count(b"\n")
     if split and stages.task.data.clean_train is None:
         rows = int((~split.biased).sum())

@@ -1,0 +1,131 @@
+"""How often the verdict is right, in simulations with a known truth: python -m bench.verdict [--runs 400]"""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from simreg.verdict.answers import Answers, Evaluation
+from simreg.verdict.choice import choosing_rows, search
+from simreg.verdict.finding import measure
+from simreg.verdict.goal import Goal
+from simreg.verdict.intervals import gain
+from simreg.verdict.rule import outcome_of
+
+POPULATION = 400_000
+LIMIT = 1.5
+
+
+@dataclass(frozen=True)
+class World:
+    """Two classes. The baseline adds up honest evidence and a cue that is wrong on a quarter of the rows."""
+
+    gold: np.ndarray
+    cue: np.ndarray
+    evidence: np.ndarray
+    # What each of eight repairs changes at random, as another training run would.
+    noise: np.ndarray
+    groups: np.ndarray
+
+    @classmethod
+    def draw(cls, seed: int, rows: int, groups: int = 4, skew: float = 1.0) -> "World":
+        """Each class has equally many groups. The largest has `skew` times the rows of the smallest."""
+        random = np.random.default_rng(seed)
+        gold = random.integers(2, size=rows)
+        cue = np.where(random.random(rows) < 0.25, 1 - gold, gold)
+        odds = np.geomspace(1, skew, groups // 4)
+        source = random.choice(len(odds), rows, p=odds / odds.sum())
+        evidence = (2 * gold - 1) + random.normal(size=rows)
+        return cls(gold, cue, evidence, random.normal(size=(8, rows)), 4 * source + 2 * gold + cue)
+
+    def evaluation(self, lean: float, noise: float, share: float = 1.0, repair: int = 0) -> Evaluation:
+        """The repair leans on the cue by `lean`, where the baseline leans by 0.55, which is the best."""
+        before = self.evidence + 0.55 * (2 * self.cue - 1)
+        after = before + share * ((lean - 0.55) * (2 * self.cue - 1) + noise * self.noise[repair])
+        logits = (np.column_stack([0 * each, each]) for each in (before, after))
+        names = tuple(map(str, range(self.groups.max() + 1)))
+        allowed = np.eye(2, dtype=bool)[self.gold]
+        whole = Answers(*logits, allowed, self.gold, np.arange(2), self.groups, names)
+        return Evaluation("dev", whole, self.cue != self.gold)
+
+
+def run(world: World, goal: Goal, repairs: Sequence[tuple[float, float]]) -> tuple[str, int, float]:
+    """The outcome, the winner and its share, from the steps that a real run takes."""
+    chosen = choosing_rows(world.groups)
+
+    def at(repair: int, rows: np.ndarray, share: float) -> Evaluation:
+        return world.evaluation(*repairs[repair], share, repair)[rows]
+
+    best = [search(partial(at, repair, chosen), goal).best for repair in range(len(repairs))]
+    winner = max(range(len(best)), key=lambda repair: best[repair].merit)
+    if (share := best[winner].share) == 0:
+        return "unclear", winner, share
+    return outcome_of(measure(at(winner, ~chosen, share), goal), goal.max_loss, True), winner, share
+
+
+def share_helped(runs: int, rows: int, goal: Goal, repairs: Sequence[tuple[float, float]]) -> float:
+    return np.mean([run(World.draw(seed, rows), goal, repairs)[0] == "helped" for seed in range(runs)])
+
+
+def share_over_limit(runs: int, rows: int, metric: str) -> tuple[float, int]:
+    """Of the runs that helped, and their number. The repairs go too far, so each run must hold them back."""
+    everyone, goal, over = World.draw(10**6, POPULATION), Goal(metric, LIMIT), []
+    for seed in range(runs):
+        repairs = [(lean, 0.3) for lean in np.random.default_rng(seed).uniform(-0.4, 0.1, 3)]
+        outcome, winner, share = run(World.draw(seed, rows), goal, repairs)
+        if outcome == "helped":
+            over.append(-gain(everyone.evaluation(*repairs[winner], share, winner).whole).points > LIMIT)
+    return np.mean(over or [0]), len(over)
+
+
+def coverage(runs: int, rows: int, metric: str, lean: float, **shape: float) -> dict[str, float]:
+    """For each interval of a finding, the share of runs in which it holds the population's figure."""
+    goal = Goal(metric)
+
+    def estimates(world: World) -> dict:
+        found = measure(world.evaluation(lean, 0.3), goal)
+        return {"gain": found.gain, "net gain": found.net_gain, "cost": found.cost}
+
+    truth = estimates(World.draw(10**6, POPULATION // 2, **shape))
+    found = [estimates(World.draw(seed, rows, **shape)) for seed in range(runs)]
+    return {
+        name: np.mean([each[name].low <= true.points <= each[name].high for each in found])
+        for name, true in truth.items()
+    }
+
+
+def lean_that_gains(points: float, noise: float) -> float:
+    everyone = World.draw(10**6, POPULATION)
+    leans = np.linspace(0.55, 0.2, 15)
+    gains = [gain(everyone.evaluation(lean, noise).ordinary_and_hard[1]).points for lean in leans]
+    return float(np.interp(points, gains, leans))
+
+
+def table(runs: int) -> Iterator[tuple[str, str]]:
+    for metric in ("accuracy", "worst_group"):
+        goal = Goal(metric, LIMIT)
+        for count in (1, 8):
+            helped = partial(share_helped, runs, 4000, goal, [(0.55, 0.3)] * count)
+            yield f"{metric}: helped, for the best of {count} that do nothing", f"{helped():.1%}"
+        for rows in (250, 1000, 4000):
+            over, count = share_over_limit(runs, rows, metric)
+            yield f"{metric}: over the limit, of {count} that helped on {rows} rows", f"{over:.1%}"
+    for noise in (0.1, 0.3):
+        repair = [(lean_that_gains(5, noise), noise)]
+        found = share_helped(runs, 4000, Goal("accuracy", LIMIT), repair)
+        yield f"helped, for a gain of 5 points on 1,000 hard rows, noise {noise}", f"{found:.1%}"
+    shapes = [("worst_group", {"groups": n, "skew": skew}) for n, skew in ((4, 1), (8, 5), (16, 1), (16, 10))]
+    for metric, shape in [*((each, {}) for each in ("accuracy", "balanced_accuracy", "macro_f1")), *shapes]:
+        for rows, lean in ((300, 0.3), (2000, 0.3), (2000, 0.0), (2000, 0.55)):
+            shares = coverage(runs, rows, metric, lean, **shape)
+            cells = ", ".join(f"{name} {share:.1%}" for name, share in shares.items())
+            yield f"{metric} {shape or ''}: coverage on {rows} rows, lean {lean}", cells
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=400)
+    for name, figure in table(parser.parse_args().runs):
+        print(f"| {name} | {figure} |", flush=True)

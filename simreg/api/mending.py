@@ -1,0 +1,133 @@
+"""The recipe for mending a trained classifier: its shortcut, and the steps and rates that suit that."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from simreg.audit.api import find_shortcuts
+from simreg.audit.recipe import NEW_WEAK_MODEL, bias_section
+from simreg.audit.verdict import seen_in_words, shortcuts
+from simreg.console import say
+from simreg.data.scoring import TINY_GROUP
+from simreg.data.wording import count_of, excerpt
+from simreg.errors import InputError
+from simreg.models.learner import logits_of
+from simreg.models.pretrained import Checkpoint, skeleton
+from simreg.models.stack import stack_of
+from simreg.pipeline.run import Pipeline
+from simreg.ranks import world
+from simreg.stages.evaluation import rows_that_choose
+from simreg.verdict.goal import USUAL_MAX_LOSS
+
+_STEPS, _BATCH = 200, 32
+# At a width of 768. Narrower models take a rate that is higher in proportion.
+_RATE, _WIDTH = 3e-5, 768
+_MOST_TOP_LAYERS = 4
+# These bias models start from nothing, and are cheap enough for whole epochs.
+_OWN_TRAINING: dict[str, dict[str, Any]] = {
+    "lexical-overlap": {"train": {"max_steps": None, "epochs": 2}},
+    "weak-model": NEW_WEAK_MODEL,
+}
+_LEAST_COUNTER_EXAMPLES = 5
+_TIMED_ROWS = 32
+
+
+def mending_recipe(given: dict[str, Any], allow_code: bool) -> dict[str, Any]:
+    """`given` has `baseline`, `data` and `output`. Whatever else it sets stays as it is."""
+    config = Checkpoint(given["baseline"], allow_code).open()[0]
+    depth, width = len(stack_of(skeleton(config, allow_code))), getattr(config, "hidden_size", _WIDTH)
+    train = {
+        "max_steps": _STEPS,
+        "batch_size": _BATCH,
+        "lr": float(f"{_RATE * _WIDTH / width:.1g}"),
+        "dropout": 0,
+    }
+    if depth > 2 and not given.get("lora"):
+        train["top_layers"] = min(math.ceil(depth / 2), _MOST_TOP_LAYERS)
+    if "epochs" in (own := given.get("train") or {}):
+        del train["max_steps"]
+    bias = given.get("bias") or {}
+    bias = {"kind": bias} if isinstance(bias, str) else bias
+    if "kind" not in bias:
+        bias = _audited(given["data"]["train"]) | bias
+    method = given.get("method") or {}
+    return (
+        {
+            "baseline": None,
+            "data": None,
+            "metric": "worst_group" if bias["kind"] in ("words", "column") else "accuracy",
+        }
+        | {"max_loss": USUAL_MAX_LOSS}
+        | given
+        | {
+            "bias": {"kind": None} | _OWN_TRAINING.get(bias["kind"], {}) | bias,
+            "method": {"name": "auto"} | method if isinstance(method, dict) else method,
+            "train": train | own,
+        }
+    )
+
+
+def announce(pipeline: Pipeline) -> None:
+    """Says what the data cannot do, and how long the rest will take."""
+    data, labels = pipeline.runner.task.data, pipeline.runner.task.labels
+    if data.groups_of:
+        groups = data.groups(data.train)
+        if groups.counts.min() < _LEAST_COUNTER_EXAMPLES:
+            raise InputError(
+                f"{data.train.name} has {_fewest(groups.counts, groups.names)}, too few to cure the "
+                "shortcut. Add such rows. For words that should never change the answer, --swap needs none."
+            )
+        groups = data.groups(data.development)
+        judging = np.bincount(groups.ids[~rows_that_choose(data, labels)], minlength=len(groups.names))
+        if judging.min() < TINY_GROUP:
+            say(
+                f"warning: {_fewest(judging, groups.names)} will judge the model, so only a large gain can "
+                f"show. It takes about {2 * TINY_GROUP} such rows in {data.development.name}."
+            )
+    say(f"This should take about {count_of(max(round(_seconds(pipeline) / 60), 1), 'minute')}.")
+
+
+def _fewest(counts: np.ndarray, names: tuple[str, ...]) -> str:
+    return f"only {count_of(counts.min(), 'row')} of '{excerpt(names[counts.argmin()], 80)}'"
+
+
+def _audited(source: Any) -> dict[str, Any]:
+    audit = find_shortcuts(source, eval={})
+    if (bias := bias_section(audit)) is None:
+        raise InputError(
+            f"The audit finds no shortcut in {audit.examples.name}, so there is nothing to train against. If "
+            "you know of one, name it with --words or bias.kind=. For words that should never change the "
+            "answer, use --swap."
+        )
+    if found := [seen_in_words(audit, each) for each in shortcuts(audit)]:
+        others = f" It also finds one in {' and '.join(found[1:])}, which bias.kind= can name." * (
+            len(found) > 1
+        )
+        say(f"The audit finds a shortcut in {found[0]}.{others}")
+    else:
+        say(
+            "warning: with one text in a row, the audit cannot tell a shortcut from the task, so this trains "
+            "against whatever a weak model learns first. Name the shortcut with --words if you can."
+        )
+    return {key: value for key, value in bias.items() if key in ("kind", "field")}
+
+
+def _seconds(pipeline: Pipeline) -> float:
+    """From the time of one pass over a few rows, and a count of the passes that a usual run makes."""
+    task, train = pipeline.runner.task, pipeline.recipe.train
+    feed, model = task.model.feed(task.data.train), task.model.build(None).to(world.device()).eval()
+    middle = len(feed.lengths) // 2
+    inputs = feed(np.argsort(feed.lengths)[max(middle - _TIMED_ROWS // 2, 0) : middle + _TIMED_ROWS // 2])
+    for _ in range(2):
+        started = time.perf_counter()
+        logits_of(model, inputs).cpu()
+    per_token = (time.perf_counter() - started) / inputs["input_ids"].numel()
+    top = (train.top_layers or task.model.depth) / task.model.depth
+    trained = (train.max_steps or 0) * train.batch_size or train.epochs * len(feed.lengths)
+    # Trials and one full training are about two and a half trainings, each of which is three passes.
+    rows = 7.5 * top * trained + (1 - top) * min(1.5 * trained, len(feed.lengths))
+    rows += 8 * top * rows_that_choose(task.data, task.labels).sum()
+    scored = sum(task.model.feed(each).lengths.sum() for each in task.data.evals.values())
+    return float(per_token * (rows * feed.lengths.mean() + (1 + top) * scored)) / world.size()

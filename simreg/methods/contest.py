@@ -1,0 +1,195 @@
+"""How `auto` finds its winner: a short trial for every candidate, and full training for the most promising.
+
+A trial goes on from the baseline's weights, so it shows early what a method can do, and is a model that can
+win in its own right. A subtraction's trial is free: the two models' logits are known already.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from simreg.console import say
+from simreg.errors import InputError
+from simreg.methods.base import Method
+from simreg.methods.choosing import Chooser
+from simreg.methods.evidence import Evidence
+from simreg.methods.folding import Teacher, folding_stage
+from simreg.methods.repairs import Blend, RoughBlend
+from simreg.methods.subtract import Subtract
+from simreg.stages.stage import Assembly, Stage
+from simreg.stages.trained import Trained
+from simreg.storage.layout import CANDIDATES, LOG_FILE, NOTES
+from simreg.training.plan import Plan
+from simreg.training.schedule import Schedule
+from simreg.verdict.choice import Point, Search
+from simreg.verdict.intervals import signed
+
+_TRIAL_SHARE = 0.25
+_MOST_FINALISTS = 2
+_STRENGTHS = [eighths / 8 for eighths in range(1, 25)]
+_EIGHTHS = _STRENGTHS[:8]
+# A student falls short of its teacher, and a blend can take back what is too much.
+_OVERSHOOT = 4 / 3
+# Points by which the two models of a subtraction must lead the winner to be worth a word.
+_MUCH_MORE = 2.0
+
+
+@dataclass
+class Candidate:
+    name: str
+    method: Method
+    stages: list[Stage]
+    trial: Search | None = None
+    # What its trial, or a model that it trained on the way such as a guide, says that it can gain.
+    promise: tuple[float, float] = (-math.inf, -math.inf)
+    # Its models, from the trial and from full training, each with the search over its shares.
+    models: list[tuple[Trained, Search]] = field(default_factory=list)
+    result: str = "dropped after its trial"
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_subtraction(self) -> bool:
+        return isinstance(self.method, Subtract)
+
+    @property
+    def best(self) -> Point:
+        if not self.models:
+            return self.trial.best if self.trial else Point(0.0)
+        return max((found.best for _, found in self.models), key=lambda each: each.merit)
+
+
+class Contest:
+    def __init__(self, evidence: Evidence, entries: Sequence[tuple[Method, list[Stage]]]) -> None:
+        self._evidence, self._chooser, self._baseline = evidence, Chooser(evidence), evidence.baseline()
+        self._bias_stages = [name for name in evidence.stages.trained if name != "baseline"]
+        # A baseline that was trained elsewhere is where every stage starts.
+        self._is_mending = not (self._baseline.folder / NOTES / LOG_FILE).exists()
+        seen: Counter[str] = Counter()
+        self._candidates = []
+        for method, stages in entries:
+            seen[method.name] += 1
+            name = method.name + f"-{seen[method.name]}" * (seen[method.name] > 1)
+            self._candidates.append(Candidate(name, method, stages))
+
+    def run(self) -> Assembly:
+        is_alone = len(self._candidates) == 1
+        for each in self._candidates:
+            if each.is_subtraction or not is_alone:
+                self._attempt(each, is_trial=True)
+        ranked = sorted(self._candidates, key=lambda each: each.promise, reverse=True)
+        leading = -math.inf
+        for each in [each for each in ranked if not each.result.startswith("failed")][:_MOST_FINALISTS]:
+            if each.promise[0] > leading or is_alone:
+                self._attempt(each, is_trial=False)
+                leading = each.best.merit if each.models else leading
+        if not (models := [(each, *entry) for each in self._candidates for entry in each.models]):
+            causes = (f"{each.name} {each.result}" for each in ranked)
+            raise InputError(f"No candidate could be trained. {' '.join(causes)}")
+        winner, model, rough = max(models, key=lambda entry: _promise(entry[2]))
+        blend, share = Blend(self._baseline, model), rough.best.share
+        found = self._chooser.search(
+            blend, sorted({share, 1.0} - {0.0}), halvings=(3 - self._is_mending) * bool(share)
+        )
+        return self._finish(winner, blend, found)
+
+    def _attempt(self, candidate: Candidate, is_trial: bool) -> None:
+        """A candidate that cannot be trained on this data loses, and the others go on."""
+        say(f"auto: {candidate.name}, {'a trial' if is_trial else 'in full'}")
+        try:
+            if is_trial and candidate.is_subtraction:
+                found = self._subtraction()
+            else:
+                model = self._train(candidate, is_trial)
+                found = self._search(model, is_near=is_trial or candidate.is_subtraction or self._is_mending)
+                candidate.models.append((model, found))
+        except InputError as error:
+            candidate.result = f"failed: {error}"
+            say(f"auto: {candidate.name} {candidate.result}")
+            return
+        if is_trial:
+            candidate.trial, candidate.promise = found, max(candidate.promise, _promise(found))
+        else:
+            candidate.result = "trained in full"
+        say(f"auto: it gains {signed(found.best.merit)} for a cost of {signed(found.best.cost.points)}")
+
+    def _subtraction(self) -> Search:
+        if not (self._evidence.bias_model or self._chooser.development in self._evidence.bias_logits):
+            raise InputError("the bias model gives nothing to subtract on the development set.")
+        return self._chooser.search(Teacher(self._evidence), _STRENGTHS, halvings=0)
+
+    def _search(self, model: Trained, is_near: bool) -> Search:
+        if is_near:
+            return self._chooser.search(RoughBlend(self._baseline, model), _EIGHTHS, halvings=1)
+        return self._chooser.search(Blend(self._baseline, model), halvings=1)
+
+    def _train(self, candidate: Candidate, is_trial: bool) -> Trained:
+        own, title = self._evidence.stages, candidate.name.replace(":", "-") + "-trial" * is_trial
+        runs = [own.output, *own.reuse]
+        runner = replace(
+            own,
+            output=own.output / CANDIDATES / title,
+            reuse=[*runs, *(folder for run in runs for folder in sorted(run.glob(f"{CANDIDATES}/*")))],
+            trained=dict(own.trained),
+            former_key=lambda *_: None,
+        )
+        evidence = replace(self._evidence, stages=runner, warnings=candidate.warnings)
+        if candidate.is_subtraction:
+            stages = [folding_stage(evidence, _OVERSHOOT * (candidate.best.share or _STRENGTHS[1]))]
+        else:
+            stages = candidate.method.keyed(candidate.stages, self._bias_stages)
+        last = max(place for place, stage in enumerate(stages) if not stage.assemble)
+        for place, stage in enumerate(stages):
+            # A guide that has yet to learn the task would make its method's trial a poor one.
+            if is_trial and not stage.assemble and (place == last or self._is_mending):
+                stage = replace(stage, plan=partial(_trial_plan, stage), review=None)
+            own.trained[f"{title}/{stage.name}"] = trained = runner.run(stage, evidence)
+            if is_trial and place < last:
+                # A baseline that has learnt nothing but the shortcut is too poor a start for any trial.
+                candidate.promise = max(candidate.promise, _promise(self._search(trained, is_near=True)))
+        return runner.trained["main"]
+
+    def _finish(self, winner: Candidate, blend: Blend, found: Search) -> Assembly:
+        share = found.best.share
+        kept = winner.name if share else "baseline"
+        rows = [_row("baseline", Point(0.0), "unchanged" if share else "won")]
+        for each in self._candidates:
+            result = "won" if each.name == kept else each.result
+            rows.append(_row(each.name, found.best if each is winner else each.best, result))
+            if each.is_subtraction and each.trial:
+                self._mention_two_models(each.trial.best, found.best)
+        self._evidence.warnings.extend(dict.fromkeys(winner.warnings))
+        say(f"auto: {kept} wins" + f", with {share:.0%} of its repair" * bool(share))
+        points = self._chooser.curve(blend, [each.share for each in found.tried], on_every_set=False)
+        record = {"share": share, "points": points, "method": kept, "candidates": rows}
+        return self._chooser.assembly(blend, share, record)
+
+    def _mention_two_models(self, teacher: Point, winner: Point) -> None:
+        if self._evidence.bias_model and teacher.merit > winner.merit + _MUCH_MORE:
+            self._evidence.warn(
+                f"as two models, a subtraction would gain {teacher.merit:.1f} points on the rows that chose, "
+                f"where this one gains {winner.merit:.1f}. If you can serve both, train with "
+                f"method='{{name: subtract, strength: {teacher.share:g}}}'."
+            )
+
+
+def _promise(found: Search) -> tuple[float, float]:
+    """Where no share is both cheap and good, what the best would gain at any cost."""
+    return found.best.merit, max(each.merit for each in found.tried if each.share)
+
+
+def _row(name: str, point: Point, result: str) -> dict[str, Any]:
+    gain, cost = round(point.merit, 3), round(point.cost.points, 3)
+    return {"name": name, "share": point.share, "gain": gain, "cost": cost, "result": result}
+
+
+def _trial_plan(stage: Stage, evidence: Evidence) -> Plan:
+    runner = evidence.stages
+    plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(evidence)
+    rows = len(runner.task.data.train if stage.examples is None else stage.examples)
+    steps = Schedule.of(plan, rows, runner.settings.overridden({**stage.train, **plan.train})).steps
+    is_own_model = stage.model is None or stage.model is runner.task.model
+    start = plan.start or (evidence.baseline().folder if is_own_model else None)
+    return replace(plan, start=start, train=plan.train | {"max_steps": math.ceil(_TRIAL_SHARE * steps)})

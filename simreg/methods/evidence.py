@@ -1,0 +1,60 @@
+"""What a run knows when a method plans its stages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from simreg.bias.split import Split
+from simreg.console import say
+from simreg.data.labels import match_labels
+from simreg.verdict.goal import Goal
+
+if TYPE_CHECKING:
+    from simreg.bias.base import Bias
+    from simreg.stages.runner import Runner
+    from simreg.stages.trained import Trained
+
+
+@dataclass(frozen=True)
+class Evidence:
+    stages: Runner
+    bias: Bias | None = None
+    bias_model: Trained | None = None
+    known_split: Split | None = None
+    # The bias model's logits on the evaluation sets, by name.
+    bias_logits: Mapping[str, np.ndarray] = field(default_factory=dict)
+    goal: Goal = field(default_factory=Goal)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def split(self) -> Split:
+        """The bias model's verdict on each training row. It needs `needs_bias`."""
+        assert self.known_split is not None
+        return self.known_split
+
+    @cached_property
+    def conflicting(self) -> dict[str, np.ndarray]:
+        """The rows of each evaluation set that the bias model gets wrong."""
+        task = self.stages.task
+        matches = {name: match_labels(task.data.evals[name], task.labels) for name in self.bias_logits}
+        return {
+            name: each.predicted_ids(self.bias_logits[name]) != each.gold_ids
+            for name, each in matches.items()
+        }
+
+    def baseline(self) -> Trained:
+        return self.stages.trained.get("baseline") or self.stages.train("baseline")
+
+    def logits(self, stage: str) -> np.ndarray:
+        """Those of a stage that this one `needs`, for each training row."""
+        return self.stages.trained[stage].logits(self.stages.task.data.train)
+
+    def warn(self, message: str) -> None:
+        """Say it now, and again in the verdict."""
+        say(f"warning: {message}")
+        self.warnings.append(message)

@@ -1,0 +1,128 @@
+"""How much of a repair to keep. Some development rows choose, and the others are left to judge."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from simreg.verdict.answers import Answers, Evaluation
+from simreg.verdict.goal import Goal, is_affordable
+from simreg.verdict.intervals import Estimate, gain
+
+QUARTERS = (0.25, 0.5, 0.75, 1.0)
+_MOST_CHOOSING_ROWS = 2500
+# A row's answer counts in part while its lead is within about this share of the median lead.
+_SOFTNESS = 0.15
+# The shares of the rows, strongest shortcut first, that the merit is averaged over.
+_TIERS = (1.0, 0.3, 0.1)
+_LEAST_TIER_ROWS = 10
+# In standard errors, the merit that a part of a repair needs where the whole of it does harm.
+_CLEAR = 2.0
+_NO_CHANGE = Estimate(0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Point:
+    """A share of a repair, on the choosing rows. Share 0 is the baseline."""
+
+    share: float
+    merit: float = 0.0
+    merit_error: float = 0.0
+    cost: Estimate = _NO_CHANGE
+    is_affordable: bool = True
+
+
+@dataclass(frozen=True)
+class Search:
+    best: Point
+    tried: list[Point]
+
+
+def choosing_rows(groups: np.ndarray) -> np.ndarray:
+    """Half of each group, or less of a large set. They are the same whatever the model and its seed."""
+    share = min(0.5, _MOST_CHOOSING_ROWS / len(groups))
+    order = np.lexsort((np.random.default_rng(0).random(len(groups)), groups))
+    chosen = np.empty(len(groups), bool)
+    chosen[order] = np.diff(np.floor(share * np.arange(len(groups) + 1))) > 0
+    return chosen
+
+
+def search(
+    at: Callable[[float], Evaluation], goal: Goal, shares: Sequence[float] = QUARTERS, halvings: int = 2
+) -> Search:
+    """The share of the highest merit within the limit. `at` gives a share's answers on the choosing rows.
+
+    It tries `shares`, which include 1, and then closes in on the better side of the best.
+    """
+    points = {0.0: Point(0.0)} | {share: _point(share, at(share), goal) for share in shares}
+    whole = points[1.0]
+    does_harm = whole.merit < 0 or not (whole.is_affordable or whole.merit > _CLEAR * whole.merit_error)
+
+    def best() -> Point:
+        fit = (each for each in points.values() if each.merit >= does_harm * _CLEAR * each.merit_error)
+        return max((each for each in fit if each.is_affordable), key=lambda each: each.merit)
+
+    for _ in range(halvings):
+        ordered = sorted(points)
+        place = ordered.index(centre := best().share)
+        beside = [share for share in ordered[max(place - 1, 0) : place + 2] if share != centre]
+        share = (centre + max(beside, key=lambda share: points[share].merit)) / 2
+        points[share] = _point(share, at(share), goal)
+    return Search(best(), sorted(points.values(), key=lambda each: each.share))
+
+
+def _point(share: float, evaluation: Evaluation, goal: Goal) -> Point:
+    evaluation = evaluation.shifted(*goal.offsets(evaluation.whole))
+    cost = -gain(evaluation.whole, goal.cost_metric)
+    merit, error = _merit(evaluation, goal.metric)
+    return Point(share, 100 * merit, 100 * error, cost, is_affordable(cost, goal.max_loss))
+
+
+def _merit(evaluation: Evaluation, metric: str) -> tuple[float, float]:
+    """The gain to choose by, and its standard error.
+
+    The gain on the hard rows keeps rising while a model learns the reverse shortcut. So hard and ordinary
+    rows count alike, and those count most where the shortcut is strongest, since there it reverses first.
+    """
+    if metric == "worst_group":
+        rows = evaluation.whole
+        before, after = (_credit(rows, logits) for logits in (rows.before, rows.after))
+        strata = rows.strata(metric)
+        was, now = (np.bincount(strata, each) / np.bincount(strata) for each in (before, after))
+        return now.min() - was.min(), _standard_error((after - before)[strata == was.argmin()])
+    terms = [_weighted_changes(rows, kept, metric) for rows, kept in _sides(evaluation)]
+    return sum(mean for mean, _ in terms), float(np.sqrt(sum(variance for _, variance in terms)))
+
+
+def _sides(evaluation: Evaluation) -> Iterator[tuple[Answers, np.ndarray]]:
+    """Sets of rows, with weights that add up to 1 over all of them."""
+    wrong, confidence = evaluation.conflicting, evaluation.confidence
+    if (parts := evaluation.ordinary_and_hard) is None:
+        yield evaluation.whole, np.full(len(evaluation.whole), 1 / len(evaluation.whole))
+    elif wrong is None or confidence is None:
+        yield from ((rows, np.full(len(rows), 0.5 / len(rows))) for rows in parts)
+    else:
+        tiers = [confidence >= np.quantile(confidence, 1 - share) for share in _TIERS]
+        tiers[1:] = [t for t in tiers[1:] if min(wrong[t].sum(), (~wrong[t]).sum()) >= _LEAST_TIER_ROWS]
+        for rows, side in zip(parts, (~wrong, wrong), strict=True):
+            yield rows, np.mean([tier[side] / tier[side].sum() for tier in tiers], axis=0) / 2
+
+
+def _weighted_changes(rows: Answers, weights: np.ndarray, metric: str) -> tuple[float, float]:
+    strata = rows.strata(metric)
+    weights = weights * weights.sum() / (np.bincount(strata, weights)[strata] * (strata.max() + 1))
+    changes = _credit(rows, rows.after) - _credit(rows, rows.before)
+    mean = weights @ changes
+    return float(mean), float(weights**2 @ (changes - mean / weights.sum()) ** 2)
+
+
+def _credit(rows: Answers, logits: np.ndarray) -> np.ndarray:
+    """1 for a right answer and 0 for a wrong one, but between for a close call, which steadies a choice."""
+    right, wrong = (np.where(mask, logits, -np.inf).max(axis=1) for mask in (rows.allowed, ~rows.allowed))
+    lead = right - wrong
+    return expit(lead / (_SOFTNESS * np.median(abs(lead)) + 1e-9))
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(np.sqrt(values.var() / len(values) + 1 / (len(values) + 2) ** 2))
