@@ -72,7 +72,8 @@ class SimilarityLoss(nn.Module):
         backend: "auto", "triton", "torch" or "reference".
         variant: passed to `coscor`.
         unbiased: passed to `cka`.
-        process_group: passed to either.
+        process_group: the ranks whose rows count together, as in `coscor`. None is this rank alone, as for
+            any loss in torch. To `Regularizer`, None is all ranks.
     """
 
     def __init__(

@@ -5,7 +5,6 @@ Every collective is in the forward pass, so a rank that skips the backward leave
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from simreg_kernels.backends import Options, check_backend, fused_backend, value
 from simreg_kernels.dispatch import similarity
 from simreg_kernels.inputs import FLOATS, as_rows
 from simreg_kernels.measures import Measure
-from simreg_kernels.peers import Peers, gather
+from simreg_kernels.peers import Peers, gather_numbers, gather_rows, scale_gradient
 from simreg_kernels.torch_backend.rows import live_rows
 
 _Pair = tuple[Tensor, Tensor]
@@ -57,7 +56,7 @@ def global_similarity(
     values: dict[int, Tensor] = {}
     if by_rows:
         own = [pairs[i][side] for side in (0, 1) for i in by_rows]
-        whole = _exchange_rows(own, [counts[i] for i in by_rows] * 2, group)
+        whole = gather_rows(own, [counts[i] for i in by_rows] * 2, group)
         results = similarity(whole[: len(by_rows)], whole[len(by_rows) :], None, measure, backend)
         values.update(zip(by_rows, results.unbind(), strict=True))
     for alike in by_moments.values():
@@ -68,13 +67,13 @@ def global_similarity(
         values.update(zip(alike, results.unbind(), strict=True))
 
     result = values[0] if isinstance(z, Tensor) else torch.stack([values[i] for i in range(len(pairs))])
-    return _ScaleGradient.apply(result, group.size())
+    return scale_gradient(result, group)
 
 
 def _exchange_counts(pairs: Sequence[_Pair], group: "dist.ProcessGroup") -> list[list[int]]:
     """Each layer's live rows on each rank. Messages of unequal size would hang, so this checks the rest."""
     own = [[len(z), z.shape[1], h.shape[1], FLOATS.index(z.dtype), FLOATS.index(h.dtype)] for z, h in pairs]
-    layers = gather(torch.tensor(own, device=pairs[0][0].device), group).transpose(0, 1).tolist()
+    layers = list(zip(*gather_numbers(own, group, pairs[0][0].device), strict=True))
     for index, ranks in enumerate(layers):
         for rank, header in enumerate(ranks):
             if header[1:] != ranks[0][1:]:
@@ -97,24 +96,6 @@ def _rows_are_smaller(pair: _Pair, counts: Sequence[int], measure: Measure) -> b
     return rows <= joint**2 * value_dtype(z, h).itemsize or sum(counts) < measure.min_rows
 
 
-def _exchange_rows(
-    own: Sequence[Tensor], counts: Sequence[Sequence[int]], group: "dist.ProcessGroup"
-) -> list[Tensor]:
-    """Each matrix with the other ranks' rows around it, in one message. Only `own` carries a gradient."""
-    sizes = [max(by_rank) * x.shape[1] for x, by_rank in zip(own, counts, strict=True)]
-    message = own[0].new_zeros(sum(sizes), dtype=reduce(torch.promote_types, (x.dtype for x in own)))
-    for x, part in zip(own, message.split(sizes), strict=True):
-        part[: x.numel()].view_as(x).copy_(x.detach())
-
-    whole = []
-    for x, by_rank, parts in zip(own, counts, gather(message, group).split(sizes, dim=1), strict=True):
-        padded = parts.unflatten(1, (max(by_rank), x.shape[1]))
-        rows = [part[:count].to(x.dtype) for part, count in zip(padded, by_rank, strict=True)]
-        rows[group.rank()] = x
-        whole.append(torch.cat(rows))
-    return whole
-
-
 class _ExchangeMoments(torch.autograd.Function):
     """A backend's moment route with its sums taken over ranks. Its backward is then local."""
 
@@ -130,14 +111,3 @@ class _ExchangeMoments(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         z_grads, h_grads = ops.gradients(ctx, grad)
         return None, None, None, *z_grads, *h_grads
-
-
-class _ScaleGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, factor: int) -> Tensor:
-        ctx.factor = factor
-        return values.clone()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return grad * ctx.factor, None

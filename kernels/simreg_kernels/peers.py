@@ -1,7 +1,8 @@
-"""The ranks that hold the other rows of a batch."""
+"""The ranks that hold the other rows of a batch, and every way to exchange with them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 import torch.distributed as dist
@@ -23,6 +24,36 @@ def gather(x: Tensor, group: "dist.ProcessGroup") -> Tensor:
     gathered = x.new_empty(dist.get_world_size(group), *x.shape)
     dist.all_gather(list(gathered.unbind()), x, group=group)
     return gathered
+
+
+def gather_numbers(numbers: list, group: "dist.ProcessGroup | None", device: torch.device) -> list:
+    """Each rank's numbers, in rank order. With no group this rank is alone."""
+    return [numbers] if group is None else gather(torch.tensor(numbers, device=device), group).tolist()
+
+
+def gather_rows(
+    own: Sequence[Tensor], counts: Sequence[Sequence[int]], group: "dist.ProcessGroup"
+) -> list[Tensor]:
+    """Each matrix with the other ranks' rows around it, in one message. Only `own` carries a gradient."""
+    sizes = [max(by_rank) * x.shape[1] for x, by_rank in zip(own, counts, strict=True)]
+    message = own[0].new_zeros(sum(sizes), dtype=reduce(torch.promote_types, (x.dtype for x in own)))
+    for x, part in zip(own, message.split(sizes), strict=True):
+        part[: x.numel()].view_as(x).copy_(x.detach())
+
+    whole = []
+    for x, by_rank, parts in zip(own, counts, gather(message, group).split(sizes, dim=1), strict=True):
+        padded = parts.unflatten(1, (max(by_rank), x.shape[1]))
+        rows = [part[:count].to(x.dtype) for part, count in zip(padded, by_rank, strict=True)]
+        rows[group.rank()] = x
+        whole.append(torch.cat(rows))
+    return whole
+
+
+def scale_gradient(x: Tensor, group: "dist.ProcessGroup") -> Tensor:
+    """By the number of ranks, for a value that all of them share. A mean over ranks is then exact."""
+    if x.requires_grad:
+        (x := x.clone()).register_hook(lambda grad: grad * group.size())
+    return x
 
 
 def add_up(tensors: Sequence[Tensor], group: "dist.ProcessGroup", device: torch.device) -> None:

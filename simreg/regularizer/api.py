@@ -48,7 +48,8 @@ class Regularizer:
         cache_bytes: memory for the guides' rows of examples seen before. 0 turns the cache off.
         copy_head: overwrite the model's classification head with that of the first guide to move toward.
             Gradients need it, or the model may match its guide with the classes swapped.
-        process_group: the ranks whose batches form one batch. None: all of them.
+        process_group: the ranks whose batches form one batch. None is all ranks, since the step averages
+            their gradients. To `SimilarityLoss`, None is this rank alone.
     """
 
     def __init__(

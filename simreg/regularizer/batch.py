@@ -112,8 +112,9 @@ class Batch:
         return 1 if (name := self.text_input) is None else self.inputs[name].shape[1]
 
     @property
-    def tokens_per_example(self) -> int:
-        return max(self.lengths) + self.other_tokens
+    def sizes(self) -> list[int]:
+        """Each example's tokens of all kinds."""
+        return [length + self.other_tokens for length in self.lengths]
 
     def longest_first(self) -> list[int]:
         return sorted(range(len(self)), key=lambda row: -self.lengths[row])
@@ -149,9 +150,7 @@ class Batch:
         )
 
     def chunks(self, budget: Budget) -> list["Batch"]:
-        return [
-            self.take(run) for run in cut([length + self.other_tokens for length in self.lengths], budget)
-        ]
+        return [self.take(run) for run in cut(self.sizes, budget)]
 
     def to(self, device: torch.device) -> "Batch":
         def moved(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Where to cut a batch that is sorted by length: padding costs tokens, and each chunk costs launches."""
+"""Where to cut a batch: padding costs tokens, and each chunk costs launches."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,19 @@ class Budget(NamedTuple):
     def suited_to(cls, device: torch.device) -> "Budget":
         """A CPU is at full speed on small chunks. A GPU idles between launches unless chunks are large."""
         return cls(768, math.inf, 96) if device.type == "cpu" else cls(8192, math.inf, 4096)
+
+
+def plan_chunks(
+    lengths: Sequence[int], budget: Budget, is_separable: bool, at_least: int = 0
+) -> list[list[int]]:
+    """The examples of each chunk, longest first. Examples that are not separable stay in one.
+
+    The cheapest chunk that can run is repeated until there are `at_least` so many.
+    """
+    order = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+    runs = cut([lengths[row] for row in order], budget) if is_separable else [range(len(order))]
+    dummy = order[-1:] if is_separable else order
+    return [[order[place] for place in run] for run in runs] + [dummy] * (at_least - len(runs))
 
 
 def cut(lengths: Sequence[int], budget: Budget) -> list[range]:

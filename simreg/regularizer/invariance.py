@@ -25,6 +25,7 @@ from simreg.regularizer.layers import Layer
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.replay import RandomState
+from simreg_kernels.peers import gather_numbers
 
 # The relative difference that rounding explains between passes of different shapes. Float64 models often
 # normalise in float32.
@@ -65,7 +66,7 @@ class InvarianceCheck:
         network, layout = self.network, self._layout(batch)
         is_new = layout not in self._found and network.device.type != "meta"
         if ranks is not None:
-            (is_new,) = map(bool, max(ranks.gather([int(is_new)], network.device)))
+            (is_new,) = map(bool, max(gather_numbers([int(is_new)], ranks.group, network.device)))
         if is_new:
             trial = _Trial(self, batch)
             if (found := trial.invariances()) is not None:

@@ -5,12 +5,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from torch import Tensor
 
 from simreg.regularizer.batch import has_no_rows, picker
-from simreg.regularizer.device import send
-from simreg_kernels.peers import add_up, gather
+from simreg_kernels.peers import add_up, gather_numbers, gather_rows, scale_gradient
 
 _BUCKET_BYTES = 2**25
 
@@ -27,27 +25,16 @@ class Ranks:
             dist.all_reduce(value, group=self.group)
         return value
 
-    def gather(self, numbers: list[int], device: torch.device) -> list[list[int]]:
-        """Each rank's numbers, in rank order."""
-        return (
-            [numbers]
-            if self.group is None
-            else gather(send(torch.tensor(numbers), device), self.group).tolist()
-        )
-
     def all_rows(self, own: Tensor) -> Tensor:
         """Every rank's rows. Only `own` gets a gradient, times the number of ranks that will average it."""
         if self.group is None:
             return own
-        counts = [count for (count,) in self.gather([len(own)], own.device)]
-        padded = gather(F.pad(own.detach(), (0, 0, 0, max(counts) - len(own))).contiguous(), self.group)
-        parts = [part[:count] for part, count in zip(padded, counts, strict=True)]
-        parts[self.group.rank()] = own.detach() + self.size * (own - own.detach())
-        return torch.cat(parts)
+        counts = [count for (count,) in gather_numbers([len(own)], self.group, own.device)]
+        return gather_rows([scale_gradient(own, self.group)], [counts], self.group)[0]
 
     def own_or_borrowed(self, entries: Mapping[str, Any], device: torch.device) -> Mapping[str, Any]:
         """A rank with no rows runs another's example, or the others would wait for its gradients."""
-        empty = [flag for (flag,) in self.gather([int(has_no_rows(entries))], device)]
+        empty = [flag for (flag,) in gather_numbers([int(has_no_rows(entries))], self.group, device)]
         if all(empty) or not any(empty):
             return entries
         box = [{} if has_no_rows(entries) else _on_host(picker([0], len(entries["labels"]))(entries))]
@@ -58,7 +45,9 @@ class Ranks:
         """In place, so that each bucket's own gradients are freed before the next is sent."""
         if self.group is None:
             return gradients
-        flags = self.gather([int(gradient is not None) for gradient in gradients], parameters[0].device)
+        flags = gather_numbers(
+            [int(each is not None) for each in gradients], self.group, parameters[0].device
+        )
         used = [index for index, by_rank in enumerate(zip(*flags, strict=True)) if any(by_rank)]
         for bucket in _buckets(used, parameters):
             parts = (torch.zeros_like(parameters[i]) if (g := gradients[i]) is None else g for i in bucket)

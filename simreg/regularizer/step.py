@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ from torch import Tensor
 
 from simreg.errors import InputError
 from simreg.regularizer.batch import UNLABELLED, Criterion, has_no_rows
-from simreg.regularizer.chunking import Budget
+from simreg.regularizer.chunking import Budget, cut, plan_chunks
 from simreg.regularizer.device import kernels_for, send
 from simreg.regularizer.forward import Autocast, criterion_losses, has_cross_entropy, run_chunk
 from simreg.regularizer.hooks import LayerHooks
@@ -27,6 +28,13 @@ from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.replay import RandomState, graph_size
 from simreg.regularizer.rows import Rows, concatenate
 from simreg.regularizer.term import Term
+from simreg_kernels.peers import gather_numbers
+
+_INSEPARABLE = (
+    "The model gives an example another result when it runs alone: it mixes examples, draws random numbers "
+    "in eval mode, or has an input that is not one value per example. "
+    "So the batch runs as one chunk, whatever the budget."
+)
 
 
 @dataclass(frozen=True)
@@ -69,23 +77,16 @@ class Step:
         by_length = batch.longest_first()
         invariances = check(batch, ranks if is_sharded else None)
         batch, self._cls_is_last = invariances.applied_to(batch), invariances.cls_is_last
-        order = self._order = batch.longest_first()
-        self._chunks = batch.take(order).chunks(budget)
-        if not invariances.is_separable and len(self._chunks) > 1:
-            warnings.warn(
-                "The model gives an example another result when it runs alone: it mixes examples, draws "
-                "random numbers in eval mode, or has an input that is not one value per example. "
-                "So the batch runs as one chunk, whatever the budget.",
-                stacklevel=4,
-            )
-            self._chunks = [batch]
+        plan = partial(plan_chunks, batch.sizes, budget, invariances.is_separable)
+        chunks = plan()
+        if not invariances.is_separable and len(cut(batch.sizes, budget)) > 1:
+            warnings.warn(_INSEPARABLE, stacklevel=4)
+        order = self._order = [row for rows in chunks for row in rows]
         # Chunks beyond these are dummies, which only keep this rank in step with the others.
-        self._own_chunks = 0 if is_empty else len(self._chunks)
+        self._own_chunks = 0 if is_empty else len(chunks)
         if is_sharded:
-            (most,) = max(ranks.gather([len(self._chunks)], network.device))
-            dummy = batch.take(order[-1:]) if invariances.is_separable else batch
-            self._chunks += [dummy] * (most - len(self._chunks))
-        self._chunks = [chunk.to(network.device) for chunk in self._chunks]
+            chunks = plan(*max(gather_numbers([len(chunks)], ranks.group, network.device)))
+        self._chunks = [batch.take(rows).to(network.device) for rows in chunks]
         if batch.labels.is_floating_point() or (batch.labels.ndim > 1 and not batch.has_token_labels):
             labelled = torch.tensor(len(batch))
         else:
@@ -117,9 +118,7 @@ class Step:
     def first_pass(self, keep_bytes: float) -> None:
         """Ends on the fullest chunk, whose graph is kept whatever its size."""
         chunks, room = self._chunks, keep_bytes
-        *others, fullest = sorted(
-            range(len(chunks)), key=lambda i: len(chunks[i]) * chunks[i].tokens_per_example
-        )
+        *others, fullest = sorted(range(len(chunks)), key=lambda i: len(chunks[i]) * max(chunks[i].sizes))
         with self._running() as hooks:
             for index in others:
                 room -= self._collect_rows(hooks, index, room)

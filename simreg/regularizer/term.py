@@ -21,6 +21,7 @@ from simreg.regularizer.layers import Layer, as_pair, default_layers
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.rows import Rows
+from simreg_kernels.peers import gather_numbers
 
 _SIGNS = {"toward": -1.0, "away": 1.0}
 _MEASURES: dict[str, Any] = {"coscor": coscor, "cka": cka}
@@ -47,7 +48,7 @@ class Term:
             pairs = [(z.take(unsorted), h.take(unsorted)) for z, h in pairs]
         # Every rank must line up and group the pairs alike, so each decides from the counts of all.
         own_counts = [len(z.values) if z.counts == h.counts else _UNPAIRED for z, h in pairs]
-        by_pair = zip(*ranks.gather(own_counts, model_rows[0].values.device), strict=True)
+        by_pair = zip(*gather_numbers(own_counts, ranks.group, model_rows[0].values.device), strict=True)
         groups: dict[tuple[int, ...], list[tuple[int, Tensor, Tensor]]] = defaultdict(list)
         for position, ((z, h), counts) in enumerate(zip(pairs, by_pair, strict=True)):
             if _UNPAIRED in counts:

@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simreg.regularizer.chunking import Budget, cut
+from simreg.regularizer.chunking import Budget, cut, plan_chunks
 
 some_lengths = st.lists(st.integers(1, 12), min_size=1, max_size=8)
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -36,3 +36,10 @@ def test_with_room_to_spare_no_other_cut_is_cheaper(lengths, overhead):
     )
     runs = cut(lengths, Budget(1000, math.inf, overhead))
     assert cost([lengths[run.start : run.stop] for run in runs], overhead) == least
+
+
+def test_the_plan_sorts_cuts_and_adds_dummies_for_other_ranks():
+    lengths, budget = [3, 9, 3, 8, 2], Budget(18, math.inf)
+    assert plan_chunks(lengths, budget, is_separable=True) == [[1, 3], [0, 2, 4]]
+    assert plan_chunks(lengths, budget, is_separable=True, at_least=4) == [[1, 3], [0, 2, 4], [4], [4]]
+    assert plan_chunks([9] * 3, budget, is_separable=False, at_least=2) == [[0, 1, 2]] * 2
