@@ -1,7 +1,5 @@
 """What a backend is asked and what it offers, and the choice between the two fused ones."""
 
-import os
-import shutil
 import warnings
 from collections.abc import Sequence
 from functools import cache
@@ -75,7 +73,7 @@ def fused_backend(name: str, device: torch.device, precision: torch.dtype) -> Ba
     """The module behind `name`. Triton is imported only if it is chosen."""
     if name == "auto":
         suits_triton = precision != torch.float64 and _triton_supports(device) and find_spec("triton")
-        name = "triton" if suits_triton and _has_c_compiler() else "torch"
+        name = "triton" if suits_triton and _triton_can_launch() else "torch"
     elif name == "triton" and find_spec("triton") is None:
         raise ImportError("backend='triton' needs the triton package: install it, or use backend='auto'")
     elif name == "triton" and precision == torch.float64:
@@ -83,16 +81,18 @@ def fused_backend(name: str, device: torch.device, precision: torch.dtype) -> Ba
     return import_module(f"simreg_kernels.{name}_backend")
 
 
-def _has_c_compiler() -> bool:
-    """Triton builds its launchers at run time, with the compiler that it finds in this way."""
-    if "CC" in os.environ or shutil.which("gcc") or shutil.which("clang"):
-        return True
-    warnings.warn(
-        "Triton needs a C compiler and there is none, so the similarity runs on the slower torch backend. "
-        "Install gcc, or set CC.",
-        stacklevel=1,
-    )
-    return False
+def _triton_can_launch() -> bool:
+    """Triton's driver compiles a C module as it starts, with the tools that its launchers need."""
+    try:
+        import_module("triton").runtime.driver.active.get_current_device()
+    except Exception as error:
+        warnings.warn(
+            f"Triton cannot start ({error}), so the similarity runs on the slower torch backend. "
+            "Install gcc and Python's headers, such as python3-dev, or set CC.",
+            stacklevel=1,
+        )
+        return False
+    return True
 
 
 def _triton_supports(device: torch.device) -> bool:

@@ -43,5 +43,7 @@ def kernels_for(module: nn.Module, derivatives: int) -> Iterator[None]:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH) if derivatives > 1 else without_cudnn_attention())
         # cuDNN's recurrent kernels have none either, and no first one outside training mode.
         if derivatives and any(isinstance(each, nn.RNNBase) for each in module.modules()):
-            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            # Not by `cudnn.flags`, which raises once the user has set an `fp32_precision`.
+            stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+            torch.backends.cudnn.enabled = False
         yield

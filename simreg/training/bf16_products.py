@@ -18,8 +18,8 @@ _ATTENTION_BACKWARD = _aten._scaled_dot_product_flash_attention_for_cpu_backward
 _PRODUCTS = (_aten.mm.default, _aten.addmm.default, _aten.bmm.default, _aten.baddbmm.default)
 
 
-def fast_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
-    if device.type != "cpu" or dtype != torch.bfloat16:
+def fast_products(device: torch.device, in_bf16: bool) -> AbstractContextManager:
+    if device.type != "cpu" or not in_bf16:
         return nullcontext()
     return Float32Products(only_attention_backward=_has_bf16_instructions())
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import hjson
+import torch
 from pydantic import ValidationError
 
 from simreg.errors import InputError, suggest
+from simreg.ranks import world
 from simreg.settings import Precision, Train
 from simreg.training.deepspeed_setup import import_deepspeed
 
@@ -22,6 +24,14 @@ _SECTIONS = ("bf16", "bfloat16", "fp16", "optimizer", "scheduler", "torch_autoca
 # The monitors' sections, and the package that each needs.
 _MONITORS = {"tensorboard": "tensorboard", "csv_monitor": "csv", "wandb": "wandb", "comet": "comet_ml"}
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
+
+# Under "bf16-mixed" the engine is in float32, and only the forward pass is under autocast.
+Arithmetic = Precision | Literal["bf16-mixed"]
+
+
+def default_precision() -> Arithmetic:
+    """For a new run. With bf16 weights, ZeRO-0 would check and clip each gradient in turn, on the host."""
+    return "bf16-mixed" if world.gpu_has_bf16() else "fp32"
 
 
 def shipped_configs() -> list[str]:
@@ -34,12 +44,12 @@ def shipped_configs() -> list[str]:
 class DeepSpeedConfig:
     name: str
     entries: dict[str, Any]
-    precision: Precision
+    precision: Arithmetic
     # Apart from the entries, since they change nothing that a run computes.
     monitors: dict[str, dict[str, Any]]
 
     @classmethod
-    def open(cls, name: str, precision: Precision | None, default: Precision = "fp32") -> Self:
+    def open(cls, name: str, precision: Arithmetic | None, default: Arithmetic = "fp32") -> Self:
         """`default` holds where neither the recipe's `precision` nor the file has a word on it."""
         file = _SHIPPED / f"{name}.json" if name in shipped_configs() else Path(name).expanduser()
         if not file.is_file():
@@ -67,10 +77,20 @@ class DeepSpeedConfig:
             )
         halves: tuple[Precision, ...] = ("bf16", "fp16")
         stated = next((half for half in halves if entries.get(half, {}).get("enabled") is True), None)
-        if entries.get(default, {}).get("enabled") is False:
+        if entries.get(default.removesuffix("-mixed"), {}).get("enabled") is False:
             default = "fp32"
+        elif default == "bf16-mixed" and entries.get("zero_optimization", {}).get("stage") in (1, 2, 3):
+            # Sharding is for memory, and there the float32 weights are sharded too.
+            default = "bf16"
         enabled_monitors = _take_monitors(name, entries)
         return cls(name, entries, precision or stated or default, enabled_monitors)
+
+    @property
+    def weights_dtype(self) -> torch.dtype:
+        return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.precision, torch.float32)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(world.device().type, torch.bfloat16, self.precision == "bf16-mixed")
 
     @property
     def stage(self) -> int:
@@ -104,7 +124,7 @@ class DeepSpeedConfig:
             "zero_force_ds_cpu_optimizer": False,
         }
         config = EngineConfig(self.name, _without_auto(entries), self.stage, micro_batch, betas, epsilon)
-        if self.name not in shipped_configs() or self.precision != "fp32":
+        if self.name not in shipped_configs() or self.precision in ("bf16", "fp16"):
             self._ask_deepspeed(config)
         return config
 
@@ -113,7 +133,7 @@ class DeepSpeedConfig:
         deepspeed = import_deepspeed()
         device = deepspeed.get_accelerator()
         usable = {"fp32": True, "bf16": device.is_bf16_supported(), "fp16": device.is_fp16_supported()}
-        if not usable[self.precision]:
+        if not usable.get(self.precision, True):
             choices = " or ".join(name for name, works in usable.items() if works)
             raise InputError(f"DeepSpeed has no {self.precision} on this device. Set precision to {choices}.")
         with refusals_explained(self.name):

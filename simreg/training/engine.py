@@ -101,15 +101,17 @@ class Engine:
                 # Leaving the block reduces any gradients, which the other ranks may not be waiting for.
                 self._model.zero_grad()
                 raise
+        # A skipped step is routine in fp16, but only while a lower loss scale may cure it.
+        may_skip = engine.fp16_enabled() and engine.dynamic_loss_scale()
+        may_skip = may_skip and self.loss_scale > engine.dynamic_loss_scale_args()["min_scale"]
         try:
             engine.step()
         except Exception as error:
-            # The loss scaler gives up with a bare Exception.
+            # ZeRO's loss scaler gives up with a bare Exception.
             if "loss scale already at minimum" in str(error):
                 raise NonFiniteGradient from None
             raise
-        # ZeRO skips such a step in any precision. Only in fp16 is that routine, and cured by a lower scale.
-        if not engine.was_step_applied() and not (engine.fp16_enabled() and engine.dynamic_loss_scale()):
+        if not (engine.was_step_applied() or may_skip):
             raise NonFiniteGradient
 
     def save_checkpoint(self, folder: Path) -> None:

@@ -31,8 +31,6 @@ from simreg.training.journal import Journal, Monitors
 from simreg.training.objective import Objective
 from simreg.training.schedule import Draw, Schedule, seed_step
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-
 
 @dataclass(frozen=True)
 class Job:
@@ -48,7 +46,7 @@ class Job:
 
 def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -> None:
     """Train from the last checkpoint, or from the start. The first rank gets to `keep` the final weights."""
-    settings, dtype = job.settings, _DTYPES[job.deepspeed.precision]
+    settings, dtype = job.settings, job.deepspeed.weights_dtype
     schedule = Schedule.of(job.batches.plan, len(job.batches.gold), settings)
     config = job.deepspeed.resolve(settings, world.size())
     model.to(world.device()).train()
@@ -67,7 +65,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
 
     with ExitStack() as stack:
         engine = stack.enter_context(closing(Engine(model, config, settings, schedule.steps)))
-        stack.enter_context(fast_products(world.device(), dtype))
+        stack.enter_context(fast_products(world.device(), "bf16" in job.deepspeed.precision))
         regularizers = objective.regularizers(engine.module)
         initial = job.batches.plan.state.initial if job.batches.plan.state else np.zeros(0)
         done, state = checkpoints.restore(engine, initial)
@@ -75,7 +73,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             say(f"{job.name}: going on from step {done:,}")
             # Cached rows differ from fresh ones in their last bits, so the cache is rebuilt as it was.
             earlier = (draw for draw in islice(schedule, done) if draw.regularized)
-            with objective.savings(regularizers.get(True)):
+            with objective.savings(regularizers.get(True)), job.deepspeed.autocast():
                 all(regularizers[True].prefetch(job.batches(draw, dtype)) for draw in earlier)
         monitors = stack.enter_context(closing(Monitors(job.deepspeed.monitors, job.run, job.name)))
         layers = regularizers[True].layer_pairs if True in regularizers else []
@@ -126,13 +124,14 @@ def _update(
     """One update of the weights. A process that runs out of memory before it tries again with less."""
     while True:
         seed_step(job.settings.seed, step, world.rank())
-        batch, stats = job.batches(draw, _DTYPES[job.deepspeed.precision], state), None
+        batch, stats = job.batches(draw, job.deepspeed.weights_dtype, state), None
         try:
             with (
                 objective.savings(regularizer := regularizers[draw.regularized]),
                 engine.update() as backward,
             ):
-                stats = _on_host(regularizer.backward(batch, through=backward))
+                with job.deepspeed.autocast():
+                    stats = _on_host(regularizer.backward(batch, through=backward))
                 if not stats.loss.isfinite():
                     raise NonFiniteGradient
             return stats

@@ -109,10 +109,10 @@ def test_the_loss_works_without_triton():
     )
 
 
-def test_auto_leaves_triton_where_there_is_no_c_compiler(monkeypatch, tmp_path):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="Triton's driver must fail to start")
+def test_auto_leaves_triton_where_its_driver_cannot_start(monkeypatch):
+    pytest.importorskip("triton")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.delenv("CC", raising=False)
     with pytest.warns(UserWarning, match="Install gcc"):
         backend = fused_backend.__wrapped__("auto", torch.device("cuda"), torch.float32)
     assert backend.__name__ == "simreg_kernels.torch_backend"

@@ -1,6 +1,7 @@
 """What matters on a GPU, as far as a CPU can show it. The meta device stands in: it has no values to read."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -48,10 +49,13 @@ class Recurrent(nn.Module):
 
 
 @pytest.mark.parametrize(("target", "has_cudnn"), [("representations", True), ("gradients", False)])
-def test_a_recurrent_guide_leaves_cudnn_when_it_needs_a_backward(target, has_cudnn):
+def test_a_recurrent_guide_leaves_cudnn_when_it_needs_a_backward(target, has_cudnn, request):
+    conv = torch.backends.cudnn.conv
+    request.addfinalizer(partial(setattr, conv, "fp32_precision", conv.fp32_precision))
+    conv.fp32_precision = "ieee"
     guide = Recurrent()
     Regularizer(build("plain", 0, torch.float32), guide, ["embed"], target).backward(ragged_batch())
-    assert guide.had_cudnn == has_cudnn
+    assert guide.had_cudnn == has_cudnn and torch.backends.cudnn.enabled
 
 
 def test_means_of_bf16_rows_keep_the_differences_between_examples():

@@ -159,8 +159,9 @@ def test_a_non_finite_gradient_stops_before_the_update(tmp_path, config, precisi
     assert [folder.name for folder in run.checkpoints()] == ["step-000000002"]
 
 
-def test_fp16_skips_overflows_until_the_scale_can_go_no_lower(tmp_path):
-    run = Run(tmp_path, "precision=fp16", "deepspeed=zero1", "train.max_steps=30")
+@pytest.mark.parametrize("config", ["zero0", "zero1"])
+def test_fp16_skips_overflows_until_the_scale_can_go_no_lower(tmp_path, config):
+    run = Run(tmp_path, "precision=fp16", f"deepspeed={config}", "train.max_steps=30")
     assert_one_line(run.attempt(mishaps=[Mishap(STEP, 3, poison_gradient)]), 2, "not finite", "bf16")
     (log,) = run.output.glob("work/*/log.jsonl")
     scales = [json.loads(line)["loss_scale"] for line in log.read_text().splitlines()]

@@ -41,6 +41,4 @@ def test_products_are_widened_wherever_bf16_would_be_emulated(
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: accepted)
-    assert (
-        torch.ops.aten.mm.default in fast_products(torch.device("cpu"), torch.bfloat16).widened
-    ) == widened
+    assert (torch.ops.aten.mm.default in fast_products(torch.device("cpu"), in_bf16=True).widened) == widened
