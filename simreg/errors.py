@@ -21,5 +21,5 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
 
 
-class Stopped(Exception):
-    """A signal asked the run to stop, and it has saved its place."""
+class Stopped(KeyboardInterrupt):
+    """A signal asked the run to stop, and it has saved its place. `except Exception` lets it through."""

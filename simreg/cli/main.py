@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from simreg.cli.failures import explain_failure
-from simreg.errors import InputError, Stopped
+from simreg.errors import InputError
 
 COMMANDS = (
     "train",
@@ -69,10 +69,10 @@ def _run(argv: Sequence[str] | None) -> int:
     elif extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
-        arguments.run(arguments)
+        return arguments.run(arguments) or 0
     except BrokenPipeError:
         raise
-    except (Stopped, KeyboardInterrupt) as stop:
+    except KeyboardInterrupt as stop:
         _tell(f"stopped: {str(stop) or 'finished stages are kept.'}")
         return 130
     except InputError as error:
@@ -83,7 +83,6 @@ def _run(argv: Sequence[str] | None) -> int:
             raise
         _tell(f"error: {explanation}")
         return 1
-    return 0
 
 
 def _tell(message: str) -> None:
