@@ -19,8 +19,9 @@ from simreg.audit.tables import element, tables_of
 from simreg.audit.verdict import sees, shortcuts, verdict
 from simreg.console import say
 from simreg.data.examples import ROLES, Examples
+from simreg.data.groups import column_names
 from simreg.data.labels import labels_to_tell_apart
-from simreg.data.reader import read_examples, with_columns_of
+from simreg.data.reader import read_examples, with_settings_of
 from simreg.data.source import DataSource, source_of
 from simreg.data.wording import printable
 from simreg.data.words import each_text
@@ -65,7 +66,7 @@ def find_shortcuts(
     *,
     eval: Any = None,
     words: Sequence[str] | str | os.PathLike[str] | None = None,
-    column: str | None = None,
+    column: str | Sequence[str] | None = None,
     field: str | None = None,
     ngrams: Sequence[int] | None = None,
     top: int = 10,
@@ -79,15 +80,15 @@ def find_shortcuts(
     """Audits a path, a pandas DataFrame or a `datasets.Dataset`.
 
     `eval` is one more such set, a list of them, or a mapping from names to them. `words` (a list, or a word
-    file) or `column` names a shortcut. `model` and `lr` go into the recipe. Other keywords, such as
-    `columns` and `split`, say how to read `data`, as in a recipe.
+    file) or `column` (one or several) names a shortcut. `model` and `lr` go into the recipe. Other keywords,
+    such as `columns` and `split`, say how to read `data`, as in a recipe.
     """
     if words is not None and column is not None:
         raise InputError("Name the shortcut by words or by a column, not both.")
     for name, value, least in (("top", top, 1), ("sample", sample, 10), ("seed", seed, 0)):
         if not isinstance(value, int) or value < least:
             raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
-    keep = [] if column is None else [column]
+    keep = [] if column is None else column_names(column)
     source = source_of(data, **reading)
     say((examples := read_examples(source, default_split="train", keep=keep)).describe())
     source, role = source.model_copy(update={"split": examples.split}), examples.field_role(field)
@@ -96,14 +97,14 @@ def find_shortcuts(
         say("  the audit counts every row once, whatever its weight")
     eval_sources, evals = _read_evals(examples, source, _sources_by_name(eval), keep)
 
-    named = None if column is None else NamedShortcut.of_column(examples, evals, column)
+    named = NamedShortcut.of_column(examples, evals, keep if keep[1:] else keep[0]) if keep else None
     if words is not None:
         given = os.fspath(words) if isinstance(words, os.PathLike) else words
         named = NamedShortcut.of_words(examples, evals, given, role)
     unspaced = is_unspaced(examples, role)
     if ngrams is None:
         ngrams = [2, 3, 4] if unspaced else [1, 2] if len(examples.fields) == 1 else [2]
-    matrix = PhraseMatrix.of_field(examples, role, ngrams)
+    matrix = PhraseMatrix.of_field(examples, role, ngrams, stops=True)
     phrases = give_aways(examples, role, ngrams, top, evals, matrix)
     shifted = {name: shifts(examples, role, matrix, other, top) for name, other in evals.items()}
     del matrix
@@ -153,7 +154,7 @@ def _read_evals(
     sources, evals = {}, {}
     for name, other in (given or dict(zip(short_names(own), own, strict=True))).items():
         try:
-            other = with_columns_of(source, other)
+            other = with_settings_of(source, other)
             found = eval_set(examples, read_examples(other, keep=keep))
         except InputError as error:
             if given:

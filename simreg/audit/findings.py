@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simreg.audit.named import NamedShortcut
-from simreg.audit.phrases import PhraseMatrix, local_mutual_information, strongest
+from simreg.audit.phrases import FRAGMENTS_PER_WORD, PhraseMatrix, local_mutual_information, strongest
 from simreg.audit.results import EvalSet, ModelScores, Score
 from simreg.audit.shifts import Shift
 from simreg.data.examples import Examples, Role
@@ -94,7 +94,8 @@ def give_aways(
     matrix = matrix or PhraseMatrix.of_field(examples, role, ngrams)
     counts = matrix.label_counts(label_ids, classes)
     lmi = local_mutual_information(counts, np.bincount(label_ids, minlength=classes))
-    ranked = strongest(lmi, matrix.phrases, top)
+    contenders = strongest(lmi, matrix.phrases, top * FRAGMENTS_PER_WORD)
+    ranked = [columns[matrix.without_fragments(columns, top)] for columns in contenders]
     shown = np.unique(np.concatenate(ranked))
     listed = matrix.select(shown)
     eval_counts = {
@@ -105,15 +106,15 @@ def give_aways(
     }
 
     def give_away(column: int, label: int) -> GiveAway:
+        place = int(np.searchsorted(shown, column))
         sightings = {
-            name: _sighting(
-                eval_counts[name][np.searchsorted(shown, column)], other.match.class_of_output[label]
-            )
+            name: _sighting(eval_counts[name][place], other.match.class_of_output[label])
             for name, other in evals.items()
         }
         total = counts[column].sum()
         share = float(counts[column, label] / total)
-        return GiveAway(matrix.phrases[column], float(lmi[column, label]), share, int(total), sightings)
+        phrase = listed.spelling(place, examples.column(role))
+        return GiveAway(phrase, float(lmi[column, label]), share, int(total), sightings)
 
     return {
         name: [give_away(column, label) for column in ranked[label]]

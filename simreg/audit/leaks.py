@@ -9,7 +9,7 @@ from simreg.audit.folds import Folds
 from simreg.audit.results import EvalSet, Score, classes_that_count
 from simreg.data.examples import ROLES, Examples
 from simreg.data.labels import training_ids
-from simreg.data.reader import spare_cells
+from simreg.data.reader import source_rows
 from simreg.data.source import DataSource
 from simreg.data.words import each_text, text_hashes
 
@@ -22,7 +22,10 @@ def telling_columns(source: DataSource, examples: Examples, folds: Folds) -> dic
         return {}
     numbers = examples.column("row").to_numpy()[folds.rows]
     # A hash stands for each cell, which may be a long text.
-    cells = np.array([[*map(hash, row)] for row in spare_cells(source, examples, numbers)])
+    rows = source_rows(source, examples, numbers)
+    cells = np.array(
+        [[hash(str(row[name]).strip().casefold()) for name in examples.spare_columns] for row in rows]
+    )
     gold = training_ids(examples)[folds.rows]
     scores = {name: _by_lookup(cells[:, at], gold, folds) for at, name in enumerate(examples.spare_columns)}
     clear = [name for name, score in scores.items() if score.margin.is_clear]

@@ -12,14 +12,13 @@ from simreg.data.examples import Examples, Role
 from simreg.data.groups import (
     WORD_ATTRIBUTES,
     Groups,
-    WordList,
     check_training_groups,
     column_groups,
     has_column,
-    read_words,
     word_groups,
 )
 from simreg.data.labels import training_ids
+from simreg.data.word_list import WordList, read_words
 from simreg.data.words import each_text
 
 
@@ -47,17 +46,24 @@ class NamedShortcut:
         bias = {"kind": "words", "words": given if isinstance(given, str) else words}
         return cls(
             bias | ({"field": role} if len(examples.fields) > 1 else {}),
-            groups,
-            {name: word_groups(other.examples, words, role) for name, other in evals.items()},
+            groups.of_classes_with_rows(),
+            {
+                name: word_groups(other.examples, words, role).of_classes_with_rows()
+                for name, other in evals.items()
+            },
             {word: rows[word] for word in words},
         )
 
     @classmethod
-    def of_column(cls, examples: Examples, evals: Mapping[str, EvalSet], column: str) -> "NamedShortcut":
+    def of_column(
+        cls, examples: Examples, evals: Mapping[str, EvalSet], column: str | list[str]
+    ) -> "NamedShortcut":
         check_training_groups(groups := column_groups(examples, column))
         sets = {name: other.examples for name, other in evals.items() if has_column(other.examples, column)}
-        eval_groups = {name: column_groups(other, column) for name, other in sets.items()}
-        return cls({"kind": "column", "column": column}, groups, eval_groups, {})
+        eval_groups = {
+            name: column_groups(other, column).of_classes_with_rows() for name, other in sets.items()
+        }
+        return cls({"kind": "column", "column": column}, groups.of_classes_with_rows(), eval_groups, {})
 
     @property
     def table(self) -> np.ndarray:

@@ -44,10 +44,11 @@ def shifts(examples: Examples, role: Role, matrix: PhraseMatrix, other: EvalSet,
     z = (link - eval_link) / np.sqrt(variance + eval_variance)
     clear = (link > STANDARD_ERRORS * np.sqrt(variance)) & (z > _DROP_STANDARD_ERRORS)
     columns, label_ids = np.nonzero(clear & (there.sum(axis=1, keepdims=True) >= _MIN_ROWS))
-    order = np.lexsort((matrix.phrases[columns], -z[columns, label_ids]))[:top]
+    order = np.lexsort((matrix.phrases[columns], -z[columns, label_ids]))
+    order = order[matrix.without_fragments(columns[order], top)]
     return [
         Shift(
-            matrix.phrases[column],
+            matrix.spelling(column, examples.column(role)),
             classes[label],
             int(here[column].sum()),
             float(here[column, label] / here[column].sum()),

@@ -10,6 +10,7 @@ from simreg.audit.findings import Findings
 from simreg.audit.named import NamedShortcut
 from simreg.audit.results import OVERLAP, PRETRAINED, RANDOM, STANDARD_ERRORS, Margin, Score
 from simreg.data.examples import ROLES, Role
+from simreg.data.groups import SWAP_THEM
 from simreg.data.scoring import TINY_GROUP
 from simreg.data.wording import count_of, excerpt, listing
 
@@ -17,6 +18,7 @@ STRONG_ERRORS_REMOVED = 0.2
 # Under this many rows, or half as many of one class, a real shortcut of ten points can pass for luck.
 FEW_ROWS = 250
 MIN_COVERAGE = 0.6
+_FEW_ROWS_OF_A_WORD = 10
 # As unlikely by chance as three standard errors.
 _CLEAR_P_VALUE = 0.0027
 
@@ -86,6 +88,13 @@ def _describe_named(named: NamedShortcut) -> list[str]:
     paragraphs = [link]
     if absent := [word for word, rows in named.word_rows.items() if not rows]:
         paragraphs.append(f"These words match no training row: {listing(absent)}.")
+    if 2 * len(rare := [word for word, rows in named.word_rows.items() if rows < _FEW_ROWS_OF_A_WORD]) > len(
+        named.word_rows
+    ):
+        paragraphs.append(
+            f"{len(rare):,} of the {count_of(len(named.word_rows), 'word')} stand in under "
+            f"{_FEW_ROWS_OF_A_WORD} rows, too few to learn from. {SWAP_THEM}"
+        )
     for name, each in {"the training set": groups, **named.eval_groups}.items():
         if each.counts[smallest := each.counts.argmin()] < TINY_GROUP:
             paragraphs.append(

@@ -14,16 +14,19 @@ from simreg.data.groups import (
     Groups,
     check_training_groups,
     column_groups,
+    column_names,
     has_column,
-    read_words,
     word_groups,
 )
 from simreg.data.labels import training_ids
+from simreg.data.word_list import read_words
 
 if TYPE_CHECKING:
     from simreg.stages.runner import Runner
     from simreg.stages.task import Data, Task
     from simreg.stages.trained import Trained
+
+_LIST_OR_ONE = Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<one>")
 
 
 class NamedShortcut(Bias):
@@ -52,7 +55,7 @@ class NamedShortcut(Bias):
         known = set(stages.task.data.groups(stages.task.data.train).attribute_names)
         if known.isdisjoint(stages.task.data.groups(examples).attribute_names):
             return None
-        return np.log(self._frequencies(stages, examples))
+        return np.log(self._frequencies(stages, examples).clip(min=np.finfo(float).tiny))
 
     def _frequencies(self, stages: Runner, examples: Examples) -> np.ndarray:
         """p(label | attribute) in the training set, under its class balance. p(label) for a new attribute."""
@@ -62,7 +65,7 @@ class NamedShortcut(Bias):
         np.add.at(counts, (train.attribute, task.gold), 1)
         counts[-1] = counts.sum(axis=0)
         if stages.settings.balance != "none":
-            counts /= counts[-1]
+            counts /= counts[-1].clip(min=1)
         place_of = {name: place for place, name in enumerate(train.attribute_names)}
         places = np.array([place_of.get(name, -1) for name in own.attribute_names])
         return (counts / counts.sum(axis=1, keepdims=True))[places[own.attribute]]
@@ -70,10 +73,7 @@ class NamedShortcut(Bias):
 
 class Words(NamedShortcut):
     # The words and phrases, or a file with one on each line.
-    words: Annotated[
-        Annotated[list[str], Tag("<list>")] | Annotated[str, Tag("<file>")],
-        Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<file>"),
-    ]
+    words: Annotated[Annotated[list[str], Tag("<list>")] | Annotated[str, Tag("<one>")], _LIST_OR_ONE]
     field: str | None = None
 
     def plant(self, data: Data) -> Data:
@@ -91,10 +91,14 @@ class Words(NamedShortcut):
 
 
 class Column(NamedShortcut):
-    column: str = Field(min_length=1)
+    column: Annotated[
+        Annotated[list[str], Field(min_length=1), Tag("<list>")]
+        | Annotated[str, Field(min_length=1), Tag("<one>")],
+        _LIST_OR_ONE,
+    ]
 
     def groups(self, examples: Examples, is_needed: bool) -> Groups:
         if is_needed or has_column(examples, self.column):
             return column_groups(examples, self.column)
-        labels = training_ids(examples)
-        return Groups(np.zeros_like(labels), (f"any {self.column}",), labels, examples.label_names)
+        labels, anything = training_ids(examples), f"any {' and '.join(column_names(self.column))}"
+        return Groups(np.zeros_like(labels), (anything,), labels, examples.label_names)

@@ -1,6 +1,7 @@
 """The values of a label or group column, under one spelling each."""
 
 import ast
+import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,8 @@ MAX_NAME_CHARACTERS = 1000
 _UNLABELLED = ("", "-", "-1", "nan")
 _FRACTION = re.compile(r"[+-]?([0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?|[0-9]+[eE]-[0-9]+|[0-9.,]+ ?%)")
 _NUMPY_ROW = re.compile(r"\[ ?[0-9.]+( [0-9.]+)+ ?\]|\['[^']*'( '[^']*')+\]")
+# How an object, or a list that holds objects or lists, begins in JSON or Python.
+_STRUCTURE = re.compile(r"""\{\s*(['"}]|[0-9]+:)|[\[(]\s*[\[({]""")
 _BETWEEN_LABELS = re.compile(r"[,;|#]")
 LIST_THE_CLASSES = f"list the classes with {how_to_set('labels: [A, B]', '--labels A,B')}"
 SEVERAL_LABELS = (
@@ -77,15 +80,19 @@ class Labels(Categories):
         self._stored = {str(index): category_name(name) for index, name in enumerate(stored)}
         self._given = bool(setting)
         self._listed = bool(setting) and not isinstance(setting, Mapping)
-        self._renames = {label_key(old): new for old, new in _as_renames(setting or {}).items()}
+        self._renames = {label_key(old): new for old, new in as_renames(setting or {}).items()}
         if self._listed:
             self._declared = list(setting or ())
         else:
             self._declared = [self._rename(index) or name for index, name in self._stored.items()]
 
     def add(self, value: object) -> str | None:
-        if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
-            value = str(value) if len(value) > 1 else next(iter(value), None)
+        if isinstance(value, list | dict):
+            items = _items_of(value)
+            value = next(iter(items), None) if items is not None and len(items) < 2 else str(value)
+        # Not the message about its length, which spans soon pass.
+        if isinstance(value, str) and len(value) > MAX_NAME_CHARACTERS and _STRUCTURE.match(value):
+            return self._structured(value[:MAX_NAME_CHARACTERS])
         return super().add(value)
 
     def names(self) -> list[str]:
@@ -93,6 +100,11 @@ class Labels(Categories):
         spellings = self.spellings()
         declared = dict.fromkeys(spellings.get(name, name) for name in self._declared)
         return [*declared, *in_order(set(spellings.values()) - set(declared))]
+
+    def are_signs(self) -> bool:
+        """Whether -1 is a class, as it is beside 1 alone, and not the mark of an unlabelled row."""
+        has_minus_one = any(category_name(value) == "-1" for _, value in self._names)
+        return has_minus_one and self.counts.keys() == {"1"} and not (self._given or self._stored)
 
     def stray(self) -> str | None:
         """The first word among numbers, such as Excel's #N/A, or the reverse: a slip and not a class."""
@@ -122,10 +134,12 @@ class Labels(Categories):
         if new is None:
             if name.lower() in _UNLABELLED:
                 return None
-            if (items := _items_of(name)) is not None and len(items) < 2:
+            if (items := _items_in(name)) is not None and len(items) < 2:
                 return self._name(category_name(items[0])) if items else None
             if self._strict and items:
                 raise CellError(f"'{self.column}' is {excerpt(name)}, which {SEVERAL_LABELS}")
+            if items is None and _STRUCTURE.match(name):
+                return self._structured(name)
             if self._strict and _FRACTION.fullmatch(name):
                 raise CellError(
                     f"'{self.column}' is {excerpt(name)}, which looks like a score, and regression is not "
@@ -140,14 +154,34 @@ class Labels(Categories):
             raise CellError(f"'{self.column}' has over {MAX_CLASSES:,} values, the limit for classes")
         return new
 
+    def _structured(self, text: str) -> str:
+        if self._strict:
+            raise CellError(
+                f"'{self.column}' is {excerpt(text)}, a structure such as spans, and no class. Keep one "
+                "class name a row"
+            )
+        return text
 
-def _items_of(name: str) -> list[object] | None:
-    """The items of a list that was written as text, as Python, JSON or NumPy spells it."""
+
+def _items_in(name: str) -> list[object] | None:
+    """The labels of a list that was written as text, as Python, JSON or NumPy spells it."""
     if _NUMPY_ROW.fullmatch(name):
         return [*name.strip("[ ]").split()]
-    if name.startswith("[") and name.endswith("]"):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return list(ast.literal_eval(name))
+    if name.startswith(("[", "{", "('")):
+        for parse in (ast.literal_eval, json.loads):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return _items_of(parse(name))
+    return None
+
+
+def _items_of(value: object) -> list[object] | None:
+    """The labels of a flat list, bare or as Label Studio wraps it. None for any other structure."""
+    if isinstance(value, dict) and value.keys() == {"choices"}:
+        value = value["choices"]
+    if isinstance(value, list | tuple | set) and not any(
+        isinstance(item, list | tuple | dict) for item in value
+    ):
+        return list(value)
     return None
 
 
@@ -155,7 +189,7 @@ def _is_number(name: str) -> bool:
     return is_integer(name.replace(".", "", 1))
 
 
-def _as_renames(setting: Sequence[str] | Mapping[str, str]) -> Mapping[str, str]:
+def as_renames(setting: Sequence[str] | Mapping[str, str]) -> Mapping[str, str]:
     if isinstance(setting, Mapping):
         return setting
     # A list that itself holds integers, such as [1, 2, 3], lists the classes and cannot also name positions.

@@ -21,7 +21,7 @@ def text_of(value: object, column: str) -> str:
         text = value
     elif isinstance(value, list) and all(isinstance(sentence, str) for sentence in value):
         text = " ".join(filter(None, map(str.strip, value)))
-    elif isinstance(value, list | dict | bytes):
+    elif isinstance(value, list | dict):
         raise CellError(f"'{column}' must be a text or a list of sentences, but is {excerpt(value)}")
     else:
         text = "" if value is None or value != value else str(value)
@@ -29,18 +29,25 @@ def text_of(value: object, column: str) -> str:
         raise CellError(
             f"'{column}' has {len(text):,} characters, and the limit for one text is {MAX_TEXT_CHARACTERS:,}"
         )
+    return whole_characters(text, column)
+
+
+def tidy(text: str) -> str:
+    """The form in which a run trains on a text. `simreg.models.tokenizer` has it as a tokenizer's rules."""
     # macOS stores accents as separate characters.
-    return unicodedata.normalize("NFC", whole_characters(text, column)).replace("\r\n", "\n").strip()
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
 
 
 def whole_characters(text: str, column: str) -> str:
-    """JSON can spell half of a surrogate pair, which no UTF-8 column can hold."""
+    """JSON can spell half of a surrogate pair, and bytes that are not UTF-8 come as such halves too."""
     if not text.isascii():
         try:
             text.encode()
         except UnicodeEncodeError as error:
             half = excerpt(text[error.start])
-            raise CellError(f"'{column}' holds {half}, half of a character that was cut in two") from None
+            raise CellError(
+                f"'{column}' holds {half}, half of a character or a byte that is not UTF-8"
+            ) from None
     return text
 
 

@@ -33,8 +33,9 @@ class Examples:
     other_columns: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     split: str | None = None
-    # Every column of the source, and those of them that are no text, label or weight.
+    # Every column of the source, that of the label, and those that are no text, label or weight.
     header: tuple[str, ...] = ()
+    label_column: str | None = None
     spare_columns: tuple[str, ...] = ()
     # The values of the source's `split` column, if `split` is one of them.
     splits: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import datasets
 
-from simreg.data.formats.arrow import open_in_memory
+from simreg.data.formats.arrow import open_in_memory, transformed
 from simreg.data.remarks import Remarks
 from simreg.data.source import InMemory
 
@@ -20,7 +20,7 @@ def keep_table(source: InMemory, folder: Path) -> Path:
     with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
         draft = Path(scratch, "table")
         if is_dataset := isinstance(source.rows, datasets.Dataset | datasets.DatasetDict):
-            source.rows.save_to_disk(draft)
+            transformed(source).save_to_disk(draft)
         else:
             _write_frame(source, draft)
         digest = hashlib.sha256()

@@ -1,4 +1,8 @@
-"""Matching a model's classes to an evaluation set's, by name and never by position."""
+"""The one rule that matches a model's outputs to a data set's classes.
+
+They are matched by name. Where that fails and the data's classes are numbers, they are paired in order if the
+model has just two classes, or has only numbered its own. That is a guess, and whoever scores by it says so.
+"""
 
 import re
 import shlex
@@ -10,13 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simreg.data.examples import Examples
-from simreg.data.names import is_integer, label_key
+from simreg.data.names import column_key, is_integer, label_key
 from simreg.data.source import how_to_set
 from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError
 
 NO_CLASS = -1
 _SYNONYMS = {"not entailment": "non entailment", "nei": "not enough info"}
+_BOOLEANS = ("false", "true")
 _FOLDS = {"neutral": "non entailment", "contradiction": "non entailment"}
 # The names that Transformers gives to classes that nobody named.
 _UNNAMED = re.compile(r"label ([0-9]+)")
@@ -30,13 +35,17 @@ class LabelMatch:
     model_labels: tuple[str, ...]
     class_of_output: np.ndarray
     gold_ids: np.ndarray
+    is_guess: bool = False
 
     def predicted_ids(self, logits: np.ndarray) -> np.ndarray:
         """The model chooses among its own classes first; folding comes after, as in the HANS paper."""
         return self.class_of_output[np.argmax(logits, axis=1)]
 
     def describe(self) -> str:
-        """How outputs that the set lacks are scored. Empty when there are none."""
+        """A guess, or how outputs that the set lacks are scored. Empty when there is neither."""
+        if self.is_guess:
+            classes = [self.classes[index] if index != NO_CLASS else "none" for index in self.class_of_output]
+            return warning_of_guess(self.model_labels, classes)
         remarks = []
         for label, index in zip(self.model_labels, self.class_of_output, strict=True):
             if index == NO_CLASS:
@@ -71,13 +80,44 @@ def _classes_of(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     return np.array([index_of.get(key, index_of.get(_FOLDS.get(key, key), NO_CLASS)) for key in keys])
 
 
-def match_labels(examples: Examples, model_labels: Sequence[str], *, owner: str = "the model") -> LabelMatch:
-    """`owner` is what messages call the source of `model_labels`."""
+def guessed_classes(labels: Sequence[str], classes: Sequence[str]) -> tuple[str, ...] | None:
+    """The class of each of a model's outputs, where the rule pairs them in order. None where it does not."""
+    if {*map(class_key, classes)} <= {*map(class_key, labels)} or None in map(_number, classes):
+        return None
+    if len(classes) == 1:
+        # The rows of one class alone, of a set that numbers two.
+        classes = next((pair for pair in (("0", "1"), _BOOLEANS) if classes[0] in pair), classes)
+    numbers = [*map(_number, labels)]
+    is_fair = numbers in ([None, None], list(range(len(labels))))
+    return tuple(classes) if is_fair and len(classes) == len(labels) else None
+
+
+def warning_of_guess(labels: Sequence[str], classes: Sequence[str]) -> str:
+    setting = how_to_set(f"labels: {{{classes[0]}: NAME, ...}}", f"--labels={classes[0]}=NAME,...")
+    return (
+        f"warning: the model and the data name their classes differently, so they are paired in order, as "
+        f"a guess: {paired(labels, classes)}. To pair them otherwise, give the data the model's names "
+        f"with {setting}."
+    )
+
+
+def paired(old: Sequence[str], new: Sequence[str]) -> str:
+    return ", ".join(f"{excerpt(before)} = {excerpt(after)}" for before, after in zip(old, new, strict=True))
+
+
+def _number(name: str) -> int | None:
+    key = class_key(name)
+    return _BOOLEANS.index(key) if key in _BOOLEANS else int(key) if is_integer(key) else None
+
+
+def match_labels(examples: Examples, model_labels: Sequence[str], *, owner: str | None = None) -> LabelMatch:
+    """`owner` names a data set that `model_labels` come from. Its order means nothing, and is not used."""
     gold_ids, classes = training_ids(examples), examples.label_names
+    guessed, owner = None if owner else guessed_classes(model_labels, classes), owner or "the model"
     for holder, names in ((owner, model_labels), (examples.name, classes)):
         if len({class_key(name) for name in names}) < len(names):
             raise InputError(f"Two labels of {holder} mean the same, among: {listing(names)}.")
-    class_of_output = _classes_of(model_labels, classes)
+    class_of_output = _classes_of(guessed or model_labels, classes)
     unknown = [classes[index] for index in np.unique(gold_ids) if index not in class_of_output]
     if unknown:
         raise InputError(_explain_unknown(examples, unknown[0], model_labels, owner))
@@ -88,7 +128,30 @@ def match_labels(examples: Examples, model_labels: Sequence[str], *, owner: str 
             "numbers may mean different things, as in HANS and MNLI. Name the labels on both sides or, if "
             f"the numbers agree, say so with {how_to_set(f'labels: [{numbers}]', f'--labels {numbers}')}."
         )
-    return LabelMatch(classes, tuple(model_labels), class_of_output, gold_ids)
+    return LabelMatch(classes, tuple(model_labels), class_of_output, gold_ids, bool(guessed))
+
+
+def yes_or_no(examples: Examples, outputs: Sequence[str]) -> tuple[int, tuple[str, ...]]:
+    """For a model with a sigmoid on each output: the one that a set labels, and the set's no and yes."""
+    keys, classes = [*map(column_key, outputs)], examples.label_names
+    by_class = [name for name in classes if column_key(name) in keys]
+    named = [key for key in map(column_key, [examples.label_column or "", *by_class]) if key in keys]
+    if len(outputs) > 1 and (not named or len(by_class) > 1):
+        raise InputError(
+            f"The model is multi-label, and is scored on one output: {listing(outputs)}. {examples.name} "
+            "needs a column of 0 and 1 that is named after it."
+        )
+    output = keys.index(named[0]) if named else 0
+    if len(classes) == 2 and by_class:
+        return output, tuple(sorted(classes, key=by_class.__contains__))
+    for pair in (("0", "1"), _BOOLEANS, ("no", "yes"), ("-1", "1")):
+        spelling = {label_key(name): name for name in classes}
+        if spelling.keys() <= {*pair}:
+            return output, tuple(spelling.get(name, name) for name in pair)
+    raise InputError(
+        f"The model's output {excerpt(outputs[output])} is a yes or no, and {examples.name} has the labels "
+        f"{listing(classes)}. Rename them with {how_to_set('labels: {A: 0, B: 1}', '--labels A=0,B=1')}."
+    )
 
 
 def class_key(name: str) -> str:

@@ -23,6 +23,15 @@ def is_integer(name: str) -> bool:
     return _INTEGER.fullmatch(name) is not None
 
 
+def are_scores(names: Iterable[str]) -> bool:
+    """Whether a column's distinct values lie from 0 to 1, and are more than the two of a yes or no."""
+    try:
+        numbers = [float(name.replace(",", ".")) for name in names if name]
+    except ValueError:
+        return False
+    return len(numbers) > 2 and all(0 <= number <= 1 for number in numbers)
+
+
 def category_name(value: object) -> str:
     """A label or a group as text: `1.0` is `1`, and a missing value is empty."""
     if value is None or value != value:

@@ -6,13 +6,20 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simreg.data.categories import LIST_THE_CLASSES, MAX_CLASSES, SEVERAL_LABELS, Categories, Labels
-from simreg.data.cells import CellError, text_of, weight_of
+from simreg.data.categories import (
+    LIST_THE_CLASSES,
+    MAX_CLASSES,
+    SEVERAL_LABELS,
+    Categories,
+    Labels,
+    as_renames,
+)
+from simreg.data.cells import CellError, text_of, tidy, weight_of
 from simreg.data.columns import Header, Layout, expected_names, find_layout, known_names
 from simreg.data.examples import ROLES, Examples
 from simreg.data.formats.opening import open_table
 from simreg.data.formats.raw_table import RawTable, distinct_values
-from simreg.data.names import category_name, column_key
+from simreg.data.names import are_scores, category_name, column_key, is_integer, label_key
 from simreg.data.remarks import Remarks
 from simreg.data.selection import accepted_rows, rows_of_split
 from simreg.data.source import Columns, DataSource, how_to_set, with_hub_defaults
@@ -32,25 +39,31 @@ def read_examples(
     need_labels: bool = True,
     default_split: str | None = None,
     keep: Sequence[str] = (),
+    as_written: bool = False,
 ) -> Examples:
     """Without `need_labels`, unlabelled rows are kept, with None for a label if others have one.
 
-    The columns of `keep` are read as group columns, where the source has them.
+    The columns of `keep` are read as group columns, where the source has them. Texts `as_written` keep
+    their outer spaces, as they must for a model that was trained elsewhere.
     """
     source, remarks = with_hub_defaults(source), Remarks()
-    raw = open_table(source, expected_names(source.columns), remarks, default_split)
-    columns = source.columns if source.header else _numbered_columns(source, raw, remarks)
-    header = Header(source.path, raw.names, may_be_data=raw.may_lack_header)
-    layout = find_layout(header, columns, need_labels=need_labels, keep=keep)
+    raw, layout = _open(source, remarks, need_labels, default_split, keep)
     raw, splits = rows_of_split(source, raw, layout, default_split, remarks)
     if need_labels:
         raw = accepted_rows(source, raw, layout, remarks)
-    cleaner = _RowCleaner(source, raw, layout, remarks, need_labels)
+    cleaner = _RowCleaner(source, raw, layout, remarks, need_labels, as_written)
     table = spool(cleaner.batches(), cleaner.schema)
+    if cleaner.labels and cleaner.labels.are_signs():
+        signed = source.model_copy(update={"labels": ["-1", "1"]})
+        return read_examples(
+            signed, need_labels=need_labels, default_split=default_split, keep=keep, as_written=as_written
+        )
     cleaner.check_whole(table)
 
     for name, categories in cleaner.groups.items():
         table = _respell(table, name, categories, remarks)
+        if are_scores(categories.counts):
+            remarks.say(f"warning: '{name}' holds scores, and each is a group. Cut it at a threshold first")
     label_names: list[str] = []
     if cleaner.labels and cleaner.labels.counts:
         table = _respell(table, "label", cleaner.labels, remarks)
@@ -71,26 +84,45 @@ def read_examples(
         remarks.lines(raw.unit, raw.place),
         remarks.split,
     )
-    spare = tuple(name for name in dict.fromkeys(raw.names) if name and name not in layout.used)
-    return replace(examples, header=tuple(raw.names), spare_columns=spare, splits=splits)
+    spare = tuple(name for name in raw.names if name.strip() and name not in layout.used)
+    return replace(
+        examples, header=tuple(raw.names), label_column=layout.label, spare_columns=spare, splits=splits
+    )
 
 
-def spare_cells(source: DataSource, examples: Examples, numbers: Iterable[int]) -> Iterator[list[str]]:
-    """The cells of `examples.spare_columns` as text, in the source's rows of these numbers."""
+def source_rows(
+    source: DataSource, examples: Examples, numbers: Iterable[int]
+) -> Iterator[dict[str, object]]:
+    """Every cell of the source's rows that have these numbers, by its column."""
     source, wanted = with_hub_defaults(source), set(numbers)
     raw = open_table(source, expected_names(source.columns), Remarks(), examples.split)
-    # With the others, so that no row passes for a repeat of the header by its spare cells alone.
-    used = [name for name in raw.names if name and name not in examples.spare_columns]
-    for number, values in raw.rows([*examples.spare_columns, *used]):
+    for number, values in raw.rows(raw.names):
         if number in wanted:
-            yield [str(value).strip().casefold() for value in values[: -len(used)]]
+            yield dict(zip(raw.names, values, strict=True))
 
 
-def with_columns_of(model: DataSource, source: DataSource) -> DataSource:
-    """A source that names no columns takes those that `model` names, if it has every one of them."""
+def with_label_among(names: Sequence[str], source: DataSource) -> DataSource:
+    """A source that names no label column takes the first of these that it has."""
+    if not names or source.columns.label is not None:
+        return source
+    raw = open_table(with_hub_defaults(source), expected_names(source.columns), Remarks())
+    label = Header(source.path, raw.names).choose(None, names)
+    return source.model_copy(update={"columns": source.columns.model_copy(update={"label": label})})
+
+
+def with_settings_of(model: DataSource, source: DataSource) -> DataSource:
+    """A source that names no columns or no labels of its own takes those of `model`, where they fit it."""
+    if source.columns == Columns():
+        source = _with_columns(model, source)
+    if model.labels and not with_hub_defaults(source).labels and _labels_fit(model.labels, source):
+        return source.model_copy(update={"labels": model.labels})
+    return source
+
+
+def _with_columns(model: DataSource, source: DataSource) -> DataSource:
     given = model.columns
     named = {column_key(name) for name in (given.first, given.second, given.label) if name}
-    if (model.header and not named) or source.columns != Columns():
+    if model.header and not named:
         return source
     raw = open_table(with_hub_defaults(source), expected_names(given), Remarks())
     columns = Columns(first=given.first, second=given.second, label=given.label)
@@ -98,6 +130,29 @@ def with_columns_of(model: DataSource, source: DataSource) -> DataSource:
         return source.model_copy(update={"columns": columns, "header": False})
     has_them = named <= set(map(column_key, raw.names))
     return source.model_copy(update={"columns": columns}) if has_them else source
+
+
+def _labels_fit(labels: list[str] | dict[str, str], source: DataSource) -> bool:
+    raw, layout = _open(with_hub_defaults(source), remarks := Remarks(), need_labels=True)
+    found = {*map(label_key, distinct_values(raw, layout.label or "", MAX_CLASSES, remarks))}
+    renamed = found & {*map(label_key, as_renames(labels))}
+    if isinstance(labels, dict):
+        return bool(renamed)
+    # HANS's 0 and 1 are not the first two of MNLI's three classes.
+    return any(map(is_integer, renamed)) and not (renamed == {"0", "1"} and len(labels) > 2)
+
+
+def _open(
+    source: DataSource,
+    remarks: Remarks,
+    need_labels: bool,
+    default_split: str | None = None,
+    keep: Sequence[str] = (),
+) -> tuple[RawTable, Layout]:
+    raw = open_table(source, expected_names(source.columns), remarks, default_split)
+    columns = source.columns if source.header else _numbered_columns(source, raw, remarks)
+    header = Header(source.path, raw.names, may_be_data=raw.may_lack_header)
+    return raw, find_layout(header, columns, need_labels=need_labels, keep=keep)
 
 
 def _numbered_columns(source: DataSource, raw: RawTable, remarks: Remarks) -> Columns:
@@ -126,10 +181,16 @@ class _RowCleaner:
     """Turns a file's rows into the columns of `Examples`, and records each row that it leaves out."""
 
     def __init__(
-        self, source: DataSource, raw: RawTable, layout: Layout, remarks: Remarks, need_labels: bool
+        self,
+        source: DataSource,
+        raw: RawTable,
+        layout: Layout,
+        remarks: Remarks,
+        need_labels: bool,
+        as_written: bool,
     ) -> None:
         self.file, self.raw, self.layout = source.path, raw, layout
-        self.remarks, self.need_labels = remarks, need_labels
+        self.remarks, self.need_labels, self.as_written = remarks, need_labels, as_written
         self.labels = None
         self.groups = {name: Categories(column) for name, column in layout.groups.items()}
         self.columns = (
@@ -195,7 +256,8 @@ class _RowCleaner:
 
     def _clean(self, number: int, values: Sequence[object]) -> list[object] | None:
         cells = iter(values)
-        texts = [text_of(next(cells), column) for column in self.layout.texts]
+        written = [text_of(next(cells), column) for column in self.layout.texts]
+        texts = [*map(tidy, written)]
         # In fact verification, a claim that cannot be checked has no evidence.
         lacks_evidence = (
             not texts[0] and texts[-1] and column_key(self.layout.texts[0]).startswith("evidence")
@@ -203,7 +265,7 @@ class _RowCleaner:
         if not all(texts) and not lacks_evidence:
             self.remarks.leave_out(number, f"no text in '{self.layout.texts[texts.index('')]}'")
             return None
-        row: list[object] = [*texts]
+        row: list[object] = [*(written if self.as_written else texts)]
         if self.labels:
             value = next(cells)
             label = self.labels.add(value)
@@ -215,12 +277,7 @@ class _RowCleaner:
             row.append(weight_of(next(cells), self.layout.weight, decimal_comma=self.raw.decimal_comma))
         if lacks_evidence:
             self.remarks.keep(number, f"no text in '{self.layout.texts[0]}'")
-        for group in self.groups.values():
-            value = next(cells)
-            names = self.raw.class_names.get(group.column, ())
-            row.append(
-                group.add(names[value] if isinstance(value, int) and 0 <= value < len(names) else value)
-            )
+        row += [group.add(self.raw.named(group.column, next(cells))) for group in self.groups.values()]
         return [*row, number]
 
 

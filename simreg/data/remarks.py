@@ -29,6 +29,9 @@ class Remarks:
     def keep(self, number: int, remark: str) -> None:
         self._add(("kept", remark), number)
 
+    def note(self, number: int, remark: str) -> None:
+        self._add(("in", remark), number)
+
     @contextmanager
     def muted(self) -> Iterator[None]:
         """For a second pass over the rows, which would count them twice."""

@@ -131,8 +131,6 @@ def source_of(data: Any, **settings: Any) -> DataSource:
 
 
 def _class_name(value: object) -> str:
-    if isinstance(value, bool):
-        raise ValueError("YAML reads yes, no, on, off, true and false as booleans; put such a name in quotes")
     if isinstance(value, list | dict) or not (name := category_name(value)):
         raise ValueError(f"{value!r} is not a name for a label")
     return name

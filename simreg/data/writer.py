@@ -40,9 +40,7 @@ def write_rows(path: str | Path, columns: Mapping[str, Sequence[Any]], *, overwr
         with replacing(target) as file:
             for row in rows:
                 record = dict(zip(columns, row, strict=True))
-                file.write(
-                    json.dumps(record, ensure_ascii=False, default=lambda number: number.item()) + "\n"
-                )
+                file.write(_encodable(json.dumps(record, ensure_ascii=False, default=_as_json)) + "\n")
         return
     separator = "\t" if suffix == ".tsv" else ","
     # Many TSV files hold quotes as text. A quoted header tells a reader that these ones enclose cells.
@@ -54,6 +52,20 @@ def write_rows(path: str | Path, columns: Mapping[str, Sequence[Any]], *, overwr
         header = csv.writer(
             file, delimiter=separator, quoting=csv.QUOTE_ALL if encloses else csv.QUOTE_MINIMAL
         )
-        header.writerow(map(guard, columns))
+        header.writerow(map(_as_cell, columns))
         writer = csv.writer(file, delimiter=separator)
-        writer.writerows([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+        writer.writerows(map(_as_cell, row) for row in rows)
+
+
+def _as_json(value: Any) -> Any:
+    """NumPy's numbers, and what a user's own column may hold, such as dates."""
+    return value.item() if hasattr(value, "item") else str(value)
+
+
+def _as_cell(value: Any) -> Any:
+    return guard(_encodable(value)) if isinstance(value, str) else value
+
+
+def _encodable(text: str) -> str:
+    """A column that is only passed on may hold half of a character."""
+    return text.encode(errors="backslashreplace").decode()

@@ -8,7 +8,7 @@ from openpyxl import Workbook
 
 from simreg.data.formats import workbook
 from simreg.data.formats.plain_texts import has_class_folders
-from simreg.data.reader import read_examples, with_columns_of
+from simreg.data.reader import read_examples, with_settings_of
 from simreg.data.source import DataSource
 from simreg.errors import InputError
 from tests.data.helpers import jsonl, read, read_text, rows_of
@@ -61,7 +61,7 @@ def test_a_missing_header_is_suggested_and_never_assumed(tmp_path):
     with pytest.raises(InputError, match="2 columns and no header"):
         read(tmp_path / "d.tsv", header=False)
     train = DataSource(path="train.tsv", header=False, columns={"first": 2, "label": 1})
-    dev = read_examples(with_columns_of(train, DataSource(path=str(tmp_path / "d.tsv"))))
+    dev = read_examples(with_settings_of(train, DataSource(path=str(tmp_path / "d.tsv"))))
     assert rows_of(dev, PLAIN) == [("one", "x"), ("two", "y")]
 
 

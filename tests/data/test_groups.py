@@ -1,9 +1,10 @@
 import pytest
 
 from simreg.data.examples import Examples
-from simreg.data.groups import check_training_groups, column_groups, has_words, read_words, word_groups
+from simreg.data.groups import check_training_groups, column_groups, has_words, word_groups
 from simreg.data.reader import read_examples
 from simreg.data.source import DataSource
+from simreg.data.word_list import read_words
 from simreg.errors import InputError
 
 
@@ -29,6 +30,22 @@ def texts(*rows, labels=None):
         ("ไม่", "ฉันไม่ชอบ", "ต้นไม้"),
         ("tv", "看TV吧", "看MTV吧"),
         ("👍", "ok👍", "ok"),
+        ("great", "\u2764\ufe0fgreat", "greater"),
+        ("great", "1\ufe0f\u20e3great\u2122\ufe0f", "1great"),
+        ("kadın", "KADIN", "kadınlar"),
+        ("Işık", "ışık", "aşık"),
+        ("sıra", "SIRA", "sira"),
+        ("καλός", "ΚΑΛΟΣ", "καλό"),
+        ("جميل", "جَمـــِيلٌ", "جميلة"),
+        ("שלום", "שָׁלוֹם", "שלם"),
+        ("frauen", "Frau\xaden", "Frau en"),
+        ("not good", "not 'good'", "or not. Good luck"),
+        ("不是", "不是。", "不，是"),
+        ("u.s.", "the U.S. army", "the US army"),
+        ("frau*", "Frauenhaus", "Hausfrau"),
+        ("*frau", "Hausfrau", "Frauen"),
+        ("not lik*", "not liking", "not. Like"),
+        ("f**k", "oh F**K", "fork"),
     ],
 )
 def test_words_match_whole_in_any_case_and_script(word, holds, lacks):
@@ -45,6 +62,19 @@ def test_a_word_file_as_a_spreadsheet_saves_it(tmp_path):
     path = tmp_path / "words.csv"
     path.write_bytes('\ufeffno,,\r\n,,\r\n"yes, sir"\r\n #tag\t\r\nnot\xa0 yet\r\nno'.encode())
     assert read_words(str(path)) == ["no", "yes, sir", "#tag", "not yet"]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("她，他、你\n我", "她|他|你|我"),
+        ("he, him\nshe;her", "he|him|she|her"),
+        ("no\nyes, sir", "no|yes, sir"),
+    ],
+)
+def test_commas_part_words_unless_they_stand_in_a_phrase(tmp_path, content, expected):
+    (tmp_path / "words.txt").write_text(content)
+    assert read_words(tmp_path / "words.txt") == expected.split("|")
 
 
 @pytest.mark.parametrize(
@@ -85,3 +115,16 @@ def test_a_column_makes_groups_or_is_refused(tmp_path):
     for column, message in refusals.items():
         with pytest.raises(InputError, match=message):
             check_training_groups(groups(column))
+
+
+def test_several_columns_are_crossed_and_scores_are_refused(tmp_path):
+    rows = "".join(f"t,{'ab'[i % 2]},{'xy'[i // 4]},{'mn'[i // 6]},{i % 3 / 2}\n" for i in range(8))
+    (tmp_path / "d.csv").write_text(f"text,label,site,age,score\n{rows}")
+    source = DataSource(path=str(tmp_path / "d.csv"), labels=["a", "none", "b"])
+    examples = read_examples(source, keep=["site", "age", "score"])
+    check_training_groups(groups := column_groups(examples, ["site", "age"]))
+    assert groups.attribute_names[-1] == "site = y and age = n"
+    assert groups.counts.tolist() == [2, 1, 1, 0, 0, 0, 2, 1, 1]
+    assert "'score' holds scores" in examples.describe()
+    with pytest.raises(InputError, match="threshold"):
+        column_groups(examples, "score")

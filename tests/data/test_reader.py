@@ -33,6 +33,8 @@ def with_labels(tmp_path):
         ([0, 1, "B"], ["b", "a", "c"], "b a b", "b a c"),
         ([2, 1], [1, 2, 3], "2 1", "1 2 3"),
         ([-1, 1], {-1: "bad", 1: "good"}, "bad good", "bad good"),
+        ([-1, 1, "-1.0"], None, "-1 1 -1", "-1 1"),
+        ([True, False], [False, True], "true false", "false true"),
         (["a", "b", "c"], {"A": "c"}, "c b c", "b c"),
         ([1, "3+"], ["1", "2", "3+"], "1 3+", "1 2 3+"),
     ],
@@ -68,7 +70,7 @@ def test_unlabelled_rows_are_reported_or_kept(with_labels):
         ([0, 1], {0: "a"}, "line 2: the label '1' is not among"),
         ([0, 1], [1, 2], "line 1: the label '0' is not among"),
         (["a", "typo"], ["a", "b"], "line 2: the label 'typo' is not among"),
-        (["a", {"a": "b"}], None, "line 2: 'label' must hold one value"),
+        (["a", {"a": "b"}], None, "line 2: 'label' is .* a structure"),
         (range(1001), None, "line 1001: .*limit for classes"),
         (["-"], None, r"no rows to use; left out 1 row \(line 1\): no label"),
     ],
@@ -154,7 +156,6 @@ def test_a_description_sends_no_control_codes():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"labels": [False, True]},
         {"labels": ["a", "A"]},
         {"labels": "a,b"},
         {"encoding": "zip"},

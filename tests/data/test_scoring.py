@@ -72,6 +72,8 @@ def test_folding_comes_after_the_choice_and_is_described():
     ("labels", "model", "message"),
     [
         (["0", "1"], NLI, r"integer labels \(0, 1\).*`labels: \{0: NAME, 1: NAME\}`.*--labels"),
+        (["0", "1", "2"], NLI, "integer labels"),
+        (["0", "1"], ["true", "false"], "integer labels"),
         (["0", "1"], ["0", "1", "2"], "may mean different things"),
         (["entailment", "maybe"], NLI, "the label 'maybe', which is no class of the model"),
         (["entailment", "neutral"], ["entailment", "non-entailment"], "the label 'neutral'"),
@@ -82,6 +84,12 @@ def test_folding_comes_after_the_choice_and_is_described():
 def test_labels_that_do_not_match_are_refused(labels, model, message):
     with pytest.raises(InputError, match=message):
         match_labels(labelled(labels), model)
+
+
+def test_no_order_is_guessed_between_two_data_sets():
+    assert match_labels(labelled(["1"]), ["bad", "good"]).class_of_output.tolist() == [-1, 0]
+    with pytest.raises(InputError, match="integer labels"):
+        match_labels(labelled(["0", "1"]), ["bad", "good"], owner="the training set")
 
 
 def test_listing_the_numbers_settles_that_they_agree(tmp_path):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simreg.data.formats.files import format_suffix, local_path, open_bytes
-from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split
+from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split, told_apart
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, InMemory
 from simreg.data.store import BATCH_ROWS
@@ -55,10 +55,9 @@ def open_dataset(source: DataSource, default_split: str | None, remarks: Remarks
 def open_in_memory(source: InMemory, default_split: str | None, remarks: Remarks) -> RawTable:
     """Rows are numbered by their position, from 1."""
     if isinstance(source.rows, datasets.Dataset | datasets.DatasetDict):
-        return _open_loaded(source, source.rows, default_split, remarks)
-    if not isinstance(frame := source.rows, pd.DataFrame):
-        raise InputError(f"Cannot read {source.path}. Give a path, a pandas DataFrame or a datasets.Dataset.")
-    names = [str(name) for name in frame.columns]
+        return _open_loaded(source, transformed(source), default_split, remarks)
+    frame = _as_frame(source)
+    names = told_apart([str(_plain(name)) for name in frame.columns])
 
     def rows(columns: Sequence[str]) -> Iterator[NumberedRow]:
         for start in range(0, len(frame), BATCH_ROWS):
@@ -68,16 +67,54 @@ def open_in_memory(source: InMemory, default_split: str | None, remarks: Remarks
     return RawTable(names, rows, "row")
 
 
+def transformed(source: InMemory) -> Any:
+    """A Dataset or DatasetDict with the columns that its transform gives, if it has one, over its own."""
+
+    def apply(dataset: datasets.Dataset) -> datasets.Dataset:
+        if dataset.format["type"] != "custom":
+            return dataset
+        # A fingerprint spares pickling the transform, and memory spares the user's cache folder.
+        return dataset.with_format(None).map(
+            lambda _, rows: dataset[rows],
+            with_indices=True,
+            batched=True,
+            keep_in_memory=True,
+            new_fingerprint="transformed",
+        )
+
+    with _explained(source):
+        if isinstance(source.rows, datasets.Dataset):
+            return apply(source.rows)
+        return datasets.DatasetDict({split: apply(each) for split, each in source.rows.items()})
+
+
+def _as_frame(source: InMemory) -> pd.DataFrame:
+    if isinstance(rows := source.rows, pd.DataFrame):
+        return rows
+    if isinstance(rows, list | tuple | pd.Series | np.ndarray):
+        if len(rows) and all(isinstance(row, list | tuple | np.ndarray) and len(row) == 2 for row in rows):
+            return pd.DataFrame(list(rows), columns=["text1", "text2"])
+        if any(isinstance(row, str | bytes) for row in rows):
+            return pd.DataFrame({"text": list(rows)})
+    raise InputError(
+        f"Cannot read {source.path}. Give a path, a pandas DataFrame, a Dataset or a list of texts."
+    )
+
+
 def _plain_values(column: pd.Series) -> list[object]:
-    """Python's own types, as a file gives them, with None for each of pandas' missing values."""
     cells = zip(column.tolist(), column.isna(), strict=True)
     return [None if missing else _plain(value) for value, missing in cells]
 
 
 def _plain(value: object) -> object:
+    """Python's own types, as a file of text gives them."""
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return [*map(_plain, value)] if isinstance(value, list | tuple | set) else value
+        value = value.tolist()
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, list | tuple | set):
+        return [*map(_plain, value)]
+    return None if isinstance(value, float) and value != value else value
 
 
 def _open_loaded(source: DataSource, loaded: Any, default_split: str | None, remarks: Remarks) -> RawTable:
@@ -95,7 +132,8 @@ def _table(source: DataSource, schema: pa.Schema, batches: Batches) -> RawTable:
         number = 1
         with _explained(source):
             for batch in batches(list(dict.fromkeys(columns))):
-                yield from enumerate(zip(*(batch[name].to_pylist() for name in columns), strict=True), number)
+                cells = (map(_plain, batch[name].to_pylist()) for name in columns)
+                yield from enumerate(zip(*cells, strict=True), number)
                 number += len(batch)
 
     # Only `datasets` stores the names of integer labels, under this key.

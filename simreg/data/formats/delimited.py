@@ -10,7 +10,7 @@ from typing import Literal
 from simreg.data.cells import unguard
 from simreg.data.columns import HEADER_WITHIN_LINES, known_names, numbered_names
 from simreg.data.formats.files import MAX_LINE_CHARACTERS, format_suffix, read_lines
-from simreg.data.formats.raw_table import NumberedRow, RawTable
+from simreg.data.formats.raw_table import NumberedRow, RawTable, told_apart
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import count_of
@@ -98,7 +98,7 @@ def _as_header(number: int, line: str, separator: str) -> _HeaderLine:
     names = [unguard(cell).strip() for cell in cells]
     while names and not names[-1]:
         names.pop()
-    return _HeaderLine(number, separator, names, len(cells), '"' in line)
+    return _HeaderLine(number, separator, told_apart(names), len(cells), '"' in line)
 
 
 def _is_quoted(source: DataSource, header: _HeaderLine, remarks: Remarks) -> bool:

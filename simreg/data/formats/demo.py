@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simreg.data.formats.raw_table import RawTable
+from simreg.data.formats.raw_table import RawTable, records_table
 from simreg.errors import InputError, suggest
 
 _PARTS = {"demo:train": slice(0, 9600), "demo:dev": slice(9600, 11100)}
@@ -20,13 +20,10 @@ def open_demo(name: str) -> RawTable:
         raise InputError(f"There is no data set {name}. {suggest(name, _PARTS)}")
     shape = (len(_OPENINGS), len(_ANIMALS), len(_FOODS), _LARGEST, _LARGEST - 1)
     codes = np.random.default_rng(0).permutation(np.prod(shape))[_PARTS[name]]
-    evidence, claims, labels = [], [], []
+    records = []
     for opening, animal, food, count, gap in zip(*np.unravel_index(codes, shape), strict=True):
         bound = (count + 1 + gap) % _LARGEST
-        evidence.append(f"{_OPENINGS[opening]}the {_ANIMALS[animal]} found {count + 2} {_FOODS[food]}")
-        claims.append(f"it found over {bound + 2}")
-        labels.append("SUPPORTS" if count > bound else "REFUTES")
-    columns = {"evidence": evidence, "claim": claims, "label": labels}
-    return RawTable(
-        list(columns), lambda wanted: enumerate(zip(*(columns[key] for key in wanted), strict=True), 1), "row"
-    )
+        evidence = f"{_OPENINGS[opening]}the {_ANIMALS[animal]} found {count + 2} {_FOODS[food]}"
+        label = "SUPPORTS" if count > bound else "REFUTES"
+        records.append({"evidence": evidence, "claim": f"it found over {bound + 2}", "label": label})
+    return records_table(list(records[0]), lambda: enumerate(records, 1), "row")

@@ -1,11 +1,12 @@
 """JSON Lines, and JSON documents that hold a list of records or a set of columns."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from simreg.data.formats.files import format_suffix, read_lines
-from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split
+from simreg.data.formats.label_studio import label_studio_rows
+from simreg.data.formats.raw_table import RawTable, choose_split, records_table
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
 from simreg.data.wording import excerpt
@@ -17,7 +18,7 @@ Records = Callable[[], Iterable[tuple[int, Any]]]
 def open_json(source: DataSource, default_split: str | None, remarks: Remarks) -> RawTable:
     if _is_one_document(source):
         document = _parse("".join(read_lines(source, limited=False)), source, 1)
-        records = _records_in(document, source, default_split, remarks)
+        records = label_studio_rows(_records_in(document, source, default_split, remarks), source, remarks)
         return _table(source, lambda: enumerate(records, 1), "row")
 
     def lines() -> Iterator[tuple[int, Any]]:
@@ -88,8 +89,4 @@ def _table(source: DataSource, records: Records, unit: str) -> RawTable:
         names.update(dict.fromkeys(record))
     if not names:
         raise InputError(f"{source.path} has no rows.")
-
-    def rows(columns: Sequence[str]) -> Iterator[NumberedRow]:
-        return ((number, [record.get(column) for column in columns]) for number, record in records())
-
-    return RawTable(list(names), rows, unit)
+    return records_table(list(names), records, unit)

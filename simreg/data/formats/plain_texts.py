@@ -1,13 +1,14 @@
 """Texts that come with no table: fastText's lines, and a folder of files for each class."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from simreg.data.cells import MAX_TEXT_CHARACTERS
 from simreg.data.formats.files import local_path, read_lines
-from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split
+from simreg.data.formats.raw_table import RawTable, choose_split, records_table
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
 from simreg.data.wording import count_of, excerpt
@@ -31,7 +32,7 @@ def open_fasttext(source: DataSource) -> RawTable:
                 line = line.lstrip("\ufeff")
                 yield number, {"text": _FASTTEXT_LABEL.sub("", line), "label": _FASTTEXT_LABEL.findall(line)}
 
-    return RawTable(("text", "label"), _picking(records), "line")
+    return records_table(("text", "label"), records, "line")
 
 
 def has_class_folders(folder: Path) -> bool:
@@ -59,9 +60,8 @@ def open_class_folders(source: DataSource, default_split: str | None, remarks: R
             text = "\n".join(map(str.rstrip, lines))
             yield number, {"text": text, "label": None if label == _NO_CLASS else label}
 
-    return RawTable(
-        ("text", "label"), _picking(records), "file", place=lambda n: str(files[n - 1].relative_to(root))
-    )
+    table = records_table(("text", "label"), records, "file")
+    return replace(table, place=lambda number: str(files[number - 1].relative_to(root)))
 
 
 def _holds_classes(folder: Path) -> bool:
@@ -84,9 +84,3 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _is_text(file: Path) -> bool:
     return file.suffix.lower() in (".txt", ".text", ".md") or (not file.suffix and file.name.isdigit())
-
-
-def _picking(
-    records: Callable[[], Iterable[tuple[int, dict[str, object]]]],
-) -> Callable[[Sequence[str]], Iterator[NumberedRow]]:
-    return lambda columns: ((number, [record[name] for name in columns]) for number, record in records())

@@ -1,6 +1,6 @@
 """What every format hands to the reader, and the choice of one part of a source that has several."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from simreg.data.names import category_name
@@ -26,9 +26,28 @@ class RawTable:
     # What messages call the row of a number.
     place: Callable[[int], str] = str
 
-    def category(self, column: str, value: object) -> str:
+    def named(self, column: str, value: object) -> object:
         names = self.class_names.get(column, ())
-        return category_name(names[value] if isinstance(value, int) and 0 <= value < len(names) else value)
+        return names[value] if isinstance(value, int) and 0 <= value < len(names) else value
+
+    def category(self, column: str, value: object) -> str:
+        return category_name(self.named(column, value))
+
+
+def told_apart(names: Sequence[str]) -> list[str]:
+    """Columns that share a name get spaces after it: each can be read, and the name still means them all."""
+    return [
+        name + " " * names[: at + 1].count(name) * (names.count(name) > 1) for at, name in enumerate(names)
+    ]
+
+
+def records_table(
+    names: Sequence[str], records: Callable[[], Iterable[tuple[int, Mapping[str, object]]]], unit: str
+) -> RawTable:
+    def rows(columns: Sequence[str]) -> Iterator[NumberedRow]:
+        return ((number, [record.get(column) for column in columns]) for number, record in records())
+
+    return RawTable(names, rows, unit)
 
 
 def distinct_values(raw: RawTable, column: str, most: int, remarks: Remarks) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from simreg.data.columns import HEADER_WITHIN_LINES, known_names, numbered_names
 from simreg.data.formats.files import open_bytes
-from simreg.data.formats.raw_table import NumberedRow, RawTable
+from simreg.data.formats.raw_table import NumberedRow, RawTable, told_apart
 from simreg.data.names import label_key
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
@@ -36,7 +36,7 @@ def open_workbook(source: DataSource, expected: Collection[str], remarks: Remark
     if source.header:
         # Without a known name, the first row of several cells is more likely the header than a title is.
         start, cells = max(top, key=lambda row: (known_names(row[1], expected), len(row[1]) > 1))
-        names = ["" if cell is None else str(cell).strip() for cell in cells]
+        names = told_apart(["" if cell is None else str(cell).strip() for cell in cells])
         if start > top[0][0]:
             remarks.say(f"skipped {count_of(start - 1, 'row')} above the header")
     else:
