@@ -9,12 +9,10 @@ from typing import Any
 import pandas as pd
 
 from simreg.api.process import left_as_found
-from simreg.console import say
-from simreg.data.reader import read_examples
 from simreg.data.selection import EVERY_ROW
 from simreg.data.source import source_of
 from simreg.pipeline.finished import Run
-from simreg.pipeline.saved import open_classifier
+from simreg.pipeline.saved import predictions
 from simreg.report.chapter import Chapter
 from simreg.report.page import excerpt_html, write_page
 from simreg.report.scores import choose_focus
@@ -82,7 +80,7 @@ class FinishedRun:
         return Report(self.path / REPORT_FILE)
 
     def predict(self, data: Any) -> pd.DataFrame:
-        """The columns of `simreg predict`. A DataFrame keeps its index; a row without text stays blank."""
+        """The table with the answers added. A DataFrame keeps its index; a row without text stays blank."""
         stored = self._run.recipe["data"]["train"]
         texts = {role: stored["columns"][role] for role in ("first", "second")}
         defaults = {"split": EVERY_ROW if isinstance(data, pd.DataFrame) else None, "columns": texts}
@@ -90,13 +88,7 @@ class FinishedRun:
             defaults |= {"columns": texts | {"label": label}, "labels": stored["labels"]}
         source = source_of(defaults | (data if type(data) is dict else {"path": data}))
         with left_as_found():
-            model = str(self._run.model("main"))
-            say((examples := read_examples(source, need_labels=False)).describe())
-            classifier = open_classifier(model, examples, source.labels, self._allow_code)
-            answers = pd.DataFrame(classifier.predictions(examples))
-        if isinstance(frame := getattr(source, "rows", None), pd.DataFrame):
-            return answers.set_index(answers["row"] - 1).reindex(range(len(frame))).set_axis(frame.index)
-        return answers
+            return predictions(str(self._run.model("main")), source, self._allow_code)
 
     def _chapter(self, quick: bool) -> Chapter:
         study = Study([self._run], self._allow_code)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.formats.opening import open_table
+from simreg.data.labels import class_key, guessed_classes, warning_of_guess
 from simreg.data.names import label_key
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
@@ -20,7 +22,7 @@ def read_probabilities(path: str, examples: Examples, labels: Sequence[str]) -> 
     """(examples, labels). A `row` column places each line; without one, the order is that of the examples."""
     remarks = Remarks()
     table = open_table(DataSource(path=path), [*labels, *(f"p({label})" for label in labels)], remarks)
-    columns = [_column_of(label, table.names, path) for label in labels]
+    columns = _columns_of(labels, table.names, path)
     row_column = [name for name in table.names if label_key(name) == "row" and name not in columns]
     lines = []
     for number, cells in table.rows(columns + row_column[:1]):
@@ -49,13 +51,26 @@ def read_probabilities(path: str, examples: Examples, labels: Sequence[str]) -> 
     return probabilities / probabilities.sum(axis=1, keepdims=True)
 
 
-def _column_of(label: str, names: Sequence[str], path: str) -> str:
-    matches = [name for name in names if label_key(name) in (label_key(label), label_key(f"p({label})"))]
-    if len(matches) != 1:
-        raise InputError(
-            f"{path} needs one column named '{label}' or 'p({label})'. It has: {listing(names)}."
-        )
-    return matches[0]
+def _columns_of(labels: Sequence[str], names: Sequence[str], path: str) -> list[str]:
+    """For each class p(LABEL), matched as a model's output is, or else LABEL."""
+    marked = [name for name in names if label_key(name).startswith("p(") and name.endswith(")")]
+    outputs = [name[2:-1] for name in marked]
+    if guessed_classes(outputs, labels):
+        say(f"{path}: {warning_of_guess(outputs, labels)}")
+        return marked
+    columns = []
+    for count, label in enumerate(labels, 1):
+        found = [
+            name
+            for name, output in zip(marked, outputs, strict=True)
+            if class_key(output) == class_key(label)
+        ]
+        columns += found or [name for name in names if label_key(name) == label_key(label)]
+        if len(columns) != count:
+            raise InputError(
+                f"{path} needs one column named '{label}' or 'p({label})'. It has: {listing(names)}."
+            )
+    return columns
 
 
 def _number(cell: object, place: str, decimal_comma: bool) -> float:

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
+from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.shared_flags import add_model_and_data
 
 EXAMPLES = """\
@@ -20,10 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from simreg.cli.tables import print_scores
-    from simreg.pipeline.saved import open_classifier
+    from simreg.pipeline.saved import open_classifier, read_labelled
 
     source = source_from(arguments.data, arguments)
-    examples = read_and_describe(source)
+    examples = read_labelled(arguments.model, source, arguments.allow_code)
     scores = open_classifier(arguments.model, examples, source.labels, arguments.allow_code).scores(examples)
     if arguments.json:
         print(json.dumps(scores))

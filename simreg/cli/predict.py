@@ -1,8 +1,8 @@
-"""Write a saved classifier's predictions for a data set, labelled or not."""
+"""Write a data set again, labelled or not, with a saved classifier's predictions added."""
 
 import argparse
 
-from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
+from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.shared_flags import add_model_and_data
 
 EXAMPLES = """\
@@ -29,10 +29,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     check_output(arguments.output, overwrite=arguments.overwrite, reading=arguments.data)
 
-    from simreg.pipeline.saved import open_classifier
+    from simreg.pipeline.saved import predictions
 
-    source = source_from(arguments.data, arguments)
-    examples = read_and_describe(source, need_labels=False)
-    classifier = open_classifier(arguments.model, examples, source.labels, arguments.allow_code)
-    write_rows(arguments.output, classifier.predictions(examples), overwrite=arguments.overwrite)
-    print(f"Wrote {len(examples):,} predictions to {arguments.output}")
+    table = predictions(arguments.model, source_from(arguments.data, arguments), arguments.allow_code)
+    columns = table.astype(object).where(table.notna(), None).to_dict("list")
+    write_rows(arguments.output, columns, overwrite=arguments.overwrite)
+    print(f"Wrote {len(table):,} predictions to {arguments.output}")

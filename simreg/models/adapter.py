@@ -1,5 +1,6 @@
 """A saved PEFT adapter, read as the whole model that it stands for."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -65,6 +66,12 @@ class Adapter:
                 config.architectures = ["AutoModelForSequenceClassification"]
         return config
 
+    def embedding_rows(self, model: Any) -> int | None:
+        """Where PEFT saved the embeddings, as it does once they were resized. `model` may have no weights."""
+        layer = embeddings_name(model).rpartition(".")[2]
+        saved = re.compile(rf"\b{layer}\.(token_adapter\.)?(base_layer\.)?weight$")
+        return next((len(tensor) for key, tensor in self._weights().items() if saved.search(key)), None)
+
     def merge_into(self, model: Any) -> tuple[Any, set[str]]:
         """The plain model with the adapter in its weights, and the names of those that it replaced whole."""
         import peft
@@ -73,6 +80,9 @@ class Adapter:
         if config.task_type != "SEQ_CLS":
             # An adapter of a language model fits the same layers of a classifier.
             config.task_type = None
+            weights = {
+                name: tensor for name, tensor in weights.items() if not name.endswith("lm_head.weight")
+            }
         try:
             with quietly():
                 adapted = peft.get_peft_model(model, config)
@@ -94,6 +104,10 @@ class Adapter:
         import peft
 
         return peft.load_peft_weights(self.source, device="cpu")
+
+
+def embeddings_name(model: Any) -> str:
+    return next(name for name, each in model.named_modules() if each is model.get_input_embeddings())
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """A classifier's head, and which of its outputs stands for which class."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
-from simreg.data.labels import class_key
+from simreg.data.labels import class_key, guessed_classes
 from simreg.data.names import is_integer
 from simreg.errors import InputError
 
@@ -18,6 +19,32 @@ ClassNames = Sequence[str] | Mapping[str, str] | None
 
 def has_trained_head(config: Any) -> bool:
     return any("SequenceClassification" in name for name in config.architectures or [])
+
+
+def has_sigmoids(config: Any) -> bool:
+    """Whether each output is a yes or no of its own, as a Transformers pipeline decides it."""
+    kind = config.problem_type
+    return kind == "multi_label_classification" or (config.num_labels == 1 and kind != "regression")
+
+
+def labels_of(config: Any) -> tuple[str, ...]:
+    return tuple(str(config.id2label[index]) for index in range(config.num_labels))
+
+
+def with_labels(config: Any, labels: Sequence[str]) -> Any:
+    config = copy.deepcopy(config)
+    config.id2label = dict(enumerate(labels))
+    config.label2id = {label: index for index, label in enumerate(labels)}
+    return config
+
+
+def with_stated_labels(config: Any) -> Any:
+    """A training script may set `label2id` alone, which leaves LABEL_0, LABEL_1, ... in `id2label`."""
+    names = {str(index): str(name) for name, index in (config.label2id or {}).items()}
+    places = [*map(str, range(config.num_labels))]
+    if are_numbers(labels_of(config)) and names.keys() == {*places} and not are_numbers([*names.values()]):
+        return with_labels(config, [names[place] for place in places])
+    return config
 
 
 def is_in_head(model: Any, weight: str) -> bool:
@@ -54,8 +81,11 @@ def named(labels: Sequence[str], setting: ClassNames) -> tuple[str, ...]:
     return tuple(labels)
 
 
-def outputs_by_name(trained: Sequence[str], labels: Sequence[str]) -> Outputs:
-    places = {class_key(label): place for place, label in enumerate(trained)}
+def outputs_for(trained: Sequence[str], labels: Sequence[str]) -> Outputs:
+    """By the rule of `simreg.data.labels`."""
+    places = {
+        class_key(label): place for place, label in enumerate(guessed_classes(trained, labels) or trained)
+    }
     return tuple(places.get(class_key(label)) for label in labels)
 
 

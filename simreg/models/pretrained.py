@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from simreg.console import say_once
 from simreg.errors import InputError
-from simreg.models.adapter import Adapter
+from simreg.models.adapter import Adapter, embeddings_name
 from simreg.models.head import has_trained_head, is_in_head
 from simreg.models.identity import file_stamps, weights_digest
 from simreg.storage.layout import SUBTRACT_FILE
@@ -49,10 +49,12 @@ class Checkpoint:
 
     def config(self) -> Any:
         if (adapter := Adapter.find(self.source, self.allow_code)) is None:
-            return AutoConfig.from_pretrained(self.source, trust_remote_code=self.allow_code)
-        if file := adapter.config_file():
-            return adapter.with_head(AutoConfig.from_pretrained(file, trust_remote_code=self.allow_code))
-        return adapter.with_head(self._base(adapter).config())
+            return self._config_in(self.source)
+        file = adapter.config_file()
+        config = adapter.with_head(self._config_in(file) if file else self._base(adapter).config())
+        if rows := adapter.embedding_rows(skeleton(config, self.allow_code)):
+            config.get_text_config().vocab_size = rows
+        return config
 
     def load(self, config: Any, *, needs_head: bool) -> tuple[Any, frozenset[str]]:
         """The model in float32, and the names of its weights that are new. Those are all in its head."""
@@ -80,6 +82,12 @@ class Checkpoint:
             }
             _SEEN[key] = Digests(weights_digest(base), weights_digest(held)), drawn
         return _SEEN[key][0]
+
+    def _config_in(self, place: str) -> Any:
+        config = AutoConfig.from_pretrained(place, trust_remote_code=self.allow_code)
+        # Transformers writes over a `label2id` that has no `id2label` beside it.
+        config.label2id = config.get_config_dict(place)[0].get("label2id") or config.label2id
+        return config
 
     def _stamps(self) -> tuple:
         adapter = Adapter.find(self.source, self.allow_code)
@@ -112,6 +120,9 @@ class Checkpoint:
                 else nullcontext(adapter.base) as base
             ):
                 model, drawn, unused = Checkpoint(base, self.allow_code)._read(config)
+            if adapter.embedding_rows(model):
+                # Those of the base may have had another size, and the adapter's take their place.
+                drawn -= {f"{embeddings_name(model)}.weight"}
             model, replaced = adapter.merge_into(model)
             return model, drawn - replaced, _in_base_model(model, unused)
         model, report = AutoModelForSequenceClassification.from_pretrained(

@@ -1,15 +1,24 @@
 """What a classifier needs of its tokenizer, set so that the saved one does the same in plain Transformers."""
 
 import copy
+import json
+import re
 from typing import Any
 
-from tokenizers import processors
+import pyarrow.compute as pc
+from tokenizers import Regex, Tokenizer, normalizers, processors
 from transformers import PreTrainedTokenizerFast
 
+from simreg.data.cells import tidy
+from simreg.data.examples import ROLES, Examples
 from simreg.errors import InputError
+from simreg.models.head import has_trained_head
 
 # Plain text, where the end-of-text token would tell a language model that the first text no longer counts.
 _SEPARATOR = "\n###\n"
+_UNTIDY = " cafe\u0301\r\nau lait \n"
+# Not `Strip`, which would leave nothing of an added token that is all spaces.
+_OUTER_SPACES = r"\A[\s\x1c-\x1f]+(?=\S)|(?<=\S)[\s\x1c-\x1f]+\z"
 
 
 def set_option(tokenizer: Any, name: str, value: Any) -> None:
@@ -24,6 +33,31 @@ def pads_left(config: Any) -> bool:
     return getattr(config, "summary_type", None) == "last"
 
 
+def embedding_rows(config: Any) -> float:
+    return getattr(config.get_text_config(), "vocab_size", None) or float("inf")
+
+
+def settle_special_tokens(tokenizer: Any, config: Any, examples: Examples) -> bool:
+    """Has `</s>` in a text read as text. Returns whether these texts are read as if so.
+
+    A trained classifier reads as it always did, and so do texts that are marked up with tokens such as [E1].
+    """
+    special = {str(token) for token in tokenizer.added_tokens_decoder.values() if token.special}
+    own = special - {str(token) for token in tokenizer.special_tokens_map.values()}
+    # An encoder-decoder fails on a batch whose texts differ in their number of end tokens.
+    is_trained = has_trained_head(config) and not getattr(config, "is_encoder_decoder", False)
+    is_marked_up = _holds_any(examples, special if is_trained else own)
+    if not (is_trained or is_marked_up):
+        set_option(tokenizer, "split_special_tokens", True)
+    return tokenizer.split_special_tokens or not is_marked_up
+
+
+def _holds_any(examples: Examples, tokens: set[str]) -> bool:
+    pattern = "|".join(map(re.escape, tokens))
+    columns = (examples.column(role) for role in ROLES[: len(examples.fields)])
+    return bool(tokens) and any(pc.any(pc.match_substring_regex(each, pattern)).as_py() for each in columns)
+
+
 def settle_padding(tokenizer: Any, config: Any, is_trained: bool) -> None:
     """A decoder classifies from its last token that is not the pad token, which it may not have."""
     text_config = config.get_text_config()
@@ -35,6 +69,8 @@ def settle_padding(tokenizer: Any, config: Any, is_trained: bool) -> None:
             choices.insert(0, tokenizer.convert_ids_to_tokens(own))
         elif last == tokenizer.convert_tokens_to_ids(choices[:1]):
             choices = [token for token in (*choices, tokenizer.bos_token) if token and token != choices[0]]
+    # A pad token that was added to the tokenizer alone has no embedding.
+    choices = [token for token in choices if tokenizer.convert_tokens_to_ids(token) < embedding_rows(config)]
     if not choices:
         raise InputError(
             f"The tokenizer of {tokenizer.name_or_path} has no token to pad with. Set its pad_token to one "
@@ -75,7 +111,30 @@ def with_separator(tokenizer: Any) -> Any:
             if each
         ],
     )
-    # Some classes, such as GPT-NeoX's, write their own template whenever they load. The general one does not.
+    return _with_backend(tokenizer, backend)
+
+
+def tidying(tokenizer: Any) -> Any:
+    """A copy that does to a text what the reader did to the training texts, where that makes a difference."""
+    if not tokenizer.is_fast or tokenizer.tokenize(_UNTIDY) == tokenizer.tokenize(tidy(_UNTIDY)):
+        return copy.deepcopy(tokenizer)
+    rules = json.loads(tokenizer.backend_tokenizer.to_str())
+    for token in rules["added_tokens"]:
+        # Otherwise the text is cut at the token first, and each piece loses its outer spaces.
+        token["normalized"] |= not (token["special"] and tokenizer.split_special_tokens)
+    backend = Tokenizer.from_str(json.dumps(rules))
+    steps = [
+        normalizers.NFC(),
+        normalizers.Replace("\r\n", "\n"),
+        normalizers.Replace(Regex(_OUTER_SPACES), ""),
+    ]
+    own = [] if backend.normalizer is None else [backend.normalizer]
+    backend.normalizer = normalizers.Sequence([*steps, *own])
+    return _with_backend(tokenizer, backend)
+
+
+def _with_backend(tokenizer: Any, backend: Tokenizer) -> Any:
+    """Most classes write their own rules whenever they load. The general one does not."""
     kept = (
         "model_input_names",
         "model_max_length",

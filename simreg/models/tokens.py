@@ -11,13 +11,21 @@ from torch import Tensor
 
 from simreg.data.examples import Examples, Role
 from simreg.data.store import spool
+from simreg.data.wording import excerpt
+from simreg.errors import InputError
 
 _ROWS_AT_ONCE = 1024
 
 
 class TokenFeed:
     def __init__(
-        self, examples: Examples, tokenizer: Any, fields: Sequence[Role], max_length: int, pad_left: bool
+        self,
+        examples: Examples,
+        tokenizer: Any,
+        fields: Sequence[Role],
+        max_length: int,
+        pad_left: bool,
+        embedding_rows: float,
     ) -> None:
         self._pad_left = pad_left
         self._padding = {"input_ids": tokenizer.pad_token_id}
@@ -28,6 +36,13 @@ class TokenFeed:
         self._batches = spool(
             self._encode(examples, tokenizer, fields, max_length, schema), schema
         ).to_batches()
+        highest = max(pc.max(pc.list_flatten(b["input_ids"])).as_py() or 0 for b in self._batches)
+        if highest >= embedding_rows:
+            raise InputError(
+                f"{examples.name} holds '{excerpt(tokenizer.convert_ids_to_tokens(highest))}', which the "
+                f"tokenizer of {tokenizer.name_or_path} has and the model has no embedding for. Use the "
+                "model's own tokenizer, or call resize_token_embeddings and save the model again."
+            )
         self.lengths = np.concatenate(
             [pc.list_value_length(b["input_ids"]).to_numpy() for b in self._batches]
         )

@@ -1,6 +1,7 @@
 """Any Transformers sequence classifier, as a learner."""
 
 import copy
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from transformers import AutoModelForSequenceClassification
 
 from simreg.console import say, say_once
 from simreg.data.examples import ROLES, Examples, Role
+from simreg.data.labels import guessed_classes, paired, warning_of_guess
 from simreg.data.wording import listing
 from simreg.errors import InputError
 from simreg.models import lora
@@ -22,18 +24,34 @@ from simreg.models.head import (
     Outputs,
     are_numbers,
     arrange_outputs,
+    has_sigmoids,
     has_trained_head,
+    labels_of,
     named,
     output_layer,
-    outputs_by_name,
+    outputs_for,
+    with_labels,
+    with_stated_labels,
 )
 from simreg.models.identity import config_settings, json_digest, tokenizer_digest
 from simreg.models.length import checked_length, format_1_length
 from simreg.models.new_model import new_config, new_tokenizer
 from simreg.models.pretrained import Checkpoint, explaining, skeleton
-from simreg.models.tokenizer import pads_left, runs_pairs_together, set_option, settle_padding, with_separator
+from simreg.models.tokenizer import (
+    embedding_rows,
+    pads_left,
+    runs_pairs_together,
+    settle_padding,
+    settle_special_tokens,
+    tidying,
+    with_separator,
+)
 from simreg.models.tokens import TokenFeed
 from simreg.settings import Lora, NewModel
+from simreg.storage.files import write_json
+
+MANY_UNKNOWN_TOKENS = 0.1
+_ROWS_FOR_UNKNOWN_TOKENS = 500
 
 
 @dataclass(frozen=True)
@@ -51,6 +69,10 @@ class TransformerLearner:
     # Whether the source must hold the head too, as a model that is scored and not trained must.
     needs_head: bool = False
     lora: Lora | None = None
+    # What the saved model calls `labels`, where the user's own model has names for them.
+    saved_labels: tuple[str, ...] = ()
+    # Whether special tokens in a text are split, or could as well be. Stage keys hold this.
+    reads_as_if_split: bool = True
     _feeds: dict[tuple, TokenFeed] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -70,13 +92,18 @@ class TransformerLearner:
             source = str(Path(model).expanduser()) if model.startswith("~") else model
             config, tokenizer = Checkpoint(source, allow_code).open()
         trained_fields, is_trained = getattr(config, "simreg_fields", None), has_trained_head(config)
-        if trained_fields is None:
-            # A model that a run saved goes on reading special tokens as it did in training.
-            set_option(tokenizer, "split_special_tokens", True)
+        # A model that a run saved goes on reading special tokens as it did in training.
+        as_if_split = (
+            tokenizer.split_special_tokens
+            if trained_fields
+            else settle_special_tokens(tokenizer, config, examples)
+        )
         settle_padding(tokenizer, config, is_trained)
         with explaining(str(model)):
             length = checked_length(skeleton(config, allow_code), tokenizer, max_length)
-        labels = _labels(config)
+        if not (examples.label_names and are_numbers(examples.label_names)):
+            config = with_stated_labels(config)
+        labels = labels_of(config)
         # A classifier of the user's own class has a head too, and only its labels show it.
         has_classes = len(labels) > 1 and (is_trained or not are_numbers(labels))
         return cls(
@@ -89,11 +116,12 @@ class TransformerLearner:
             allow_code,
             trained_labels=labels if has_classes else (),
             needs_head=is_trained,
+            reads_as_if_split=as_if_split,
         )
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return _labels(self.config)
+        return labels_of(self.config)
 
     @property
     def has_trained_head(self) -> bool:
@@ -106,42 +134,43 @@ class TransformerLearner:
     @property
     def trained_outputs(self) -> Outputs:
         """For each label, the output of the source's head that it starts from."""
-        outputs = outputs_by_name(self.trained_labels, self.labels)
+        outputs = outputs_for(self.trained_labels, self.labels)
         is_unknown = set(outputs) == {None} and len(self.trained_labels) == len(self.labels)
+        # Training may start from a pairing that is too weak to score by.
         if is_unknown and (are_numbers(self.trained_labels) or are_numbers(self.labels)):
             return tuple(range(len(self.labels)))
         return outputs
 
     @property
     def keeps_head(self) -> bool:
-        """Whether the source is a classifier for these very labels, by their names."""
-        outputs = outputs_by_name(self.trained_labels, self.labels)
+        """Whether the source is a classifier for these very labels."""
+        outputs = outputs_for(self.trained_labels, self.labels)
         return set(outputs) == set(range(len(self.trained_labels)))
 
-    def check_classifier(self) -> None:
-        """Refuses a model whose outputs are not the logits of classes that exclude each other."""
-        kind = self.config.problem_type
+    def check_classifier(self, *, sigmoids: bool = False) -> None:
+        """Refuses outputs that are not the logits of classes, which exclude each other unless `sigmoids`."""
+        advice = "Train it on your classes first, with `simreg train`."
         if not self.has_trained_head:
             problem = "has no trained classification head"
-        elif kind == "multi_label_classification":
-            problem = "is a multi-label model, whose classes do not exclude each other"
-        elif len(self.labels) == 1:
-            problem = "has one output, a score or a single logit, and not one for each class"
-        elif kind == "regression":
-            problem = "is a regression model"
+        elif self.config.problem_type == "regression":
+            problem = "is a regression model, by the problem_type in its config.json"
+        elif has_sigmoids(self.config) and not sigmoids:
+            kind = "has one output" if len(self.labels) == 1 else "is a multi-label model"
+            problem = f"{kind}, and this needs one output for each of several classes that exclude each other"
+            advice = "It works in `simreg predict`, `evaluate`, `swap` and `mend --swap`."
         else:
             return
-        raise InputError(f"{self.source} {problem}. Train it on your classes first, with `simreg train`.")
+        raise InputError(f"{self.source} {problem}. {advice}")
 
     def with_class_names(self, setting: ClassNames) -> Self:
         """`setting` is a data source's `labels`, which says what LABEL_0, LABEL_1, ... stand for."""
         if (labels := named(self.trained_labels, setting)) == self.trained_labels:
             return self
-        say_once(f"{self.source}: {_pairs(self.trained_labels, labels)}, as `labels` says")
-        return replace(self, config=_with_labels(self.config, labels), trained_labels=labels)
+        say_once(f"{self.source}: {paired(self.trained_labels, labels)}, as `labels` says")
+        return replace(self, config=with_labels(self.config, labels), trained_labels=labels)
 
     def for_training(self, labels: Sequence[str], fields: Sequence[Role]) -> Self:
-        config = _with_labels(self.config, labels)
+        config = with_labels(self.config, labels)
         config.problem_type = "single_label_classification"
         # So that a claim-only model is later shown the claim alone, and a pair model is not shown one text.
         config.simreg_fields = list(fields)
@@ -149,16 +178,16 @@ class TransformerLearner:
 
     def describe_head(self) -> str | None:
         """What becomes of a trained head whose classes are not the labels."""
-        if not self.trained_labels or self.keeps_head:
+        trained, labels = self.trained_labels, self.labels
+        if guessed_classes(trained, labels):
+            return warning_of_guess(trained, labels)
+        if not trained or self.keeps_head:
             return None
-        if (
-            set(outputs_by_name(self.trained_labels, self.labels)) == {None}
-            and None not in self.trained_outputs
-        ):
+        if self.trained_outputs != outputs_for(trained, labels):
             return (
                 f"warning: {self.source} and the training set name their classes differently, so they are "
-                f"paired in order: {_pairs(self.trained_labels, self.labels)}. To pair them otherwise, name "
-                "the classes 0, 1, ... with data.train.labels."
+                f"paired in order: {paired(trained, labels)}. To pair them otherwise, name the classes "
+                "0, 1, ... with data.train.labels."
             )
         new = [label for label, row in zip(self.labels, self.trained_outputs, strict=True) if row is None]
         rest = (
@@ -209,10 +238,16 @@ class TransformerLearner:
                 "`columns: {first: A, second: B}` in a recipe, or `--first-column A --second-column B`."
             )
         pad_left = pads_left(self.config)
-        key = (examples.fingerprint, self._reading, self.tokenizer.pad_token_id, pad_left)
+        key = (
+            examples.fingerprint,
+            self._reading,
+            self.tokenizer.split_special_tokens,
+            self.tokenizer.pad_token_id,
+            pad_left,
+        )
         if key not in self._feeds:
             feed = self._feeds[key] = TokenFeed(
-                examples, self.tokenizer, self.fields, self.max_length, pad_left
+                examples, self.tokenizer, self.fields, self.max_length, pad_left, embedding_rows(self.config)
             )
             if feed.truncated:
                 say(
@@ -220,6 +255,22 @@ class TransformerLearner:
                     f"cut to {self.max_length} tokens"
                 )
         return self._feeds[key]
+
+    def unknown_share(self, examples: Examples) -> float:
+        """The share of the texts' tokens that are the unknown token, in a sample of rows."""
+        sample, roles = examples.sample(_ROWS_FOR_UNKNOWN_TOKENS), ROLES[: len(examples.fields)]
+        texts = [text for role in roles for text in sample.column(role).to_pylist()]
+        encoded = self.tokenizer(texts, add_special_tokens=False, truncation=True, max_length=self.max_length)
+        ids = [number for row in encoded["input_ids"] for number in row]
+        return ids.count(self.tokenizer.unk_token_id) / max(len(ids), 1)
+
+    def describe_unknown(self, examples: Examples) -> str | None:
+        if self.source is None or (share := self.unknown_share(examples)) < MANY_UNKNOWN_TOKENS:
+            return None
+        return (
+            f"warning: {share:.0%} of the tokens of {examples.name} are unknown to {self.source}, which "
+            "cannot tell them apart. Choose a model for this language, or a multilingual one."
+        )
 
     def build(self, dropout: float | None, start: Path | None = None) -> nn.Module:
         config = copy.deepcopy(self.config)
@@ -238,9 +289,9 @@ class TransformerLearner:
 
     def save(self, module: Any, weights: dict[str, Tensor], folder: Path) -> None:
         # The module may have trained in half precision; the weights that we write are float32.
-        config = copy.deepcopy(module.config)
+        config = with_labels(module.config, self.saved_labels or labels_of(module.config))
         config.dtype = torch.float32
-        tokenizer = copy.deepcopy(self.tokenizer)
+        tokenizer = tidying(self.tokenizer)
         tokenizer.model_max_length = self.max_length
         if lora.has_adapter(module):
             lora.save_adapter(module, weights, config, folder / lora.ADAPTER)
@@ -251,7 +302,10 @@ class TransformerLearner:
             weights = module.state_dict()
         module.save_pretrained(folder, state_dict=weights)
         config.architectures = module.config.architectures
-        config.save_pretrained(folder)
+        # With the labels, which Transformers leaves out where they are its LABEL_0 and LABEL_1.
+        write_json(
+            folder / "config.json", json.loads(config.to_json_string()) | {"id2label": config.id2label}
+        )
         tokenizer.save_pretrained(folder)
 
     def _checkpoint(self, source: str | Path) -> Checkpoint:
@@ -269,7 +323,7 @@ class TransformerLearner:
             if outputs != tuple(range(classes)):
                 arrange_outputs(layer := output_layer(model, classes), layer, outputs)
         elif set(outputs) != {None}:
-            trained = checkpoint.load(_with_labels(config, self.trained_labels), needs_head=False)[0]
+            trained = checkpoint.load(with_labels(config, self.trained_labels), needs_head=False)[0]
             arrange_outputs(output_layer(model, len(outputs)), output_layer(trained, classes), outputs)
         return model, drawn
 
@@ -305,20 +359,5 @@ class TransformerLearner:
     @cached_property
     def _reading(self) -> str:
         """Equal for two learners only when they turn a text into the same tokens."""
-        rules = [self.tokenizer.split_special_tokens, self.fields, self.max_length]
+        rules = [self.reads_as_if_split, self.fields, self.max_length]
         return json_digest([*self._token_samples(), *rules])
-
-
-def _labels(config: Any) -> tuple[str, ...]:
-    return tuple(str(config.id2label[index]) for index in range(config.num_labels))
-
-
-def _with_labels(config: Any, labels: Sequence[str]) -> Any:
-    config = copy.deepcopy(config)
-    config.id2label = dict(enumerate(labels))
-    config.label2id = {label: index for index, label in enumerate(labels)}
-    return config
-
-
-def _pairs(old: Sequence[str], new: Sequence[str]) -> str:
-    return ", ".join(f"{before} = {after}" for before, after in zip(old, new, strict=True))

@@ -1,20 +1,27 @@
 """Any classifier that a run can leave, or that a user has saved, and its answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+import pandas as pd
+from scipy.special import expit, softmax
 
 from simreg.bias.subtraction import BASELINE, SubtractedBias
 from simreg.console import say
+from simreg.data.answered import answered_table
 from simreg.data.examples import Examples
-from simreg.data.labels import match_labels
+from simreg.data.labels import LabelMatch, match_labels, yes_or_no
+from simreg.data.reader import read_examples, with_label_among
 from simreg.data.scoring import score
-from simreg.models.head import ClassNames
+from simreg.data.source import DataSource
+from simreg.data.wording import printable
+from simreg.models.head import ClassNames, has_sigmoids, labels_of, with_stated_labels
 from simreg.models.learner import predict_logits
+from simreg.models.pretrained import Checkpoint
 from simreg.models.transformer import TransformerLearner
 from simreg.storage.layout import SUBTRACT_FILE
 
@@ -28,37 +35,86 @@ class Classifier:
     def model(self) -> Any:
         return self.learner.build(None)
 
-    def logits(self, examples: Examples) -> np.ndarray:
+    @property
+    def has_sigmoids(self) -> bool:
+        return has_sigmoids(self.learner.config)
+
+    def outputs(self, examples: Examples) -> np.ndarray:
+        """The model's own logits, with a column for each of `learner.labels`."""
         logits = predict_logits(self.model, self.learner.feed(examples), len(self.learner.labels), "model")
         return self.bias.taken_off(logits, examples) if self.bias else logits
 
+    def probabilities(self, examples: Examples) -> np.ndarray:
+        outputs = self.outputs(examples).astype(np.float64)
+        return expit(outputs) if self.has_sigmoids else softmax(outputs, axis=1)
+
+    def match(self, examples: Examples) -> LabelMatch:
+        """Of the columns of `logits` to a labelled set's classes. It says how it scores, and any guess."""
+        labels, remarks = self.learner.labels, []
+        if self.has_sigmoids:
+            output, classes = yes_or_no(examples, labels)
+            labels, remarks = classes, [f"the output {labels[output]} above 0.5 counts as {classes[1]}"]
+        match = match_labels(examples, labels)
+        for remark in filter(None, [*remarks, match.describe()]):
+            say(f"  {printable(remark)}")
+        return match
+
+    def logits(self, examples: Examples) -> np.ndarray:
+        """Of classes that exclude each other. With sigmoids, those are the labelled output's no and yes."""
+        if not self.has_sigmoids:
+            return self.outputs(examples)
+        output, _ = yes_or_no(examples, self.learner.labels)
+        return np.column_stack([np.zeros(len(examples), np.float32), self.outputs(examples)[:, output]])
+
     def scores(self, examples: Examples) -> dict[str, Any]:
-        match = match_labels(examples, self.learner.labels)
-        if scoring := match.describe():
-            say(f"  {scoring}")
-        truncated = self.learner.feed(examples).truncated
+        match, truncated = self.match(examples), self.learner.feed(examples).truncated
         return score(self.logits(examples), examples, match) | {"truncated": truncated}
 
-    def predictions(self, examples: Examples) -> dict[str, Any]:
-        """Columns: each row's place in the file, its texts, the prediction and each label's probability."""
-        probabilities, labels = softmax(self.logits(examples).astype(np.float64), axis=1), self.learner.labels
-        kept = [name for name in ("row", "first", "second", "label") if name in examples.table.column_names]
-        columns: dict[str, Any] = {name: examples.column(name).to_pylist() for name in kept}
-        columns["prediction"] = [labels[index] for index in probabilities.argmax(axis=1)]
-        return columns | {
-            f"p({label})": probabilities[:, index].round(6) for index, label in enumerate(labels)
-        }
+    def answers(self, probabilities: np.ndarray) -> list[str]:
+        """The likeliest class. With sigmoids, the outputs above 0.5, or 0 or 1 where there is just one."""
+        labels = np.array(self.learner.labels, object)
+        if not self.has_sigmoids:
+            return labels[probabilities.argmax(axis=1)].tolist()
+        return [", ".join(labels[row]) if len(row) > 1 else str(int(row[0])) for row in probabilities > 0.5]
+
+
+def read_labelled(
+    model: str, source: DataSource, allow_code: bool = False, keep: Sequence[str] = ()
+) -> Examples:
+    """A set to score a saved model on. A column that is named after an output with a sigmoid is the label."""
+    config, _ = Checkpoint(_parts(model, allow_code)[0], allow_code).open()
+    outputs = labels_of(with_stated_labels(config)) if has_sigmoids(config) else ()
+    examples = read_examples(with_label_among(outputs, source), keep=keep, as_written=True)
+    say(examples.describe())
+    return examples
+
+
+def predictions(model: str, source: DataSource, allow_code: bool = False) -> pd.DataFrame:
+    """The source's table with the model's answers."""
+    say((examples := read_examples(source, need_labels=False, as_written=True)).describe())
+    classifier = open_classifier(model, examples, source.labels, allow_code)
+    probabilities, labels = classifier.probabilities(examples), classifier.learner.labels
+    columns = {f"p({label})": probabilities[:, at].round(6) for at, label in enumerate(labels)}
+    return answered_table(source, examples, {"prediction": classifier.answers(probabilities), **columns})
 
 
 def open_classifier(
     model: str, examples: Examples, class_names: ClassNames = None, allow_code: bool = False
 ) -> Classifier:
     """`examples` says how many texts a row has, for a model that does not say so itself."""
-    bias = None
-    if ((folder := Path(model).expanduser()) / SUBTRACT_FILE).is_file():
-        model, bias = str(folder / BASELINE), SubtractedBias(folder, allow_code)
-    learner = TransformerLearner.open(model, examples, allow_code=allow_code).with_class_names(class_names)
-    learner.check_classifier()
+    model, bias = _parts(model, allow_code)
+    learner = TransformerLearner.open(model, examples, allow_code=allow_code)
+    learner.check_classifier(sigmoids=True)
     if learner.fields == ("first",) and len(examples.fields) == 2:
         say(f"The model was trained on one text, so it reads only '{examples.fields[0]}'.")
-    return Classifier(learner, bias)
+    if remark := learner.describe_unknown(examples):
+        say(remark)
+    return Classifier(
+        learner if has_sigmoids(learner.config) else learner.with_class_names(class_names), bias
+    )
+
+
+def _parts(model: str, allow_code: bool) -> tuple[str, SubtractedBias | None]:
+    if ((folder := Path(model).expanduser()) / SUBTRACT_FILE).is_file():
+        return str(folder / BASELINE), SubtractedBias(folder, allow_code)
+    return str(folder) if model.startswith("~") else model, None

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from simreg.console import say, say_once
+from simreg.console import say
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.groups import Groups
-from simreg.data.labels import training_ids
+from simreg.data.labels import match_labels, training_ids
 from simreg.data.names import label_key
 from simreg.data.wording import count_of, listing
 from simreg.data.words import each_text
 from simreg.errors import InputError
-from simreg.models.head import ClassNames, are_numbers
+from simreg.models.head import ClassNames, are_numbers, has_sigmoids, outputs_for
+from simreg.models.tokenizer import embedding_rows
 from simreg.models.transformer import TransformerLearner
 from simreg.settings import Lora, NewModel, development_set
 
@@ -66,6 +67,8 @@ class Task:
     max_length: int | None
     # The training source's `labels`, which also names the classes of a model that only numbers them.
     class_names: ClassNames = None
+    # A model is opened many times in a run, and each run says once what it finds.
+    _said: set[str] = field(default_factory=set, repr=False)
 
     @classmethod
     def open(
@@ -76,15 +79,23 @@ class Task:
         allow_code: bool,
         lora: Lora | None = None,
         class_names: ClassNames = None,
+        baseline: str | None = None,
     ) -> "Task":
+        """Where `model`, or else `baseline`, is a classifier for the data's classes, they take its order,
+        and the models that are saved take its names."""
         found = TransformerLearner.open(model, data.train, max_length, allow_code)
-        labels = data.train.label_names
-        places = [label_key(label) for label in found.labels]
-        if sorted(places) == sorted(label_key(label) for label in labels):
-            # The model is a classifier for these labels already, and they keep their numbers.
-            labels = tuple(sorted(labels, key=lambda label: places.index(label_key(label))))
-        learner = _to_train(found.with_class_names(class_names), labels, ROLES[: len(data.train.fields)])
-        return cls(data, learner.with_lora(lora), max_length, class_names)
+        task = cls(data, found, max_length, class_names)
+        owners = [found := task._checked(found), *map(task._open, filter(None, [baseline]))]
+        labels, names = next(filter(None, map(task._in_order_of, owners)), (data.train.label_names, ()))
+        learner = task._to_train(replace(found, saved_labels=names), labels, ROLES[: len(data.train.fields)])
+        return replace(task, model=learner.with_lora(lora))
+
+    def in_order_of_data(self) -> "Task":
+        """As earlier releases ordered the classes, wherever `model` did not spell them as the data does."""
+        model = replace(self.model, saved_labels=()).for_training(
+            self.data.train.label_names, self.model.fields
+        )
+        return replace(self, model=model)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -106,7 +117,7 @@ class Task:
         """Another model to train on the same labels and texts. None is the run's own, which has its LoRA."""
         if model is None:
             return self.model
-        learner = _to_train(self._open(model), self.labels, self.model.fields)
+        learner = self._to_train(self._open(model), self.labels, self.model.fields)
         return learner.with_lora(self.model.lora if learner.source == self.model.source else None)
 
     def classifier(self, name: str, fields: Sequence[Role] | None = None) -> TransformerLearner:
@@ -125,15 +136,52 @@ class Task:
                 f"The model {name} has the labels {listing(found.labels)}, and the training set has "
                 f"{listing(self.labels)}. {advice}"
             )
+        self._say(learner.describe_head())
         return replace(learner, needs_head=True)
 
     def _open(self, model: str | NewModel) -> TransformerLearner:
         found = TransformerLearner.open(model, self.data.train, self.max_length, self.model.allow_code)
-        return found.with_class_names(self.class_names).sharing_tokens_with(self.model)
+        return replace(
+            self._checked(found).sharing_tokens_with(self.model), saved_labels=self.model.saved_labels
+        )
+
+    def _checked(self, found: TransformerLearner) -> TransformerLearner:
+        self._say(found.describe_unknown(self.data.train))
+        if len(found.tokenizer) > embedding_rows(found.config):
+            # A token without an embedding is refused here, and not once training is over.
+            for examples in self.data.by_recipe_key().values():
+                found.feed(examples)
+        return found.with_class_names(self.class_names)
+
+    def _in_order_of(self, own: TransformerLearner) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+        """The data's classes in the order of a classifier's outputs, and the names to save them under."""
+        classes, names = self.data.train.label_names, own.trained_labels
+        outputs = outputs_for(names, classes)
+        if len(names) != len(classes) or {*outputs} != {*range(len(names))}:
+            return None
+        labels = tuple(classes[outputs.index(output)] for output in range(len(names)))
+        # A run is later scored by the saved names, and a guess may go otherwise on a set that lacks a class.
+        agree = all(_scored_alike(examples, names, labels) for examples in self.data.evals.values())
+        if not agree:
+            self._say(f"Not every set pairs with the classes of {own.source}, so the data's names are saved.")
+        return labels, names if agree and not has_sigmoids(own.config) else ()
+
+    def _to_train(
+        self, found: TransformerLearner, labels: Sequence[str], fields: Sequence[Role]
+    ) -> TransformerLearner:
+        learner = found.for_training(labels, fields).separating_pairs()
+        self._say(learner.describe_head())
+        return learner
+
+    def _say(self, remark: str | None) -> None:
+        if remark and remark not in self._said:
+            self._said.add(remark)
+            say(remark)
 
 
-def _to_train(found: TransformerLearner, labels: Sequence[str], fields: Sequence[Role]) -> TransformerLearner:
-    learner = found.for_training(labels, fields).separating_pairs()
-    if remark := learner.describe_head():
-        say_once(remark)
-    return learner
+def _scored_alike(examples: Examples, names: Sequence[str], labels: Sequence[str]) -> bool:
+    try:
+        first, second = (match_labels(examples, each).class_of_output for each in (names, labels))
+    except InputError:
+        return False
+    return np.array_equal(first, second)

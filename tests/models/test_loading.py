@@ -119,9 +119,9 @@ def test_labels_names_a_models_numbered_classes(here, capsys):
     before = plain_logits(save_encoder(here / "own"), "own")
     for names in (["SUPPORTS", "REFUTES"], {"0": "SUPPORTS", "1": "REFUTES"}):
         task = task_on("own", class_names=names)
-        assert task.labels == ("REFUTES", "SUPPORTS")
-        assert_close(logits_by(task.model), before.flip(1))
-        assert_close(logits_by(task.classifier("own")), before.flip(1))
+        assert task.labels == ("SUPPORTS", "REFUTES")
+        assert_close(logits_by(task.model), before)
+        assert_close(logits_by(task.classifier("own")), before)
     assert_close(logits_by(task_on(here / "own").model), before)
     assert "LABEL_0 = REFUTES, LABEL_1 = SUPPORTS" in capsys.readouterr().err
 
@@ -138,9 +138,8 @@ def test_labels_names_a_models_numbered_classes(here, capsys):
         ({"problem_type": "regression"}, "regression"),
     ],
 )
-def test_other_heads_are_not_scored_as_classes(settings, cause, here, capsys):
+def test_other_heads_are_no_baseline_but_may_start_a_training(settings, cause, here):
     save_encoder(here / "own", **settings)
-    assert cause in refusal(capsys, "predict", "own", "facts.csv")
     task = task_on("own")
     with pytest.raises(InputError, match=cause):
         task.classifier("own")
