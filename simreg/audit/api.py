@@ -18,7 +18,7 @@ from simreg.audit.shifts import shifts
 from simreg.audit.tables import element, tables_of
 from simreg.audit.verdict import sees, shortcuts, verdict
 from simreg.console import say
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import Examples
 from simreg.data.groups import column_names
 from simreg.data.labels import labels_to_tell_apart
 from simreg.data.reader import read_examples, with_settings_of
@@ -113,7 +113,7 @@ def find_shortcuts(
         # scikit-learn takes a second to load.
         from simreg.audit.cheap_models import cheap_models
 
-        roles = ROLES[: len(examples.fields)]
+        roles = examples.roles
         folds = {each: Folds.by_text(each_text(examples.column(each)), sample, seed) for each in roles}
         models, columns = cheap_models(examples, evals, folds), telling_columns(source, examples, folds[role])
     return Audit(

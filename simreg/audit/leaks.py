@@ -7,7 +7,7 @@ import numpy as np
 
 from simreg.audit.folds import Folds
 from simreg.audit.results import EvalSet, Score, classes_that_count
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import Examples
 from simreg.data.labels import training_ids
 from simreg.data.reader import source_rows
 from simreg.data.source import DataSource
@@ -54,6 +54,6 @@ def shared_rows(examples: Examples, evals: Mapping[str, EvalSet]) -> dict[str, i
 
 
 def _row_hashes(examples: Examples) -> np.ndarray:
-    roles = ROLES[: len(examples.fields)]
+    roles = examples.roles
     hashes = [text_hashes(each_text(examples.column(role)), seed) for seed, role in enumerate(roles)]
     return np.bitwise_xor.reduce(hashes)

@@ -15,6 +15,7 @@ COMMANDS = (
     "recipes",
     "evaluate",
     "predict",
+    "swap",
     "audit",
     "reweight",
     "symmetric",

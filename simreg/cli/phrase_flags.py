@@ -49,5 +49,11 @@ def above_zero(text: str) -> float:
     return float(text)
 
 
+def not_negative(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number of zero or more")
+    return float(text)
+
+
 def _lengths(text: str) -> list[int]:
     return sorted(set(map(at_least(1), text.split(","))))

@@ -1,7 +1,7 @@
 """A data set as every command sees it, whatever file it came from."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from datasets import Dataset
 from simreg.data.names import column_key, in_order
 from simreg.data.store import content_hash
 from simreg.data.wording import count_of, printable
+from simreg.data.words import each_text
 from simreg.errors import InputError, suggest
 
 Role = Literal["first", "second"]
@@ -96,6 +97,14 @@ class Examples:
         """A column of `table` without a copy into Python objects."""
         return self.table.with_format("arrow", columns=[name])[:][name]
 
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return ROLES[: len(self.fields)]
+
+    def texts(self) -> Iterator[tuple[str, ...]]:
+        """Each row's one text, or its two."""
+        return zip(*(each_text(self.column(role)) for role in self.roles), strict=True)
+
     def label_counts(self) -> dict[str, int]:
         counts: Counter[str] = Counter()
         if self.label_names:
@@ -106,7 +115,7 @@ class Examples:
 
     def field_role(self, name: str | None) -> Role:
         """The role of a text column. None picks the claim or hypothesis of a pair, or the only text."""
-        roles = ROLES[: len(self.fields)]
+        roles = self.roles
         if name is None:
             return roles[-1]
         for role, known in (*zip(roles, self.fields, strict=True), *zip(roles, roles, strict=True)):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import Examples
 from simreg.data.labels import training_ids
 from simreg.data.names import are_scores, column_key, in_order
 from simreg.data.word_list import WordList
@@ -54,7 +54,7 @@ class Groups:
 def has_words(examples: Examples, words: Sequence[str], field: str | None = None) -> np.ndarray:
     """Whether each row holds any of the words. `field` is a role or a column's name; None is either text."""
     word_list, found = WordList(words), np.zeros(len(examples), bool)
-    for role in ROLES[: len(examples.fields)] if field is None else [examples.field_role(field)]:
+    for role in examples.roles if field is None else [examples.field_role(field)]:
         found |= np.fromiter(
             (bool(word_list.found_in(text)) for text in each_text(examples.column(role))), bool
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import Examples
 from simreg.data.labels import labels_to_tell_apart, training_ids
 from simreg.data.reader import read_examples
 from simreg.data.selection import EVERY_ROW
@@ -71,7 +71,7 @@ def _bundles(examples: Examples, most_rows: float) -> np.ndarray:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    hashes = [text_hashes(each_text(examples.column(role))) for role in ROLES[: len(examples.fields)]]
+    hashes = [text_hashes(each_text(examples.column(role))) for role in examples.roles]
     if len(hashes) == 1:
         return hashes[0]
     texts, ends = np.unique(np.concatenate(hashes), return_inverse=True)

@@ -95,7 +95,7 @@ def source_rows(
 ) -> Iterator[dict[str, object]]:
     """Every cell of the source's rows that have these numbers, by its column."""
     source, wanted = with_hub_defaults(source), set(numbers)
-    raw = open_table(source, expected_names(source.columns), Remarks(), examples.split)
+    raw = open_table(source, expected_names(source.columns), Remarks(), examples.split, need_labels=False)
     for number, values in raw.rows(raw.names):
         if number in wanted:
             yield dict(zip(raw.names, values, strict=True))
@@ -149,7 +149,7 @@ def _open(
     default_split: str | None = None,
     keep: Sequence[str] = (),
 ) -> tuple[RawTable, Layout]:
-    raw = open_table(source, expected_names(source.columns), remarks, default_split)
+    raw = open_table(source, expected_names(source.columns), remarks, default_split, need_labels=need_labels)
     columns = source.columns if source.header else _numbered_columns(source, raw, remarks)
     header = Header(source.path, raw.names, may_be_data=raw.may_lack_header)
     return raw, find_layout(header, columns, need_labels=need_labels, keep=keep)

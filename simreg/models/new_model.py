@@ -3,7 +3,7 @@
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import BertConfig, PreTrainedTokenizerFast
 
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import Examples
 from simreg.settings import NewModel
 
 _MOST_WORDS = 30_000
@@ -15,7 +15,7 @@ def new_tokenizer(examples: Examples) -> PreTrainedTokenizerFast:
     words = Tokenizer(models.WordLevel(unk_token="[UNK]"))
     words.normalizer = normalizers.BertNormalizer()
     words.pre_tokenizer = pre_tokenizers.Whitespace()
-    roles = ROLES[: len(examples.fields)]
+    roles = examples.roles
     texts = (chunk.to_pylist() for role in roles for chunk in examples.column(role).chunks)
     special = list(_SPECIAL_TOKENS.values())
     trainer = trainers.WordLevelTrainer(vocab_size=_MOST_WORDS, special_tokens=special, show_progress=False)

@@ -10,7 +10,7 @@ from tokenizers import Regex, Tokenizer, normalizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from simreg.data.cells import tidy
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.models.head import has_trained_head
 
@@ -54,7 +54,7 @@ def settle_special_tokens(tokenizer: Any, config: Any, examples: Examples) -> bo
 
 def _holds_any(examples: Examples, tokens: set[str]) -> bool:
     pattern = "|".join(map(re.escape, tokens))
-    columns = (examples.column(role) for role in ROLES[: len(examples.fields)])
+    columns = (examples.column(role) for role in examples.roles)
     return bool(tokens) and any(pc.any(pc.match_substring_regex(each, pattern)).as_py() for each in columns)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
 from simreg.console import say, say_once
-from simreg.data.examples import ROLES, Examples, Role
+from simreg.data.examples import Examples, Role
 from simreg.data.labels import guessed_classes, paired, warning_of_guess
 from simreg.data.wording import listing
 from simreg.errors import InputError
@@ -110,7 +110,7 @@ class TransformerLearner:
             source,
             config,
             tokenizer,
-            tuple(trained_fields or ROLES[: len(examples.fields)]),
+            tuple(trained_fields or examples.roles),
             length,
             format_1_length(config, tokenizer, max_length),
             allow_code,
@@ -258,7 +258,7 @@ class TransformerLearner:
 
     def unknown_share(self, examples: Examples) -> float:
         """The share of the texts' tokens that are the unknown token, in a sample of rows."""
-        sample, roles = examples.sample(_ROWS_FOR_UNKNOWN_TOKENS), ROLES[: len(examples.fields)]
+        sample, roles = examples.sample(_ROWS_FOR_UNKNOWN_TOKENS), examples.roles
         texts = [text for role in roles for text in sample.column(role).to_pylist()]
         encoded = self.tokenizer(texts, add_special_tokens=False, truncation=True, max_length=self.max_length)
         ids = [number for row in encoded["input_ids"] for number in row]

@@ -1,17 +1,16 @@
 """The data and the model of a run, read and checked."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from simreg.console import say
-from simreg.data.examples import ROLES, Examples, Role
+from simreg.data.examples import Examples, Role
 from simreg.data.groups import Groups
 from simreg.data.labels import match_labels, training_ids
 from simreg.data.names import label_key
 from simreg.data.wording import count_of, listing
-from simreg.data.words import each_text
 from simreg.errors import InputError
 from simreg.models.head import ClassNames, are_numbers, has_sigmoids, outputs_for
 from simreg.models.tokenizer import embedding_rows
@@ -41,8 +40,8 @@ class Data:
 
     def unscored(self, examples: Examples) -> Examples:
         """Without the rows that an evaluation set has too, so that a method may fit to them."""
-        scored = {row for each in self.evals.values() for row in _texts(each)}
-        rows = np.flatnonzero([row not in scored for row in _texts(examples)])
+        scored = {row for each in self.evals.values() for row in each.texts()}
+        rows = np.flatnonzero([row not in scored for row in examples.texts()])
         if not len(rows):
             raise InputError(
                 f"Every row of {examples.name} is under data.eval too, so none can be fitted to."
@@ -54,10 +53,6 @@ class Data:
 
     def by_recipe_key(self) -> dict[str, Examples]:
         return {"data.train": self.train} | {f"data.eval.{name}": each for name, each in self.evals.items()}
-
-
-def _texts(examples: Examples) -> Iterator[tuple[str, ...]]:
-    return zip(*(each_text(examples.column(role)) for role in ROLES[: len(examples.fields)]), strict=True)
 
 
 @dataclass(frozen=True)
@@ -87,7 +82,7 @@ class Task:
         task = cls(data, found, max_length, class_names)
         owners = [found := task._checked(found), *map(task._open, filter(None, [baseline]))]
         labels, names = next(filter(None, map(task._in_order_of, owners)), (data.train.label_names, ()))
-        learner = task._to_train(replace(found, saved_labels=names), labels, ROLES[: len(data.train.fields)])
+        learner = task._to_train(replace(found, saved_labels=names), labels, data.train.roles)
         return replace(task, model=learner.with_lora(lora))
 
     def in_order_of_data(self) -> "Task":

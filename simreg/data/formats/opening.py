@@ -9,7 +9,14 @@ from simreg.data.formats.delimited import open_delimited
 from simreg.data.formats.demo import open_demo
 from simreg.data.formats.files import format_suffix, local_path
 from simreg.data.formats.json_records import open_json
-from simreg.data.formats.plain_texts import has_class_folders, is_fasttext, open_class_folders, open_fasttext
+from simreg.data.formats.plain_texts import (
+    has_class_folders,
+    is_fasttext,
+    is_list_of_texts,
+    open_class_folders,
+    open_fasttext,
+    open_lines,
+)
 from simreg.data.formats.raw_table import RawTable
 from simreg.data.formats.workbook import open_workbook
 from simreg.data.remarks import Remarks
@@ -27,7 +34,12 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def open_table(
-    source: DataSource, expected: Collection[str], remarks: Remarks, default_split: str | None = None
+    source: DataSource,
+    expected: Collection[str],
+    remarks: Remarks,
+    default_split: str | None = None,
+    *,
+    need_labels: bool = True,
 ) -> RawTable:
     path, suffix = local_path(source), format_suffix(source)
     if source.sheet is not None and suffix not in _WORKBOOKS:
@@ -52,6 +64,8 @@ def open_table(
         )
     if suffix in _FASTTEXT and source.header and is_fasttext(source):
         return open_fasttext(source)
+    if not need_labels and suffix == ".txt" and is_list_of_texts(source, expected):
+        return open_lines(source, remarks)
     if suffix in _WORKBOOKS:
         return open_workbook(source, expected, remarks)
     if suffix not in _SUFFIXES:

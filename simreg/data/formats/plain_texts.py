@@ -1,16 +1,17 @@
-"""Texts that come with no table: fastText's lines, and a folder of files for each class."""
+"""Texts that come with no table: plain lines, fastText's lines, and a folder of files for each class."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from simreg.data.cells import MAX_TEXT_CHARACTERS
+from simreg.data.columns import HEADER_WITHIN_LINES, known_names
 from simreg.data.formats.files import local_path, read_lines
 from simreg.data.formats.raw_table import RawTable, choose_split, records_table
 from simreg.data.remarks import Remarks
-from simreg.data.source import DataSource
+from simreg.data.source import Columns, DataSource
 from simreg.data.wording import count_of, excerpt
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,;]*)(?:\s*[,;])?")
@@ -33,6 +34,31 @@ def open_fasttext(source: DataSource) -> RawTable:
                 yield number, {"text": _FASTTEXT_LABEL.sub("", line), "label": _FASTTEXT_LABEL.findall(line)}
 
     return records_table(("text", "label"), records, "line")
+
+
+def is_list_of_texts(source: DataSource, expected: Collection[str]) -> bool:
+    """Whether nothing says that the file is a table: no named column, no tab and no header."""
+    top = [line.strip() for line in islice(read_lines(source), HEADER_WITHIN_LINES) if line.strip()]
+    # Below the first line, one known name may be a word of a sentence.
+    names = [known_names(re.split('[,;|"]', line), expected) for line in top]
+    has_header = any(names[:1]) or max(names, default=0) > 1
+    return (
+        source.header
+        and source.columns == Columns()
+        and not has_header
+        and not any("\t" in line for line in top)
+    )
+
+
+def open_lines(source: DataSource, remarks: Remarks) -> RawTable:
+    def records() -> Iterator[tuple[int, dict[str, object]]]:
+        lines = enumerate(read_lines(source), 1)
+        return (
+            (number, {"text": line.rstrip("\r\n").lstrip("\ufeff")}) for number, line in lines if line.strip()
+        )
+
+    remarks.say("each line is read as one text")
+    return records_table(("text",), records, "line")
 
 
 def has_class_folders(folder: Path) -> bool:

@@ -1,0 +1,63 @@
+"""How far a model's answers differ between copies of a text that should get the same one."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from simreg.verdict.bootstrap import Estimate
+
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """For each text, over all pairs of its copies, as shares."""
+
+    # The mean of the largest difference in any output's probability.
+    gaps: np.ndarray
+    # How many of the pairs differ in their answer.
+    flips: np.ndarray
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, sigmoids: bool = False) -> Self:
+        """`probabilities` is (texts, copies, outputs). With `sigmoids`, those above 0.5 are the answer."""
+        answers = probabilities > 0.5 if sigmoids else probabilities.argmax(axis=2, keepdims=True)
+        count = probabilities.shape[1]
+        gaps, flips = np.zeros((2, len(probabilities)))
+        # A copy at a time against the later ones, so that memory does not grow with the pairs.
+        for at in range(count - 1):
+            gaps += np.abs(probabilities[:, at + 1 :] - probabilities[:, [at]]).max(axis=2).sum(axis=1)
+            flips += (answers[:, at + 1 :] != answers[:, [at]]).any(axis=2).sum(axis=1)
+        pairs = count * (count - 1) / 2
+        return cls(gaps / pairs, flips / pairs)
+
+
+def mean_over_texts(shares: np.ndarray) -> Estimate:
+    """In points, with a bootstrap interval. Give it the differences by text to compare two models."""
+    random = np.random.default_rng(0)
+    resampled = [random.choice(shares, len(shares)).mean() for _ in range(_RESAMPLES)]
+    return Estimate.of(np.array([shares.mean(), *resampled]))
+
+
+def most_moved_output(probabilities: np.ndarray) -> int:
+    """The one that the words move furthest. Of two classes, which move alike, the second."""
+    spreads = np.ptp(probabilities.mean(axis=0), axis=0)
+    return int(np.flatnonzero(np.isclose(spreads, spreads.max(), atol=1e-9))[-1])
+
+
+def word_shifts(probabilities: np.ndarray, output: int) -> list[Estimate]:
+    """For each copy's word, how far it moves an output from that text's mean over the words."""
+    own = probabilities[:, :, output]
+    return [mean_over_texts(shifts) for shifts in (own - own.mean(axis=1, keepdims=True)).T]
+
+
+def widest_pairs(probabilities: np.ndarray, most: int) -> list[tuple[int, int, int, int]]:
+    """(text, output, lowest copy, highest copy) for the texts whose copies lie furthest apart."""
+    spreads = np.ptp(probabilities, axis=1).round(9)
+    pairs = []
+    for text in np.argsort(-spreads.max(axis=1), kind="stable")[:most]:
+        output = np.flatnonzero(spreads[text] == spreads[text].max())[-1]
+        own = probabilities[text, :, output]
+        pairs.append((int(text), int(output), int(own.argmin()), int(own.argmax())))
+    return pairs
