@@ -1,7 +1,10 @@
 model: google/bert_uncased_L-2_H-128_A-2
 data:
   train: ../shared/data/fever/train.jsonl
-  eval: {dev: ../shared/data/fever/dev.jsonl, symmetric: ../shared/data/fever/symmetric_v0.1_generated.jsonl}
+  eval:
+    dev: ../shared/data/fever/dev.jsonl
+    symmetric: ../shared/data/fever/symmetric_v0.1_generated.jsonl
+    symmetric-0.2: {path: ../shared/data/fever/symmetric_v0.2_dev.jsonl, columns: {first: evidence, second: claim}}
   max_length: 64
 bias: {kind: partial-input, field: claim}
 # The guide has under half of the rows, so two epochs still give it fewer steps than the baseline.

@@ -16,16 +16,24 @@ from simreg.verdict.seeds import Seeds
 _SECONDS_FILE = "cpu-seconds.txt"
 
 
-def train(table: str, setting: str, changes: str, seed: int, output: Path) -> Run:
-    """A stage that another setting has trained is taken from there."""
+def train(
+    table: str,
+    setting: str,
+    changes: str | list[str],
+    seed: int,
+    output: Path,
+    lenders: list[Path] | None = None,
+) -> Run:
+    """A stage that one of the `lenders` has trained is taken from there. By default all settings lend."""
     folder = output / table / re.sub(r"\W+", "-", setting) / f"seed-{seed}"
     if (folder / "metrics.json").is_file():
         return Run.open(folder)
     source = table if table == "demo" else f"bench/results/{table}.yaml"
-    recipe = load_recipe(source, [*changes.split(), f"train.seed={seed}", f"output={folder}"])
+    changes = changes.split() if isinstance(changes, str) else changes
+    recipe = load_recipe(source, [*changes, f"train.seed={seed}", f"output={folder}"])
     others = [file.parent for file in (output / table).glob(f"*/seed-{seed}/run.json")]
     started = time.process_time()
-    run = Pipeline.checked(recipe, others).run()
+    run = Pipeline.checked(recipe, others if lenders is None else lenders).run()
     (folder / _SECONDS_FILE).write_text(f"{time.process_time() - started}")
     return run
 

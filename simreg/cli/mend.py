@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     from simreg.api.training import mend, with_own_sets
     from simreg.audit.recipe import as_written, short_names
     from simreg.cli.tables import print_run
-    from simreg.data.reader import with_columns_of
+    from simreg.data.reader import with_settings_of
     from simreg.recipes.load import with_overrides
 
     train, named, bare = source_from(arguments.data, arguments), dict[str, Any](), []
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
         named["dev"] = bare.pop(0)
     for name, source in zip(short_names(bare), bare, strict=True):
         named[name + "-2" * (name in named)] = source
-    sets = {name: as_written(with_columns_of(train, each)) for name, each in named.items()}
+    sets = {name: as_written(with_settings_of(train, each)) for name, each in named.items()}
     stem = (
         Path(arguments.model).parent.name
         if Path(arguments.model).name == "model"

@@ -13,8 +13,8 @@ from simreg.data.swaps import Swaps, Template, Texts
 from simreg.data.wording import count_of, listing
 from simreg.errors import InputError
 from simreg.pipeline.saved import Classifier
-from simreg.verdict.bootstrap import Estimate
 from simreg.verdict.gap import Gaps, mean_over_texts, most_moved_output, widest_pairs, word_shifts
+from simreg.verdict.intervals import Estimate
 
 _PAIRS_SHOWN = 5
 

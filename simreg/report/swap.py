@@ -7,7 +7,7 @@ from simreg.data.wording import count_of, excerpt, printable
 from simreg.pipeline.swap import Swapped
 from simreg.plots import BLUE, ORANGE, as_text, caption, new_axes
 from simreg.report.page import _templates
-from simreg.verdict.bootstrap import Estimate
+from simreg.verdict.intervals import Estimate
 
 _WORDS_LISTED, _WORDS_DRAWN = 5, 15
 _LONGEST_TEXT = 300

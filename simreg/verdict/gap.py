@@ -5,9 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from simreg.verdict.bootstrap import Estimate
-
-_RESAMPLES = 1000
+from simreg.verdict.intervals import RESAMPLES, Estimate
 
 
 @dataclass(frozen=True)
@@ -36,8 +34,8 @@ class Gaps:
 def mean_over_texts(shares: np.ndarray) -> Estimate:
     """In points, with a bootstrap interval. Give it the differences by text to compare two models."""
     random = np.random.default_rng(0)
-    resampled = [random.choice(shares, len(shares)).mean() for _ in range(_RESAMPLES)]
-    return Estimate.of(np.array([shares.mean(), *resampled]))
+    resampled = [random.choice(shares, len(shares)).mean() for _ in range(RESAMPLES)]
+    return Estimate.of(shares.mean(), *np.quantile(resampled, [0.025, 0.975]))
 
 
 def most_moved_output(probabilities: np.ndarray) -> int:

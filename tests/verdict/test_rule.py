@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from simreg.verdict.bootstrap import Answers, _best_mixture, gain
+from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.finding import measure
+from simreg.verdict.goal import Goal
+from simreg.verdict.intervals import gain
+from simreg.verdict.marks import _best_mixture
 from simreg.verdict.rule import Verdict, outcome_of
 from tests.verdict.findings import finding, verdict_of
 
@@ -34,10 +37,12 @@ class World:
 
     def answers(self, logits):
         allowed = np.eye(self.classes, dtype=bool)[self.gold]
-        return Answers(self.baseline, logits, allowed, self.gold, np.arange(self.classes), self.gold)
+        return Answers(
+            self.baseline, logits, allowed, self.gold, np.arange(self.classes), self.gold, ("a", "b", "c")
+        )
 
     def finding(self, logits):
-        return measure("dev", {"dev": self.answers(logits)}, self.cue != self.gold, None)
+        return measure(Evaluation("dev", self.answers(logits), self.cue != self.gold), Goal())
 
 
 @pytest.mark.parametrize("prior", [(0.5, 0.5), (0.85, 0.15), (0.5, 0.3, 0.2)])
@@ -98,16 +103,11 @@ def test_with_a_planted_token_a_model_must_know_the_task_without_it():
     truth = np.eye(2)[world.gold]
 
     def outcome(plain, right, wrong):
-        sets = {
-            name: replace(world.answers(after), before=before)
-            for name, before, after in zip(
-                ("dev", "dev/biased", "dev/anti-biased"),
-                (world.noise(), truth, -truth),
-                (plain, right, wrong),
-                strict=True,
-            )
-        }
-        return outcome_of(measure("dev", sets, None, ("dev/biased", "dev/anti-biased")), None)
+        whole, *forms = (
+            replace(world.answers(after), before=before)
+            for before, after in zip((world.noise(), truth, -truth), (plain, right, wrong), strict=True)
+        )
+        return outcome_of(measure(Evaluation("dev", whole, planted=tuple(forms)), Goal()), None)
 
     constant = np.zeros((ROWS, 2))
     assert outcome(*[world.evidence] * 3) == "helped"
@@ -115,24 +115,17 @@ def test_with_a_planted_token_a_model_must_know_the_task_without_it():
     assert outcome(constant, -truth, truth) == outcome(*[constant] * 3) == "collapsed"
 
 
-def test_without_a_bias_model_the_gain_is_on_the_set_that_the_baseline_finds_hard():
-    world = World(3)
-    rows = world.answers(world.leaning(1))
-    found = measure("dev", {"dev": rows, "easy": rows, "hard": rows[world.cue != world.gold]}, None, None)
-    assert (found.hard_rows, outcome_of(found, None)) == ("hard", "helped")
-    assert measure("dev", {"dev": rows, "easy": rows}, None, None).hard_rows == "dev"
-
-
 @pytest.mark.parametrize(
     ("found", "max_loss", "outcome", "advice"),
     [
-        (finding(8, 5, 1), 1.5, "helped", "confirm"),
+        (finding(8, 5, 1), 1.5, "helped", "Use the model"),
+        (finding(8, 5, 1.4), 1.5, "unclear", "too few rows"),
         (finding(8, 5, 4), None, "helped", "set max_loss"),
         (finding(8, 5, 4), 1.5, "hurt", "Keep the baseline"),
         (finding(8, 5, 12), None, "hurt", "max_loss=1.5"),
-        (finding(8, 0.5, 1.4), 1.5, "unclear", "Keep the baseline"),
+        (finding(8, 0.4, 1.4), 1.5, "unclear", "times as many rows"),
         (finding(8, 5, 0, is_training_set=True), None, "unclear", "held-out rows"),
-        (finding(8, 5, 0, at_chance=True, baseline_at_chance=True), None, "collapsed", "train.lr"),
+        (finding(8, 5, 0, at_chance=True, baseline_at_chance=True), None, "collapsed", "more training"),
     ],
 )
 def test_each_outcome_has_its_advice_and_survives_its_file(found, max_loss, outcome, advice):
@@ -149,3 +142,23 @@ def test_one_collapsed_seed_spoils_a_setting():
     good, bad = verdict_of(finding(9, 8, 0)), verdict_of(finding(9, 8, 0, at_chance=True))
     assert Verdict.over_seeds([good, good]).outcome == "helped"
     assert Verdict.over_seeds([good, bad, good]).outcome == "collapsed"
+
+
+def test_seeds_that_disagree_have_not_helped():
+    def over(*gains):
+        return Verdict.over_seeds([verdict_of(finding(each, each, 0)) for each in gains])
+
+    assert over(15, -3, -3).outcome == "unclear" and over(5, 6, 7).outcome == "helped"
+    wanted = stats.ttest_1samp([15, -3, -3], 0).confidence_interval()
+    assert (over(15, -3, -3).finding.gain.low, over(15, -3, -3).finding.gain.high) == pytest.approx(
+        wanted, abs=0.01
+    )
+
+
+def test_a_rejected_repair_is_reported_as_what_it_would_have_done():
+    verdict = verdict_of(finding(0, 0, 0, reach=0), 1.5, share=0.0, rejected=finding(-2, -2, 11))
+    assert verdict.outcome == "hurt" and "-11.0" in verdict.summary and "is the baseline" in verdict.summary
+    assert (
+        Verdict.from_json(json.loads(json.dumps(verdict.to_json())), verdict.method).summary
+        == verdict.summary
+    )

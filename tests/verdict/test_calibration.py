@@ -1,0 +1,29 @@
+"""A quick part of bench/verdict.py. Its runs are few, so the bounds leave room for their noise."""
+
+import pytest
+
+from bench import verdict as bench
+from simreg.verdict.goal import Goal
+
+
+@pytest.fixture(autouse=True)
+def small(monkeypatch):
+    monkeypatch.setattr(bench, "POPULATION", 100_000)
+    monkeypatch.setattr("simreg.verdict.marks.RESAMPLES", 60)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "worst_group"])
+def test_the_best_of_eight_repairs_that_do_nothing_has_not_helped(metric):
+    assert bench.share_helped(25, 2000, Goal(metric, 1.5), [(0.55, 0.3)] * 8) <= 0.05
+
+
+def test_a_true_gain_is_found_and_keeps_to_its_limit():
+    assert bench.share_helped(20, 4000, Goal("accuracy", 1.5), [(0.4, 0.1)]) >= 0.8
+    over, helped = bench.share_over_limit(30, 4000, "accuracy")
+    assert helped >= 15 and over <= 0.1
+
+
+@pytest.mark.parametrize(("groups", "skew"), [(4, 1), (16, 10)])
+def test_the_worst_group_s_interval_covers_the_truth(groups, skew):
+    found = bench.coverage(50, 600, "worst_group", 0.2, groups=groups, skew=skew)
+    assert min(found["gain"], found["net gain"]) >= 0.92
