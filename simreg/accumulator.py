@@ -7,7 +7,7 @@ from torch import Tensor
 
 from simreg_kernels.inputs import check_layer, check_mask, flat_mask
 from simreg_kernels.measures import measure_named
-from simreg_kernels.streaming import StreamedMoments
+from simreg_kernels.streaming import StreamedMoments, values_by_tiles
 from simreg_kernels.torch_backend.rows import live_rows
 
 __all__ = ["SimilarityAccumulator"]
@@ -16,7 +16,7 @@ __all__ = ["SimilarityAccumulator"]
 class SimilarityAccumulator:
     """What `coscor` or `cka` would give on all batches joined together, for each pair of layers.
 
-    It keeps about 8 bytes times the total width of `a` times the total width of `b`, on their device,
+    It keeps at most about 8 bytes times the total width of `a` times the total width of `b`, on their device,
     whatever the number of rows. The result has no gradient.
 
     Args:
@@ -28,12 +28,14 @@ class SimilarityAccumulator:
     def __init__(self, measure: str = "coscor", *, variant: str = "pearson", unbiased: bool = True) -> None:
         self._measure = measure_named(measure, variant, unbiased)
         self._moments: StreamedMoments | None = None
-        self._layout = ""
+        # The batches themselves, for as long as they are smaller than their moments and quicker to compare.
+        self._held: list[list[Tensor]] = []
+        self._layout, self._split, self._count = "", 0, 0
 
     @property
     def count(self) -> int:
         """The live rows seen so far."""
-        return 0 if self._moments is None else self._moments.count
+        return self._count
 
     def update(
         self, a: Tensor | Sequence[Tensor], b: Tensor | Sequence[Tensor], mask: Tensor | None = None
@@ -53,18 +55,30 @@ class SimilarityAccumulator:
         if self._layout not in ("", layout):
             raise ValueError(f"every batch must match the first, which had {self._layout}: got {layout}")
 
+        self._layout, self._split = layout, len(a)
+        a_width, b_width = (sum(x.shape[-1] for x in side) for side in (a, b))
         with torch.inference_mode():
-            rows = [x.flatten(0, -2) for x in (*a, *b)]
-            if self._moments is None:
-                self._moments, self._layout = StreamedMoments(rows, len(a), self._measure), layout
-            self._moments.add(rows, live_rows(flat_mask(mask)))
+            live, rows = live_rows(flat_mask(mask)), [x.flatten(0, -2) for x in (*a, *b)]
+            rows = rows if live is None else [x[live] for x in rows]
+            self._count += len(rows[0])
+            if self._count <= a_width * b_width / (a_width + b_width):
+                self._held.append([x.clone() for x in rows])
+                return
+            self._held.append(rows)
+            self._moments = self._moments or StreamedMoments(self._held[0], len(a), self._measure)
+            while self._held:
+                self._moments.add(self._held.pop(0))
 
     def compute(self) -> Tensor:
         """The values so far, as a float64 CPU tensor of shape (layers of `a`, layers of `b`)."""
-        if self._moments is None:
+        if not self._layout:
             raise ValueError("there is nothing to compute: call update first")
         with torch.inference_mode():
-            values = self._moments.values()
+            if self._moments:
+                values = self._moments.values()
+            else:
+                layers = [torch.cat(batches) for batches in zip(*self._held, strict=True)]
+                values = values_by_tiles(layers, self._split, self._measure)
         return torch.tensor(values, dtype=torch.float64, device="cpu")
 
 

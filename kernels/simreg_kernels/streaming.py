@@ -7,6 +7,7 @@ old ones, so a block can follow the running mean without seeing the rows again.
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import torch
@@ -16,7 +17,6 @@ from simreg_kernels.measures import Measure
 from simreg_kernels.torch_backend.algebra import (
     ROW_TERMS,
     Outcome,
-    Variation,
     centred_inner,
     classify,
     cross_weight,
@@ -24,7 +24,11 @@ from simreg_kernels.torch_backend.algebra import (
     row_terms,
 )
 from simreg_kernels.torch_backend.products import lower_gram, mirror
-from simreg_kernels.torch_backend.rows import Side, chunks, live_count, scale_and_centre
+from simreg_kernels.torch_backend.rows import Side, chunks, scale_and_centre
+
+_TILE_ROWS = 256
+# The first two arguments of `centred_inner`.
+_Sums = tuple[float, list[list[float]]]
 
 
 class _Move(NamedTuple):
@@ -70,8 +74,7 @@ class _Layer:
     def features(self, batch: Side, span: slice) -> Tensor:
         features = self.centre.new_empty(span.stop - span.start, len(self.block))
         c = batch.centred(span, out=features[:, :-ROW_TERMS])
-        sq_norm = torch.linalg.vector_norm(c, dim=1).square_()
-        features[:, -ROW_TERMS:] = row_terms(sq_norm, batch.scale[span, 0]).T
+        features[:, -ROW_TERMS:] = _row_terms(c, batch.scale[span]).T
         return features
 
 
@@ -80,7 +83,7 @@ class StreamedMoments:
 
     def __init__(self, layers: Sequence[Tensor], split: int, measure: Measure) -> None:
         self.measure, self.split, self.count = measure, split, 0
-        self.precision = torch.float64 if any(x.dtype == torch.float64 for x in layers) else torch.float32
+        self.precision = _precision(layers)
         self.layers = [_Layer(x, self.precision) for x in layers]
         self.crosses = {
             (i, j): first.block.new_zeros(len(first.block), len(second.block))
@@ -89,11 +92,10 @@ class StreamedMoments:
         }
         self._centred_on = 0  # The row count at the last move.
 
-    def add(self, layers: Sequence[Tensor], live: Tensor | None) -> None:
-        count = live_count(layers[0], live)
-        if count == 0:
+    def add(self, layers: Sequence[Tensor]) -> None:
+        if (count := len(layers[0])) == 0:
             return
-        batches = [scale_and_centre(x, live, self.measure.unit_rows, self.precision) for x in layers]
+        batches = [scale_and_centre(x, None, self.measure.unit_rows, self.precision) for x in layers]
         self._follow(batches)
         for layer, batch in zip(self.layers, batches, strict=True):
             batch.mean = layer.centre
@@ -114,25 +116,10 @@ class StreamedMoments:
 
     def values(self) -> list[list[float]]:
         """The measure between each of the first layers and each of the others."""
-        firsts, seconds = range(self.split), range(self.split, len(self.layers))
-        if self.count < self.measure.min_rows:
-            zeros = [0 * layer.block.sum().item() for layer in self.layers]  # They carry a NaN.
-            return [[abs(zeros[i] + zeros[j]) for j in seconds] for i in firsts]
-
         means = [layer.mean(self.count) for layer in self.layers]
         moves = [_Move(1.0, mean - layer.centre) for layer, mean in zip(self.layers, means, strict=True)]
         sums = {(i, j): _sums(_moved(block.clone(), moves[i], moves[j])) for i, j, block in self._blocks()}
-        variations = [
-            moment_variation(*sums[i, i], self.count * mean.dot(mean).item(), self.measure, self.precision)
-            for i, mean in enumerate(means)
-        ]
-        return [
-            [
-                self._value(centred_inner(*sums[i, j], self.measure), variations[i], variations[j])
-                for j in seconds
-            ]
-            for i in firsts
-        ]
+        return _values(sums, means, self.split, self.count, self.measure, self.precision)
 
     def _follow(self, batches: Sequence[Side]) -> None:
         """Keeps the centres on the mean of half the rows or more, which is near enough to lose no digits."""
@@ -151,11 +138,60 @@ class StreamedMoments:
         yield from ((i, i, layer.block) for i, layer in enumerate(self.layers))
         yield from ((i, j, block) for (i, j), block in self.crosses.items())
 
-    def _value(self, cross: float, *sides: Variation) -> float:
-        outcome = classify(cross, sides, self.precision)
-        if outcome is Outcome.REGULAR:
-            return cross * cross_weight(cross, sides, self.measure)
+
+def values_by_tiles(layers: Sequence[Tensor], split: int, measure: Measure) -> list[list[float]]:
+    """The same for rows that are all at hand, as |cₚᵀc_q|² = ⟨cₚcₚᵀ, c_q c_qᵀ⟩. Each RSM is formed once."""
+    count, precision = len(layers[0]), _precision(layers)
+    sides = [scale_and_centre(x, None, measure.unit_rows, precision) for x in layers]
+    cs = [side.centred(slice(0, count)) for side in sides]
+    squares = layers[0].new_zeros(len(layers), len(layers), dtype=torch.float64)
+    for rows, others in combinations_with_replacement(
+        zip(*(c.split(_TILE_ROWS) for c in cs), strict=True), 2
+    ):
+        tiles = cs[0].new_empty(len(layers), len(rows[0]), len(others[0]))
+        for first, second, tile in zip(rows, others, tiles, strict=True):
+            torch.mm(first, second.T, out=tile)
+        flat = tiles.flatten(1).double()
+        squares.addmm_(flat, flat.T, alpha=1 if rows is others else 2)
+    terms = torch.cat([_row_terms(c, side.scale) for c, side in zip(cs, sides, strict=True)]).double()
+    term_sums = (terms @ terms.T).view(len(layers), ROW_TERMS, -1, ROW_TERMS).transpose(1, 2).tolist()
+    sums = {
+        (i, j): (square, term_sums[i][j])
+        for i, row in enumerate(squares.tolist())
+        for j, square in enumerate(row)
+    }
+    return _values(sums, [side.mean for side in sides], split, count, measure, precision)
+
+
+def _values(
+    sums: dict[tuple[int, int], _Sums],
+    means: Sequence[Tensor],
+    split: int,
+    count: int,
+    measure: Measure,
+    precision: torch.dtype,
+) -> list[list[float]]:
+    def value(i: int, j: int) -> float:
+        if count < measure.min_rows:
+            return 0 * sums[i, j][0] if count else 0.0  # It carries a NaN.
+        cross = centred_inner(*sums[i, j], measure)
+        sides = [
+            moment_variation(*sums[k, k], count * means[k].dot(means[k]).item(), measure, precision)
+            for k in (i, j)
+        ]
+        if (outcome := classify(cross, sides, precision)) is Outcome.REGULAR:
+            return cross * cross_weight(cross, sides, measure)
         return math.nan if outcome is Outcome.NAN else 0.0
+
+    return [[value(i, j) for j in range(split, len(means))] for i in range(split)]
+
+
+def _precision(layers: Sequence[Tensor]) -> torch.dtype:
+    return torch.float64 if any(x.dtype == torch.float64 for x in layers) else torch.float32
+
+
+def _row_terms(c: Tensor, scale: Tensor) -> Tensor:
+    return row_terms(torch.linalg.vector_norm(c, dim=1).square_(), scale[:, 0])
 
 
 def _products(first: Tensor, second: Tensor) -> Tensor:
@@ -173,7 +209,6 @@ def _moved(block: Tensor, down: _Move, across: _Move) -> Tensor:
     return block
 
 
-def _sums(block: Tensor) -> tuple[float, list[list[float]]]:
-    """The first two arguments of `centred_inner`."""
+def _sums(block: Tensor) -> _Sums:
     norm = torch.linalg.vector_norm(block[:-ROW_TERMS, :-ROW_TERMS]).item()
     return norm**2, block[-ROW_TERMS:, -ROW_TERMS:].tolist()

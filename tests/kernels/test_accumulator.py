@@ -39,6 +39,14 @@ def test_ragged_masked_batches(measure, dtype, bound, small_chunks):
 
 
 @every_measure
+def test_few_wide_rows_over_several_tiles(measure):
+    z, h = related(300, 700, 600, mean_cosine=0.99)
+    z[5] = 0
+    a, b = [z, z.tanh()], [h, h.abs()]
+    torch.testing.assert_close(streamed(a, b, [0, 299, 1], measure), dense(a, b, measure), rtol=2e-5, atol=0)
+
+
+@every_measure
 def test_nearly_parallel_rows_after_a_first_batch_far_away(measure):
     z, h = related(400, 64, 48, mean_cosine=0.9992)
     z[0] = z[0] + 0.2 * related(1, 64, seed=1)[0][0]

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from simreg_kernels.backends import Options, larger, value_dtype
+from simreg_kernels.backends import Options, value_dtype
 from simreg_kernels.peers import Peers
 from simreg_kernels.torch_backend import layer, stacked
+from simreg_kernels.torch_backend.algebra import Outcome
 from simreg_kernels.torch_backend.rows import live_rows
 
 
@@ -20,32 +21,39 @@ def state_sizes(
 ) -> list[tuple[int, torch.dtype]]:
     z, h = zs[0], hs[0]
     count, widths = z.shape[0], (z.shape[1], h.shape[1])
-    size = larger(
-        layer.state_size(count, widths, mask is not None, options),
-        stacked.state_size(len(zs), count, widths, options),
-    )
-    return [(size, value_dtype(z, h))] * len(zs)
+    sizes = [layer.state_size(count, widths, mask is not None, options)] * len(zs)
+    return [
+        (size, value_dtype(z, h)) for size in (*sizes, stacked.state_size(len(zs), count, widths, options))
+    ]
 
 
 def forward(
     zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, options: Options
 ) -> tuple[Tensor, list[Tensor]]:
     live = live_rows(mask)
-    states = [zs[0].new_empty(size, dtype=dtype) for size, dtype in state_sizes(zs, hs, mask, options)]
+    *states, shared = [
+        zs[0].new_empty(size, dtype=dtype) for size, dtype in state_sizes(zs, hs, mask, options)
+    ]
     with torch.inference_mode():
-        values = stacked.forward(zs, hs, options, states) if live is None else None
+        values = stacked.forward(zs, hs, options, shared) if live is None else None
         if values is None:
+            shared.zero_()
             values = [
                 layer.forward(pair, live, options, state) for *pair, state in zip(zs, hs, states, strict=True)
             ]
-    return states[0].new_tensor(values), states
+        else:
+            for state in states:
+                state.fill_(Outcome.STACKED)
+    return shared.new_tensor(values), [*states, shared]
 
 
 def forward_across_ranks(
     zs: Sequence[Tensor], hs: Sequence[Tensor], options: Options, peers: Peers
 ) -> tuple[Tensor, list[Tensor]]:
     values, states = [], []
-    for pair, (size, dtype) in zip(zip(zs, hs, strict=True), state_sizes(zs, hs, None, options), strict=True):
+    for pair, (size, dtype) in zip(
+        zip(zs, hs, strict=True), state_sizes(zs, hs, None, options), strict=False
+    ):
         for precision in (dtype, torch.float64):
             state = zs[0].new_empty(size, dtype=precision)
             if (value := layer.attempt(pair, None, options, state, peers)) is not None:
@@ -66,6 +74,11 @@ def backward(
     live = live_rows(mask)
     grads = [[x.new_empty(x.shape) for x in (zs, hs)[side]] for side in options.grad_sides]
     with torch.inference_mode():
-        for upstream, z, h, saved, *outs in zip(grad.tolist(), zs, hs, state, *grads, strict=True):
-            layer.backward(upstream, (z, h), live, options, saved, outs)
+        if state[0][0].item() == Outcome.STACKED:
+            stacked.backward(grad, zs, hs, options, state[-1], grads)
+        else:
+            for upstream, z, h, saved, *outs in zip(
+                grad.tolist(), zs, hs, state[: len(zs)], *grads, strict=True
+            ):
+                layer.backward(upstream, (z, h), live, options, saved, outs)
     return [out for side in grads for out in side]

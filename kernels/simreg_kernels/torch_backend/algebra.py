@@ -30,7 +30,7 @@ class Outcome(IntEnum):
     FLAT = 1
     NAN = 2
     NEEDS_FLOAT64 = 3
-    HOLDS_GRADIENT = 4
+    STACKED = 4
     REGULAR_IN_BF16 = 5
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from simreg_kernels.backends import Options, larger
 from simreg_kernels.peers import Peers
-from simreg_kernels.torch_backend import bf16_moments, stacked
+from simreg_kernels.torch_backend import bf16_moments
 from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, cross_weight
 from simreg_kernels.torch_backend.bf16_moments import Bf16Moments
 from simreg_kernels.torch_backend.moments import Moments
@@ -110,8 +110,6 @@ def backward(
 ) -> None:
     """Writes `upstream` times the value's gradient to `grads`, one for each side in `options.grad_sides`."""
     outcome = state[0].item()
-    if outcome == Outcome.HOLDS_GRADIENT:
-        return stacked.backward(upstream, state, grads)
     widths = [x.shape[1] for x in pair]
     count = live_count(pair[0], live)
     if outcome == Outcome.NEEDS_FLOAT64:

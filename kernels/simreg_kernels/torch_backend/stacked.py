@@ -4,7 +4,8 @@ Forward.   As in `tiles.py`, whose letters these are.
 Backward.  grad[i] = 2 upstream scale[i] ((factor c)[i] − along[i] (c[i] + mean))
            along[i] = Σⱼ factor[i, j] c[j]·(c[i] + mean) for cosines, else 0
 
-That is one product with c and the mean, so the forward pass forms it, and the backward only weighs it.
+That is one product with c and the mean, so the state holds both its operands. Fresh memory costs as much as
+the arithmetic here, so the rows are centred in the state itself.
 Anything irregular, such as a zero row or no variance, is left to the route that takes one layer at a time.
 """
 
@@ -22,26 +23,38 @@ _MOST_ROWS = 128
 
 
 def state_size(layers: int, count: int, widths: Sequence[int], options: Options) -> int:
-    """An `Outcome`, then each side's gradient."""
-    size = 1 + count * sum(widths[side] for side in options.grad_sides)
-    return (layers > 1 and bool(options.grad_sides)) * at_most(count, _MOST_ROWS) * size
+    """For all layers: each gradient's centred rows and factors."""
+    size = layers * (count + 1) * sum(widths[side] + count for side in options.grad_sides)
+    return (layers > 1) * at_most(count, _MOST_ROWS) * size
 
 
 def forward(
-    zs: Sequence[Tensor], hs: Sequence[Tensor], options: Options, states: Sequence[Tensor]
+    zs: Sequence[Tensor], hs: Sequence[Tensor], options: Options, state: Tensor
 ) -> list[float] | None:
     """The values, or None for layers that this route does not take."""
     layers, count, measure = len(zs), len(zs[0]), options.measure
     # One layer gains nothing, and MPS has no float64.
-    if (
-        layers == 1
-        or zs[0].is_mps
-        or options.route == "moments"
-        or not measure.min_rows <= count <= _MOST_ROWS
-    ):
+    if layers == 1 or zs[0].is_mps or options.route == "moments":
         return None
-    grams, norms = states[0].new_empty(2, layers, count, count), states[0].new_empty(2, layers, count, 1)
-    sides = [_centre(*each, measure.unit_rows) for each in zip((zs, hs), grams, norms, strict=True)]
+    if not measure.min_rows <= count <= _MOST_ROWS:
+        return None
+    grams, norms = state.new_empty(2, layers, count, count), state.new_empty(2, layers, count, 1)
+    kept, mean_norms = _parts(state, zs, hs, options), state.new_empty(2, layers)
+    # A side without a gradient goes first, and borrows the other's room.
+    for side in sorted((0, 1), key=kept.__contains__):
+        xs = (zs, hs)[side]
+        size = layers * (count + 1) * xs[0].shape[1]
+        room = (
+            kept[side][0] if side in kept else state[:size] if size <= len(state) else state.new_empty(size)
+        )
+        _centre(
+            xs,
+            room.view(layers, count + 1, -1),
+            grams[side],
+            norms[side],
+            mean_norms[side],
+            measure.unit_rows,
+        )
     if not squares_fit(norms):
         return None
     # From here on the matrices are small, and float64 spares them any scaling.
@@ -49,7 +62,7 @@ def forward(
     centre_rsms(rsms := grams.clone(), False, measure)
 
     values, weights = [], []
-    for cross, variations in _sums(grams, rsms, sides):
+    for cross, variations in _sums(grams, rsms, mean_norms):
         if classify(cross, variations, precision) is not Outcome.REGULAR:
             return None
         beta = cross_weight(cross, variations, measure)
@@ -58,49 +71,65 @@ def forward(
             [(-value / each.squared_norm(measure), beta, each.kept_mean(measure)) for each in variations]
         )
 
-    start = 1
-    for side in options.grad_sides:
+    for side, (_, factors) in kept.items():
         alpha, beta, kept_mean = grams.new_tensor([each[side] for each in weights]).T[..., None, None]
         factor = torch.addcmul(rsms[side] * alpha, rsms[1 - side], beta)
         if measure.unit_rows:
-            factor = _through_norms(factor, alpha * kept_mean, grams[side], norms[side])
-        rows = sides[side][:, : factor.shape[2]]
-        end = start + count * rows.shape[2]
-        for state, matrix, own_rows in zip(states, factor.to(precision), rows, strict=True):
-            torch.mm(matrix, own_rows, out=state[start:end].view(count, -1))
-        start = end
-    for state in states if options.grad_sides else ():
-        state[0] = Outcome.HOLDS_GRADIENT
-        state[start:] = 0
+            factors.copy_(_through_norms(factor, alpha * kept_mean, grams[side], norms[side]))
+        else:
+            factors.copy_(torch.nn.functional.pad(factor, (0, 1)))
     return values
 
 
-def backward(upstream: float, state: Tensor, grads: Sequence[Tensor]) -> None:
-    start = 1
-    for grad in grads:
-        torch.mul(state[start : start + grad.numel()].view_as(grad), 2 * upstream, out=grad)
-        start += grad.numel()
+def backward(
+    upstream: Tensor,
+    zs: Sequence[Tensor],
+    hs: Sequence[Tensor],
+    options: Options,
+    state: Tensor,
+    grads: Sequence[Sequence[Tensor]],
+) -> None:
+    for (rows, factors), by_layer in zip(_parts(state, zs, hs, options).values(), grads, strict=True):
+        for grad, own_rows, factor in zip(
+            by_layer, rows, factors * (2 * upstream[:, None, None]), strict=True
+        ):
+            grad.copy_(
+                torch.mm(factor, own_rows, out=grad if grad.dtype == rows.dtype else rows.new_empty(0))
+            )
 
 
-def _centre(layers: Sequence[Tensor], grams: Tensor, norms: Tensor, unit_rows: bool) -> Tensor:
-    """Each layer's centred rows, then their mean as one row more. Fills in `grams` and `norms`."""
-    count, width = layers[0].shape
-    both = grams.new_empty(len(layers), count + 1, width)
-    rows, mean = both.split([count, 1], dim=1)
+def _parts(
+    state: Tensor, zs: Sequence[Tensor], hs: Sequence[Tensor], options: Options
+) -> dict[int, tuple[Tensor, Tensor]]:
+    layers, count = len(zs), len(zs[0])
+    sizes = [
+        layers * (count + 1) * n for side in options.grad_sides for n in ((zs, hs)[side][0].shape[1], count)
+    ]
+    parts = iter(state.split_with_sizes(sizes))
+    return {
+        side: (next(parts).view(layers, count + 1, -1), next(parts).view(layers, count, -1))
+        for side in options.grad_sides
+    }
+
+
+def _centre(
+    layers: Sequence[Tensor], out: Tensor, grams: Tensor, norms: Tensor, mean_norms: Tensor, unit_rows: bool
+) -> None:
+    """`out` gets each layer's centred rows, then their mean as one row more."""
+    rows, mean = out.split_with_sizes([count := len(layers[0]), 1], dim=1)
     for target, layer in zip(rows, layers, strict=True):
         target.copy_(layer)
     torch.linalg.vector_norm(rows, dim=2, keepdim=True, out=norms)
     scales = norms.reciprocal() if unit_rows else torch.ones_like(norms)
     mean.copy_(torch.bmm(scales.mT, rows, out=mean.new_empty(mean.shape)).div_(count))
+    torch.linalg.vector_norm(mean, dim=(1, 2), out=mean_norms)
     torch.addcmul(mean.neg(), rows, scales, out=rows)
     torch.bmm(rows, rows.mT, out=grams)
-    return both
 
 
-def _sums(grams: Tensor, rsms: Tensor, sides: Sequence[Tensor]) -> Iterator[tuple[float, list[Variation]]]:
+def _sums(grams: Tensor, rsms: Tensor, means: Tensor) -> Iterator[tuple[float, list[Variation]]]:
     """For each layer, the inner product of its two RSMs and how much each varies, in one read."""
     count, sq_norm, flat = grams.shape[2], grams.diagonal(dim1=2, dim2=3), rsms.flatten(2)
-    means = torch.stack([torch.linalg.vector_norm(rows[:, count], dim=1) for rows in sides])
     crosses = (flat[0] * flat[1]).sum(1).expand(2, -1)
     noise = count * rounding(means.dtype) ** 2
     sums = torch.stack([flat.norm(dim=2), sq_norm.norm(dim=2), sq_norm.sum(2), means, crosses])
