@@ -64,9 +64,7 @@ def main() -> None:
             )
         alone = sum(seconds[setting] for setting in list(runs)[2:])
         winners = Counter(run.verdict(allow_code=False).winner for run in runs["auto"])
-        print(
-            f"auto took {np.mean(seconds['auto'] / alone):.2f} of their time together, and chose {dict(winners)}"
-        )
+        print(f"auto took {np.mean(seconds['auto'] / alone):.2f} of their time, and chose {dict(winners)}")
 
 
 if __name__ == "__main__":

@@ -17,11 +17,12 @@ from simreg.models.learner import logits_of
 from simreg.models.pretrained import Checkpoint, skeleton
 from simreg.models.stack import stack_of
 from simreg.pipeline.run import Pipeline
+from simreg.pipeline.swapping import SwapCourse
 from simreg.ranks import world
 from simreg.stages.evaluation import rows_that_choose
 from simreg.verdict.goal import USUAL_MAX_LOSS
 
-_STEPS, _BATCH = 200, 32
+_STEPS, _SWAP_STEPS, _BATCH = 200, 120, 32
 # At a width of 768. Narrower models take a rate that is higher in proportion.
 _RATE, _WIDTH = 3e-5, 768
 _MOST_TOP_LAYERS = 4
@@ -32,41 +33,34 @@ _OWN_TRAINING: dict[str, dict[str, Any]] = {
 }
 _LEAST_COUNTER_EXAMPLES = 5
 _TIMED_ROWS = 32
+_STRETCH_TOKENS = 14
 
 
 def mending_recipe(given: dict[str, Any], allow_code: bool) -> dict[str, Any]:
     """`given` has `baseline`, `data` and `output`. Whatever else it sets stays as it is."""
     config = Checkpoint(given["baseline"], allow_code).open()[0]
     depth, width = len(stack_of(skeleton(config, allow_code))), getattr(config, "hidden_size", _WIDTH)
-    train = {
-        "max_steps": _STEPS,
-        "batch_size": _BATCH,
-        "lr": float(f"{_RATE * _WIDTH / width:.1g}"),
-        "dropout": 0,
-    }
-    if depth > 2 and not given.get("lora"):
-        train["top_layers"] = min(math.ceil(depth / 2), _MOST_TOP_LAYERS)
-    if "epochs" in (own := given.get("train") or {}):
-        del train["max_steps"]
     bias = given.get("bias") or {}
     bias = {"kind": bias} if isinstance(bias, str) else bias
     if "kind" not in bias:
         bias = _audited(given["data"]["train"]) | bias
+    rate, swaps = float(f"{_RATE * _WIDTH / width:.1g}"), bias["kind"] == "swaps"
+    train = {"max_steps": _SWAP_STEPS if swaps else _STEPS, "batch_size": _BATCH, "lr": rate, "dropout": 0}
+    # Words are told apart in the lowest layers.
+    if depth > 2 and not (given.get("lora") or swaps):
+        train["top_layers"] = min(math.ceil(depth / 2), _MOST_TOP_LAYERS)
+    if "epochs" in (own := given.get("train") or {}):
+        del train["max_steps"]
     method = given.get("method") or {}
-    return (
-        {
-            "baseline": None,
-            "data": None,
-            "metric": "worst_group" if bias["kind"] in ("words", "column") else "accuracy",
-        }
-        | {"max_loss": USUAL_MAX_LOSS}
-        | given
-        | {
-            "bias": {"kind": None} | _OWN_TRAINING.get(bias["kind"], {}) | bias,
-            "method": {"name": "auto"} | method if isinstance(method, dict) else method,
-            "train": train | own,
-        }
+    chosen = {
+        "bias": {"kind": bias["kind"]} | _OWN_TRAINING.get(bias["kind"], {}) | bias,
+        "method": {"name": "auto"} | method if isinstance(method, dict) else method,
+        "train": train | own,
+    }
+    defaults = {"max_loss": USUAL_MAX_LOSS} | (
+        {"metric": "worst_group"} if bias["kind"] in ("words", "column") else {}
     )
+    return given | {key: given.get(key, value) for key, value in defaults.items()} | chosen
 
 
 def announce(pipeline: Pipeline) -> None:
@@ -126,6 +120,10 @@ def _seconds(pipeline: Pipeline) -> float:
     per_token = (time.perf_counter() - started) / inputs["input_ids"].numel()
     top = (train.top_layers or task.model.depth) / task.model.depth
     trained = (train.max_steps or 0) * train.batch_size or train.epochs * len(feed.lengths)
+    if isinstance(pipeline.course, SwapCourse):
+        # Two trainings, a teacher and the trials, all on short stretches of text.
+        scored = sum(task.model.feed(each).lengths.sum() for each in task.data.evals.values())
+        return float(per_token * (_STRETCH_TOKENS * (8 * trained + 8000) + 2.5 * scored)) / world.size()
     # Trials and one full training are about two and a half trainings, each of which is three passes.
     rows = 7.5 * top * trained + (1 - top) * min(1.5 * trained, len(feed.lengths))
     rows += 8 * top * rows_that_choose(task.data, task.labels).sum()

@@ -16,6 +16,7 @@ from simreg.audit.recipe import as_written, holdout_share, is_development
 from simreg.data.kept import keep_table
 from simreg.data.reader import read_examples
 from simreg.data.source import DataSource, InMemory, source_of
+from simreg.data.swaps import GivenWords
 from simreg.errors import InputError
 from simreg.pipeline.finished import Run
 from simreg.pipeline.run import Pipeline
@@ -25,7 +26,7 @@ from simreg.report import quick
 from simreg.storage.files import remove
 from simreg.storage.layout import TABLES
 
-_HOLDOUT = 0.1
+_HOLDOUT, _UNLABELLED_HOLDOUT = 0.1, 0.4
 
 
 def debias(
@@ -38,6 +39,7 @@ def debias(
     labels: Sequence[str] | Mapping[Any, str] | None = None,
     max_length: int | None = None,
     words: Sequence[str] | str | os.PathLike[str] | None = None,
+    swap: GivenWords | None = None,
     reuse: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
     overwrite: bool = False,
     allow_code: bool = False,
@@ -54,19 +56,23 @@ def debias(
         output: the run's folder. It keeps a copy of each table that was given in memory.
         recipe: keys to start from, such as those of `find_shortcuts(data).recipe`.
         columns, labels: reading settings for every source that does not state its own.
-        words: for mending, the shortcut's words or a file of them.
+        words, swap: for mending, a list or a file: the shortcut's words, or those that must not matter.
     """
     folder = Path(output).expanduser()
     shared = {key: value for key, value in {"columns": columns, "labels": labels}.items() if value}
     is_mending = isinstance(keys.get("baseline"), str | os.PathLike) and not (
         recipe or keys.keys() & {"bias", "method"}
     )
-    if words is not None:
-        if not is_mending:
-            raise InputError(
-                "words= is for mending a `baseline`. Otherwise give bias={'kind': 'words', 'words': ...}."
-            )
-        keys["bias"] = {"kind": "words", "words": words}
+    for kind, listed in (("words", words), ("swaps", swap)):
+        if listed is not None:
+            if not is_mending or "bias" in keys:
+                raise InputError(
+                    "One of words= and swap= goes with baseline=MODEL, and no bias, method or recipe."
+                )
+            keys["bias"] = {
+                "kind": kind,
+                "words": listed if isinstance(listed, str | os.PathLike) else list(listed),
+            }
     lenders = [Path(run) for run in ([reuse] if isinstance(reuse, str | os.PathLike) else reuse)]
     recipe = dict(recipe or {})
     planned = recipe.pop("data", {})
@@ -91,7 +97,7 @@ def debias(
                 sets = {name: _with_path(name, each, train["path"]) for name, each in planned["eval"].items()}
             else:
                 sets = {}
-            if is_mending or not sets:
+            if not (is_mending or sets):
                 sets = with_own_sets(source_of(train), sets)
             sources = {"train": train, "eval": sets, "max_length": max_length or planned.get("max_length")}
             entries = _plain(recipe | keys | {"data": sources, "output": folder})
@@ -110,26 +116,28 @@ def mend(entries: dict[str, Any], reuse: Sequence[Path], overwrite: bool, allow_
 def finish(pipeline: Pipeline, overwrite: bool, allow_code: bool, recipe_text: str | None = None) -> Run:
     """Train what is left to train, and write the quick report."""
     run = pipeline.run(overwrite, recipe_text)
+    pipeline.explain_unused(pipeline.runner.reuse)
     if world.rank() == 0:
         quick.write_quick_report(run.folder, allow_code)
     return run
 
 
-def with_own_sets(train: DataSource, given: Mapping[str, Any]) -> dict[str, Any]:
+def with_own_sets(train: DataSource, given: Mapping[str, Any], need_labels: bool = True) -> dict[str, Any]:
     """The given sets, with a development set first, for which no test set may stand in.
 
     It is a split of the table, or else held out. Where none are given, the other splits are scored too.
     """
     if development := next(filter(is_development, given), None):
         return {development: given[development], **given}
-    examples = read_examples(train, default_split="train")
+    examples = read_examples(train, default_split="train", need_labels=need_labels)
     splits = {
         name.replace("/", "-"): as_written(train.model_copy(update={"split": name}))
         for name in examples.splits
         if name != examples.split
     }
     development = next(filter(is_development, splits), None)
-    first = splits.pop(development) if development else {"holdout": holdout_share(examples) or _HOLDOUT}
+    share = (holdout_share(examples) or _HOLDOUT) if need_labels else _UNLABELLED_HOLDOUT
+    first = splits.pop(development) if development else {"holdout": share}
     return {"dev": first, **(given or splits)}
 
 
@@ -138,6 +146,14 @@ def _prepared(
 ) -> Callable[[], Run]:
     """Refuses what it can before anything is written, and returns the function that trains."""
     if is_mending:
+        data, swaps = (
+            entries["data"],
+            isinstance(bias := entries.get("bias"), dict) and bias.get("kind") == "swaps",
+        )
+        sets = data["eval"] if isinstance(data["eval"], dict) else {"dev": data["eval"]}
+        entries = entries | {
+            "data": data | {"eval": with_own_sets(source_of(data["train"]), sets, need_labels=not swaps)}
+        }
         entries = mending_recipe(entries, allow_code)
     pipeline = Pipeline.checked(validate_recipe(entries, allow_code=allow_code), reuse, allow_code)
     if not pipeline.folder.is_finished(pipeline.recipe, pipeline.inputs, overwrite) and is_mending:

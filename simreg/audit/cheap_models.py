@@ -35,19 +35,31 @@ def cheap_models(
 
 def _field_model(examples: Examples, role: Role, folds: Folds, evals: Mapping[str, EvalSet]) -> ModelScores:
     """Logistic regression on the words, punctuation and short phrases of one field."""
+    matrix = _phrases(examples, role, folds.rows)
+    sample, features = _features(matrix, role)
+    result = replace(_run(examples, folds, sample, features, evals), coverage=_coverage(matrix, folds))
+    later, earlier = (training_ids(examples)[rows] for rows in folds.repeats())
+    return replace(result, on_repeats=Score.of(later, np.mean(later == earlier)) if len(later) else None)
+
+
+def linear_answers(train: Examples, gold: np.ndarray, other: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """That model's, for the last field of `other`: as it gives them, and if classes were equally common."""
+    role = train.field_role(None)
+    sample, features = _features(_phrases(train, role, np.arange(len(train))), role)
+    return _fit(sample, gold, classes_that_count(np.bincount(gold)))(features(other))
+
+
+def _phrases(examples: Examples, role: Role, rows: np.ndarray) -> PhraseMatrix:
     ngrams = _UNSPACED_NGRAMS if is_unspaced(examples, role) else _NGRAMS
-    matrix = PhraseMatrix.of(each_text(examples.column(role).take(folds.rows)), ngrams, punctuation=True)
-    coverage = _coverage(matrix, folds)
+    return PhraseMatrix.of(each_text(examples.column(role).take(rows)), ngrams, punctuation=True)
+
+
+def _features(matrix: PhraseMatrix, role: Role) -> tuple[Any, Callable[[Examples], Any]]:
+    """Those of the matrix's own rows, and the function that gives another set's."""
     # A phrase of one row can help no other row. Neither this nor the IDF looks at a label.
     matrix = matrix.select(np.flatnonzero(matrix.holds.sum(axis=0) > 1))
     scale = TfidfTransformer().fit(matrix.holds).transform if len(matrix.phrases) else lambda holds: holds
-
-    def features(other: Examples) -> Any:
-        return scale(matrix.in_field(other, role).holds)
-
-    result = replace(_run(examples, folds, scale(matrix.holds), features, evals), coverage=coverage)
-    later, earlier = (training_ids(examples)[rows] for rows in folds.repeats())
-    return replace(result, on_repeats=Score.of(later, np.mean(later == earlier)) if len(later) else None)
+    return scale(matrix.holds), lambda other: scale(matrix.in_field(other, role).holds)
 
 
 def _overlap_model(examples: Examples, folds: Folds, evals: Mapping[str, EvalSet]) -> ModelScores:

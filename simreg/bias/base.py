@@ -29,6 +29,7 @@ SHIPPED = {
     "weak-model": "simreg.bias.weak_model:WeakModel",
     "saved-model": "simreg.bias.saved_model:SavedModel",
     "words": "simreg.bias.named:Words",
+    "swaps": "simreg.bias.swaps:SwappedWords",
     "column": "simreg.bias.named:Column",
     "probabilities": "simreg.bias.probabilities:Probabilities",
 }

@@ -8,12 +8,13 @@ from typing import Any
 
 from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import words_from
-from simreg.cli.shared_flags import add_fail_on, add_model_and_data, add_run_flags
+from simreg.cli.shared_flags import add_fail_on, add_model_and_data, add_run_flags, points
 from simreg.errors import InputError
 
 EXAMPLES = """\
   simreg mend models/in-production train.csv --eval dev.csv --words she,her,wife
   simreg mend cross-encoder/nli-MiniLM2-L6-H768 mnli.jsonl --eval dev.jsonl --eval hans=hans.jsonl
+  simreg mend models/sentiment reviews.csv --swap countries.txt
   simreg mend models/nli mnli.jsonl bias.kind=lexical-overlap method.guide.data=clean.jsonl
 """
 
@@ -28,14 +29,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="rows that the model has not seen. The first without a name is the development set, which "
         "chooses and judges; others are only scored (default: a tenth of DATA)",
     )
-    parser.add_argument(
+    shortcut = parser.add_mutually_exclusive_group()
+    shortcut.add_argument(
+        "--swap",
+        metavar="FILE",
+        type=words_from,
+        help="words that must never change the answer, such as countries; DATA then needs no labels. "
+        "A word that should change it, such as a negation, is a case for --words",
+    )
+    shortcut.add_argument(
         "--words",
         metavar="A,B",
         type=words_from,
         help="the shortcut's words, or a file of them (default: the shortcut that the audit finds)",
     )
     parser.add_argument(
-        "--max-loss", metavar="POINTS", type=float, help="the most accuracy that it may cost (default: 1.5)"
+        "--max-loss", metavar="POINTS", type=points, help="the most accuracy that it may cost (default: 1.5)"
     )
     parser.add_argument("-o", "--output", metavar="FOLDER", help="(default: runs/MODEL-mended)")
     add_fail_on(parser)
@@ -44,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from simreg.api.training import mend, with_own_sets
+    from simreg.api.training import mend
     from simreg.audit.recipe import as_written, short_names
     from simreg.cli.tables import print_run
     from simreg.data.reader import with_settings_of
@@ -69,9 +78,10 @@ def run(arguments: argparse.Namespace) -> int:
     )
     entries = {
         "baseline": os.path.expanduser(arguments.model),
-        "data": {"train": as_written(train), "eval": with_own_sets(train, sets)},
+        "data": {"train": as_written(train), "eval": sets},
         "output": arguments.output or f"runs/{stem}-mended",
         **({"bias": {"kind": "words", "words": arguments.words}} if arguments.words is not None else {}),
+        **({"bias": {"kind": "swaps", "words": arguments.swap}} if arguments.swap is not None else {}),
         **({"max_loss": arguments.max_loss} if arguments.max_loss is not None else {}),
     }
     entries = with_overrides(entries, arguments.overrides)

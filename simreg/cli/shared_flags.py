@@ -20,7 +20,13 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     add_allow_code(parser)
 
 
-def add_fail_on(parser: argparse.ArgumentParser) -> None:
+def points(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 100:
+        raise argparse.ArgumentTypeError("must be from 0 to 100")
+    return value
+
+
+def add_fail_on(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--fail-on",
         choices=("unclear", "hurt", "collapsed"),

@@ -24,7 +24,8 @@ def print_run(run: "Run", allow_code: bool, fail_on: Outcome | None) -> int:
 
     if world.rank():
         return 0
-    print_metrics(run.metrics, run.metric)
+    if not run.swaps_words:
+        print_metrics(run.metrics, run.metric)
     show(f"The model is in {run.model('main')}")
     if not run.is_one_model:
         show("It is two models, so from_pretrained cannot open it. Use simreg predict or evaluate.")
@@ -47,6 +48,10 @@ def print_metrics(metrics: Mapping[str, Mapping[str, Any]], metric: str = "accur
     title = METRIC_NAMES[metric]
     headings = ["", "rows", *["majority"] * (metric == "accuracy"), *metrics]
     print_table(f"{title[0].upper()}{title[1:]} (%)", headings, rows)
+    print_groups(metrics)
+
+
+def print_groups(metrics: Mapping[str, Mapping[str, Any]]) -> None:
     for name, (headings, rows) in group_tables(metrics, _MOST_GROUP_VALUES).items():
         print_table(f"Errors in each group of {name} (%), with 95% intervals", headings, rows)
 
@@ -66,7 +71,7 @@ def print_stages(stages: "Sequence[tuple[Stage, Trained | None]]", runner: "Runn
 def print_verdict(verdict: Verdict) -> None:
     print()
     if verdict.candidates:
-        print_table("What was tried, on the development rows that chose (points)", *candidate_table(verdict))
+        print_table("What was tried, on the development rows that chose", *candidate_table(verdict))
     show(verdict.summary, "bold")
     for line in (*verdict.notes, verdict.advice, *(f"warning: {each}" for each in verdict.warnings)):
         show(line)
@@ -78,6 +83,8 @@ def print_scores(name: str, scores: Mapping[str, Any]) -> None:
     rows += [
         [METRIC_NAMES[key], "", percent(scores[key])] for key in ("balanced_accuracy", "macro_f1", "auc")
     ]
+    if worst := scores.get("worst_group"):
+        rows += [[f"worst group: {worst['name']}", f"{worst['count']:,}", percent(worst["accuracy"])]]
     rows += [["majority class", "", percent(scores["majority"])]]
     rows += [[f"F1 {label}", "", percent(value)] for label, value in scores["f1"].items()]
     print_table(name, ["", "rows", "%"], rows)

@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     pipeline = Pipeline.checked(recipe, [Path(run) for run in arguments.reuse], arguments.allow_code)
     if arguments.dry_run:
         stages = list(pipeline.dry_run(arguments.overwrite))
+        pipeline.explain_unused(pipeline.runner.reuse)
         if world.rank() == 0:
             print_stages(stages, pipeline.runner)
         return 0

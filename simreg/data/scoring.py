@@ -24,8 +24,14 @@ METRIC_NAMES = {
     "worst_group": "worst-group accuracy",
     "auc": "AUC",
     "recall": "recall",
+    "closing": "the gap closed by",
+    "gap": "the gap between the listed words",
+    "unlisted_gap": "the gap between words that training never saw",
+    "flips": "the share of pairs whose answers differ",
+    "agreement": "the share of unchanged answers",
     "false_positive_rate": "the false-positive rate",
 }
+_SET_METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "worst_group", "auc")
 _Z_95 = 1.959963984540054
 
 
@@ -68,7 +74,7 @@ def other_measures(scores: Mapping[str, Any], metric: str) -> list[str]:
     """Those that a table shows beside its metric: all of them, where accuracy alone could mislead."""
     if metric == "accuracy" and scores["majority"] < 2 / 3 and "worst_group" not in scores:
         return []
-    return [name for name in METRIC_NAMES if name != metric and scores.get(name) is not None]
+    return [name for name in _SET_METRICS if name != metric and scores.get(name) is not None]
 
 
 def balanced_accuracy(gold: np.ndarray, predicted: np.ndarray) -> float:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from simreg.bias.base import Bias
+from simreg.bias.swaps import SwappedWords
 from simreg.errors import InputError
 from simreg.methods.base import Evidence, Method, build_method
 from simreg.methods.clean_rows import CleanRows
@@ -47,6 +48,8 @@ class Auto(Method):
         return [part for each in self.candidates or () for part in each.parts]
 
     def suited_to(self, bias: Bias | None) -> Method:
+        if isinstance(bias, SwappedWords):
+            return self
         listed = self.candidates or self._usual_candidates(bias)
         return self.model_copy(update={"candidates": [each.suited_to(bias) for each in listed]})
 

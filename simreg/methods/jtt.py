@@ -27,7 +27,7 @@ class JustTrainTwice(Method):
         task = evidence.stages.task
         wrong = evidence.logits("first").argmax(axis=1) != task.gold
         by_class = evidence.stages.settings.balance != "none"
-        errors = (np.bincount(task.gold, wrong) / np.bincount(task.gold)).mean() if by_class else wrong.mean()
+        errors = np.mean([wrong[task.gold == each].mean() for each in set(task.gold)] if by_class else wrong)
         if errors * self.upweight > 1 - errors:
             evidence.warn(
                 f"jtt's first model errs on {errors:.0%} of the rows, which now outweigh the others, so the "

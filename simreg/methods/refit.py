@@ -82,7 +82,7 @@ class DeepFeatureReweighting(Refit):
     needs_groups: ClassVar[bool] = True
 
     def check_rows(self, task: Task, held: Examples) -> None:
-        whole, part = task.data.groups(task.data.train), task.data.groups(held)
+        whole, part = task.data.groups(task.data.train).of_classes_with_rows(), task.data.groups(held)
         for name in set(whole.names) - {
             name for name, count in zip(part.names, part.counts, strict=True) if count
         }:

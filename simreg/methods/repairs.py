@@ -46,14 +46,14 @@ class Blend:
             is_known[new] = True
             own = self._repaired
             logits[new] = (
-                own.logits(examples, new) if share == 1 else own.predict(self._model(share), examples, new)
+                own.logits(examples, new) if share == 1 else own.predict(self.model(share), examples, new)
             )
         return logits[places]
 
     def save(self, share: float, folder: Path) -> None:
         from simreg.models.lora import ADAPTER, blend_adapters
 
-        model, own = self._model(share), self._repaired
+        model, own = self.model(share), self._repaired
         own.learner.save(model, model.state_dict(), folder)
         if (adapter := own.folder / ADAPTER).is_dir():
             # A baseline that was trained in full gets an adapter that changes nothing.
@@ -62,7 +62,7 @@ class Blend:
         shutil.copy(own.folder / NOTES / LOG_FILE, folder / NOTES)
 
     @torch.no_grad()
-    def _model(self, share: float) -> torch.nn.Module:
+    def model(self, share: float) -> torch.nn.Module:
         if share == 1:
             return _merged(self._repaired)
         model, end = _merged(self._baseline), _merged(self._repaired).state_dict()

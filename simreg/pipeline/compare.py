@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from simreg.bias.swaps import SwappedWords
 from simreg.console import say
 from simreg.errors import InputError
 from simreg.pipeline.finished import Run
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.inputs import describe, kept_columns, read_data
 from simreg.pipeline.run import Pipeline
+from simreg.pipeline.run_folder import RunFolder
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
 from simreg.stages.task import Data
@@ -26,9 +28,12 @@ def run_grid(
         )
     data: dict[str, Data] = {}
     for setting in settings:
-        recipe = setting.recipes[0]
+        if isinstance((recipe := setting.recipes[0]).bias, SwappedWords):
+            raise InputError("bias.kind: swaps compares its own candidates. Run it with `simreg train`.")
         if (key := _data_key(recipe)) not in data:
-            data[key] = read_data(recipe)
+            alike = (each for other in settings for each in other.recipes if _data_key(each) == key)
+            begun = (RunFolder(Path(each.output).expanduser(), allow_code).trained_on(each) for each in alike)
+            data[key] = read_data(recipe, next(filter(None, begun), None))
             describe(data[key])
         Pipeline.checked(recipe, reuse, allow_code, data[key])
 
@@ -41,7 +46,9 @@ def run_grid(
                 lambda: [file.parent for file in sorted(output.glob(f"*/*/{RUN_FILE}"))]
             )
             read = data[_data_key(recipe)]
-            own.append(Pipeline.checked(recipe, [*reuse, *siblings], allow_code, read).run(overwrite))
+            pipeline = Pipeline.checked(recipe, [*reuse, *siblings], allow_code, read)
+            own.append(pipeline.run(overwrite))
+            pipeline.explain_unused(reuse)
     return results
 
 

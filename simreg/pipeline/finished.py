@@ -14,10 +14,9 @@ from simreg.bias.probability_file import read_probabilities
 from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
-from simreg.data.names import label_key
 from simreg.errors import InputError
 from simreg.pipeline.inputs import read_data
-from simreg.pipeline.run_folder import read_run
+from simreg.pipeline.run_folder import has_metrics, read_run
 from simreg.pipeline.scores import Metrics
 from simreg.recipes.load import validate_recipe
 from simreg.settings import development_set
@@ -55,6 +54,10 @@ class Run:
         record = read_run(folder)
         if not (folder / METRICS_FILE).is_file():
             raise InputError(f"{folder} has not finished. Run its `simreg train` command again to finish it.")
+        if not has_metrics(folder):
+            raise InputError(
+                f"{folder / METRICS_FILE} is damaged. Run its `simreg train` command again to mend it."
+            )
         return cls(folder, record["recipe"], record["inputs"], read_json(folder / METRICS_FILE))
 
     @property
@@ -72,6 +75,10 @@ class Run:
     @property
     def is_named(self) -> bool:
         return self.bias.get("kind") in ("words", "column")
+
+    @property
+    def swaps_words(self) -> bool:
+        return self.bias.get("kind") == "swaps"
 
     @property
     def is_planted(self) -> bool:
@@ -124,6 +131,8 @@ class Run:
 
     def read_data(self, allow_code: bool) -> Data:
         """With its planted tokens or its groups, and only if the files are as they were."""
+        if self.swaps_words:
+            raise InputError(f"{self.folder} swapped words, and has no labelled training set to look into.")
         bias = self.recipe["bias"] if self.is_planted or self.is_named else None
         recipe = validate_recipe(self.recipe | {"method": "none", "bias": bias}, allow_code=allow_code)
         try:
@@ -200,14 +209,14 @@ class Run:
         for name in self.recipe["data"]["eval"]:
             has_chosen = goal.needs_choice and data.evals[name].fingerprint == data.development.fingerprint
             rows = ~rows_that_choose(data, self.labels) if has_chosen else None
-            found = measure(evaluation_of(data, self.labels, name, logits, conflicting.get(name), rows), goal)
-            known = data.groups(data.train).names if data.groups_of and name == self.development else ()
-            scored = set(map(label_key, found.groups))
-            findings[name] = replace(
-                found,
-                is_training_set=data.evals[name].fingerprint == (data.clean_train or data.train).fingerprint,
-                missing_groups=tuple(each for each in known if label_key(each) not in scored),
+            evaluation = evaluation_of(data, self.labels, name, logits, conflicting.get(name), rows)
+            is_training_set = data.evals[name].fingerprint == (data.clean_train or data.train).fingerprint
+            known = (
+                data.groups(data.train).of_classes_with_rows().names
+                if data.groups_of and name == self.development
+                else ()
             )
+            findings[name] = replace(measure(evaluation, goal, known), is_training_set=is_training_set)
         choice = self.curve or {}
         return Verdict(
             self.development,

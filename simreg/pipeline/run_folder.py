@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
+from simreg.console import say
 from simreg.errors import InputError
 from simreg.pipeline.format_1 import as_begun
 from simreg.ranks import world
@@ -15,7 +16,8 @@ from simreg.ranks.signals import stopping_at_once
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import Recipe
 from simreg.settings import Precision, flatten
-from simreg.storage.files import read_json, remove, replacing, write_json
+from simreg.stages.trained import is_whole
+from simreg.storage.files import clear_leftovers, read_json, remove, replacing, write_json
 from simreg.storage.layout import (
     CANDIDATES,
     CURVE_FILE,
@@ -30,8 +32,10 @@ from simreg.storage.layout import (
     RUN_FILE,
     SPLIT_FILE,
     STAGE_FILE,
+    TABLES,
     VERDICT_FILE,
     WORK,
+    stage_folder,
 )
 
 _PACKAGES = ("simreg", "torch", "transformers", "deepspeed", "datasets")
@@ -64,7 +68,7 @@ class RunFolder(ExitStack):
         """The fingerprint of the training set, if this recipe began here in an earlier format."""
         if (record := self.record) is None or record["format"] > 1:
             return None
-        is_same = not self._changes(record, as_begun(recipe, record["recipe"]), {})
+        is_same = not self.changes(record, as_begun(recipe, record["recipe"]), {})
         return record["inputs"]["data.train"] if is_same else None
 
     def recipe_to_follow(self, recipe: Recipe, inputs: Mapping[str, str]) -> Recipe:
@@ -72,7 +76,7 @@ class RunFolder(ExitStack):
         record = world.on_first(lambda: self.record)
         if record is None or record["format"] > 1:
             return recipe
-        if self._changes(record, earlier := as_begun(recipe, record["recipe"]), inputs):
+        if self.changes(record, earlier := as_begun(recipe, record["recipe"]), inputs):
             return recipe
         self.format = record["format"]
         return earlier
@@ -85,12 +89,12 @@ class RunFolder(ExitStack):
                     f"{self.path} exists and is not a run's folder. Choose another with output=FOLDER."
                 )
             return False
-        if (changes := self._changes(record, recipe, inputs)) and not overwrite:
+        if (changes := self.changes(record, recipe, inputs)) and not overwrite:
             raise InputError(
                 f"{self.path} holds another run. It differs in: {'; '.join(changes)}. "
                 "Choose a new folder with output=FOLDER, or pass --overwrite to replace it."
             )
-        return not changes and (self.path / METRICS_FILE).exists()
+        return not changes and has_metrics(self.path) and is_whole(stage_folder(self.path, "main"))
 
     def claim(
         self, recipe: Recipe, inputs: Mapping[str, str], overwrite: bool, text: str | None = None
@@ -100,6 +104,13 @@ class RunFolder(ExitStack):
         self._lock()
         if self.is_finished(recipe, inputs, overwrite):
             return True
+        if (
+            (record := self.record)
+            and (self.path / METRICS_FILE).exists()
+            and not self.changes(record, recipe, inputs)
+        ):
+            say(f"warning: the model or the scores in {self.path} are damaged or gone, and are made again.")
+        clear_leftovers(self.path)
         for name in (METRICS_FILE, VERDICT_FILE, CURVE_FILE, SPLIT_FILE, HISTOGRAM_FILE, REPORT_FILE):
             (self.path / name).unlink(missing_ok=True)
         versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
@@ -142,7 +153,7 @@ class RunFolder(ExitStack):
                 f"Another run is using {self.path}. Wait for it, or choose output=FOLDER."
             ) from None
 
-    def _changes(self, record: Mapping[str, Any], recipe: Recipe, inputs: Mapping[str, str]) -> list[str]:
+    def changes(self, record: Mapping[str, Any], recipe: Recipe, inputs: Mapping[str, str]) -> list[str]:
         stored = validate_recipe(record["recipe"], allow_code=self._allow_code)
         old, new = (dict(flatten(each.model_dump(mode="json"))) for each in (stored, recipe))
         keys = [key for key in old | new if old.get(key) != new.get(key)]
@@ -163,4 +174,17 @@ def read_run(folder: Path) -> dict[str, Any]:
             f"{folder} has format {record.get('format')}, and this SimReg reads up to format {FORMAT}. "
             "Upgrade SimReg."
         )
+    data = record["recipe"]["data"]
+    for source in (data["train"], *data["eval"].values()):
+        # The run's own copy of a table moves with its folder.
+        _, is_copy, name = source.get("path", "").rpartition(f"/{TABLES}/")
+        if is_copy and (moved := folder.resolve() / TABLES / name).exists():
+            source["path"] = str(moved)
     return record
+
+
+def has_metrics(folder: Path) -> bool:
+    try:
+        return bool(read_json(folder / METRICS_FILE)["main"])
+    except (OSError, InputError, KeyError, TypeError):
+        return False

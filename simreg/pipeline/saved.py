@@ -16,7 +16,6 @@ from simreg.data.answered import answered_table
 from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch, match_labels, yes_or_no
 from simreg.data.reader import read_examples, with_label_among
-from simreg.data.scoring import score
 from simreg.data.source import DataSource
 from simreg.data.wording import printable
 from simreg.models.head import ClassNames, has_sigmoids, labels_of, with_stated_labels
@@ -60,15 +59,14 @@ class Classifier:
         return match
 
     def logits(self, examples: Examples) -> np.ndarray:
-        """Of classes that exclude each other. With sigmoids, those are the labelled output's no and yes."""
-        if not self.has_sigmoids:
-            return self.outputs(examples)
-        output, _ = yes_or_no(examples, self.learner.labels)
-        return np.column_stack([np.zeros(len(examples), np.float32), self.outputs(examples)[:, output]])
+        return self.of_classes(self.outputs(examples), examples)
 
-    def scores(self, examples: Examples) -> dict[str, Any]:
-        match, truncated = self.match(examples), self.learner.feed(examples).truncated
-        return score(self.logits(examples), examples, match) | {"truncated": truncated}
+    def of_classes(self, outputs: np.ndarray, examples: Examples) -> np.ndarray:
+        """Logits of classes that exclude each other. With sigmoids, the labelled output's no and yes."""
+        if not self.has_sigmoids:
+            return outputs
+        output, _ = yes_or_no(examples, self.learner.labels)
+        return np.column_stack([np.zeros(len(outputs), np.float32), outputs[:, output]])
 
     def answers(self, probabilities: np.ndarray) -> list[str]:
         """The likeliest class. With sigmoids, the outputs above 0.5, or 0 or 1 where there is just one."""
@@ -79,12 +77,18 @@ class Classifier:
 
 
 def read_labelled(
-    model: str, source: DataSource, allow_code: bool = False, keep: Sequence[str] = ()
+    model: str,
+    source: DataSource,
+    allow_code: bool = False,
+    keep: Sequence[str] = (),
+    need_labels: bool = True,
 ) -> Examples:
     """A set to score a saved model on. A column that is named after an output with a sigmoid is the label."""
     config, _ = Checkpoint(_parts(model, allow_code)[0], allow_code).open()
     outputs = labels_of(with_stated_labels(config)) if has_sigmoids(config) else ()
-    examples = read_examples(with_label_among(outputs, source), keep=keep, as_written=True)
+    examples = read_examples(
+        with_label_among(outputs, source), keep=keep, need_labels=need_labels, as_written=True
+    )
     say(examples.describe())
     return examples
 

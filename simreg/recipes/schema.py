@@ -15,6 +15,7 @@ from pydantic import (
 
 from simreg.bias import base as bias_kinds
 from simreg.bias.base import Bias
+from simreg.bias.swaps import SwappedWords
 from simreg.data.names import category_name
 from simreg.data.source import DataSource, EvalSource
 from simreg.methods.base import Method, build_method
@@ -88,6 +89,27 @@ class Recipe(Settings):
     def _build_method(cls, value: Any, info: ValidationInfo) -> Method | None:
         method = build_method(value, info)
         return method and method.suited_to(info.data.get("bias"))
+
+    @model_validator(mode="after")
+    def _swaps_mend_a_model(self) -> Self:
+        if not isinstance(self.bias, SwappedWords):
+            return self
+        if not isinstance(self.baseline, str) or self.model != self.baseline:
+            raise ValueError(
+                "bias.kind: swaps mends a trained model. Set baseline: MODEL, and leave `model` out"
+            )
+        if self.method.name not in ("auto", "simreg") or self.method != type(self.method)(
+            name=self.method.name
+        ):
+            raise ValueError("bias.kind: swaps takes the method auto or simreg, with no further keys")
+        for key, value in {
+            "lora": self.lora,
+            "false_positive_rate": self.false_positive_rate,
+            "data.max_length": self.data.max_length,
+        }.items():
+            if value is not None:
+                raise ValueError(f"bias.kind: swaps has no use for {key}")
+        return self
 
     @model_validator(mode="after")
     def _method_has_its_bias(self) -> Self:

@@ -1,7 +1,7 @@
 """The first screen of a report. Every change on it is one that the verdict measured."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from simreg.data.scoring import METRIC_NAMES, metric_of
 from simreg.pipeline.finished import verdict_of
@@ -17,18 +17,14 @@ class Card:
     title: str
     meaning: str
     change: Estimate
-    has_helped: bool
+    is_less_better: bool = False
+    has_helped: bool = False
 
     @property
     def tone(self) -> str:
         """A rise is shown as a gain only for a model that helped: a worse one rises on hard rows too."""
-        return (
-            "loss"
-            if self.change.high < 0
-            else "gain"
-            if self.change.low > 0 and self.has_helped
-            else "unclear"
-        )
+        change = -self.change if self.is_less_better else self.change
+        return "loss" if change.high < 0 else "gain" if change.low > 0 and self.has_helped else "unclear"
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ class Answer:
     def cards(self, main: Model) -> list[Card]:
         if (verdict := self.verdicts.get(main)) is None:
             return []
-        return [Card(*each, has_helped=verdict.outcome == "helped") for each in _changes(verdict)]
+        return [replace(each, has_helped=verdict.outcome == "helped") for each in _cards(verdict)]
 
 
 def find_answer(study: Study, focus: Focus) -> Answer:
@@ -73,29 +69,24 @@ def find_answer(study: Study, focus: Focus) -> Answer:
     return Answer(focus, max(verdicts, key=standing, default=study.mains[0]), verdicts)
 
 
-def _changes(verdict: Verdict) -> Iterator[tuple[str, str, Estimate]]:
+def _cards(verdict: Verdict) -> Iterator[Card]:
     found = verdict.finding
     metric, cost_metric = (METRIC_NAMES[each] for each in (found.metric, found.cost_metric or found.metric))
-    if found.hard_rows != found.set:
-        is_part = found.hard_rows == CONFLICTING.format(found.set)
-        rows = f"the rows of {found.set} that the bias model gets wrong" if is_part else found.hard_rows
-        yield "Where the shortcut misleads", f"{metric} on {rows}", found.gain
-    elif metric != cost_metric:
-        worst = f", now {found.worst_group}" * (found.metric == "worst_group" and bool(found.worst_group))
-        yield (
-            "The worst group" if found.metric == "worst_group" else "The aim",
-            f"{metric} on {found.set}{worst}",
-            found.gain,
-        )
-    yield "The model as a whole", f"{cost_metric} on {found.set}", -found.cost
+    if found.metric == "worst_group":
+        yield Card("The worst group", f"{found.worst_group or metric} in {found.set}", found.gain)
+    elif found.hard_rows == CONFLICTING.format(found.set):
+        rows = f"the rows of {found.set} that the bias model gets wrong"
+        yield Card("Where the shortcut misleads", f"{metric} on {rows}", found.gain)
+    elif found.hard_rows != found.set and found.metric != "closing":
+        yield Card("Where the shortcut misleads", f"{metric} on {found.hard_rows}", found.gain)
     for name, change in found.changes.items():
-        if METRIC_NAMES[name] != cost_metric:
-            yield METRIC_NAMES[name].capitalize(), f"on {found.set}", change
-    for name, other in verdict.findings.items():
-        if name != found.set:
-            is_worst = other.metric == "worst_group"
-            yield (
-                name,
-                f"{metric if is_worst else cost_metric} on this set",
-                other.gain if is_worst else -other.cost,
+        if name != found.cost_metric:
+            yield Card(
+                METRIC_NAMES[name].capitalize(), f"on {found.set}", change, name not in ("accuracy", "recall")
             )
+    yield Card("The model as a whole", f"{cost_metric} on {found.set}", -found.cost)
+    for name, other in verdict.findings.items():
+        if name != found.set and other.metric == "worst_group":
+            yield Card(name, f"{metric} on this set", other.gain)
+        elif name != found.set:
+            yield Card(name, f"{METRIC_NAMES[other.cost_metric or other.metric]} on this set", -other.cost)

@@ -28,6 +28,8 @@ class Chapter:
     """A quick one runs no model: it has only what training has computed already."""
 
     def __init__(self, study: Study, focus: Focus, quick: bool, properties: Sequence[str] = ()) -> None:
+        # Swapping words leaves nothing that the probes could look for.
+        quick = quick or study.run.swaps_words
         self.study, self.quick = study, quick
         self._told: set[str] = set()
         self.answer = answer = find_answer(study, focus)
@@ -40,7 +42,7 @@ class Chapter:
         self.groups = group_tables(answer.leader.run.metrics, _MOST_GROUPS)
         self.trade_offs = trade_off_curves(study, focus, colours)
         self.phrases: Any = None
-        if study.run.bias.get("kind") != "lexical-overlap":
+        if study.run.bias.get("kind") not in ("lexical-overlap", "swaps"):
             self.phrases = self._attempt(find_phrases, study, _QUICK_PHRASE_ROWS if quick else None)
         self.splits = _splits(study)
         self.curves = training_curves(study, colours)
@@ -48,6 +50,7 @@ class Chapter:
             (main, part): self._attempt(changed_examples, study, main, part)
             for main in sorted(study.mains, key=lambda main: main is not answer.leader)
             for part in focus.pair
+            if not study.run.swaps_words
         }
         self.heatmaps: Any = None
         self.probes: Any = None

@@ -31,9 +31,7 @@ _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 
 def write_page(chapters: Sequence[Chapter], path: Path) -> None:
     html = (
-        _templates()
-        .get_template("page.html.jinja")
-        .render(chapters=chapters, candidate_table=candidate_table)
+        templates().get_template("page.html.jinja").render(chapters=chapters, candidate_table=candidate_table)
     )
     with replacing(path) as file:
         file.write(html)
@@ -41,10 +39,10 @@ def write_page(chapters: Sequence[Chapter], path: Path) -> None:
 
 def excerpt_html(chapter: Chapter) -> str:
     """The verdict, the scores and the curves."""
-    return _templates().get_template("excerpt.html.jinja").render(chapter=chapter)
+    return templates().get_template("excerpt.html.jinja").render(chapter=chapter)
 
 
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("simreg.report", "."),
         autoescape=True,

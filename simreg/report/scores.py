@@ -51,6 +51,8 @@ def scores_of(run: Run, stage: str) -> dict[Part, Mapping[str, Any]]:
     """Each part's "count" and "score". A group's score is its accuracy, and a set's is the run's metric."""
     parts: dict[Part, tuple[Mapping[str, Any], str]] = {}
     for name, scores in run.metrics[stage].items():
+        if "accuracy" not in scores:
+            continue
         parts[Part(name)] = scores, run.metric
         parts |= {
             Part(name, METRIC_NAMES[each]): (scores, each) for each in other_measures(scores, run.metric)

@@ -6,7 +6,7 @@ from simreg.audit.tables import Table
 from simreg.data.wording import count_of, excerpt, printable
 from simreg.pipeline.swap import Swapped
 from simreg.plots import BLUE, ORANGE, as_text, caption, new_axes
-from simreg.report.page import _templates
+from simreg.report.page import templates
 from simreg.verdict.intervals import Estimate
 
 _WORDS_LISTED, _WORDS_DRAWN = 5, 15
@@ -53,7 +53,7 @@ def lines_of(found: Swapped) -> list[str]:
 
 
 def html_of(found: Swapped, model: str, *, whole_page: bool) -> str:
-    template = _templates().get_template("swap.html.jinja")
+    template = templates().get_template("swap.html.jinja")
     return template.render(
         found=found, model=model, summary=summary(found), plot=_plot(found), whole_page=whole_page
     )

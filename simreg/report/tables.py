@@ -15,7 +15,7 @@ def group_tables(metrics: Mapping[str, Mapping[str, Any]], most_groups: int) -> 
     """Each group's own errors, for each evaluation set. Of too many groups, the worst are kept."""
     stages, tables = [stage for stage in _STAGES if stage in metrics], {}
     for name, scores in metrics["main"].items():
-        groups = scores["groups"].get(SHORTCUT_GROUPS, {})
+        groups = scores.get("groups", {}).get(SHORTCUT_GROUPS, {})
         worst = sorted(groups, key=lambda group: groups[group]["accuracy"])[:most_groups]
         rows = [
             [
@@ -27,16 +27,19 @@ def group_tables(metrics: Mapping[str, Mapping[str, Any]], most_groups: int) -> 
             if group in worst
         ]
         if rows:
-            tables[name] = ["", "rows", *(_STAGES[stage] for stage in stages)], rows
+            tables[name] = (
+                ["", "rows", *(_STAGES[stage] if len(stages) > 1 else "model" for stage in stages)],
+                rows,
+            )
     return tables
 
 
 def candidate_table(verdict: Verdict) -> Table:
-    rows = [
-        [each["name"], f"{each['share']:.0%}", signed(each["gain"]), signed(each["cost"]), each["result"]]
-        for each in verdict.candidates
-    ]
-    return ["", "share", "gain", "cost", "result"], rows
+    def cells(name: str, share: float, gain: float, cost: float | None, result: str) -> list[str]:
+        return [name, f"{share:.0%}", signed(gain), "-" if cost is None else signed(cost), result]
+
+    gain = "gap closed (%)" if verdict.finding.metric == "closing" else "gain"
+    return ["", "share", gain, "cost", "result"], [cells(**each) for each in verdict.candidates]
 
 
 def _mistake(group: str, classes: list[str]) -> str:

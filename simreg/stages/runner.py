@@ -24,7 +24,7 @@ from simreg.ranks import world
 from simreg.settings import FREE_KEYS, Train
 from simreg.stages.stage import Assembly, Stage
 from simreg.stages.task import Task
-from simreg.stages.trained import Trained, fingerprint, key_of
+from simreg.stages.trained import Trained, fingerprint, is_whole, key_of
 from simreg.storage.files import drafting, remove
 from simreg.storage.layout import LOG_FILE, NOTES, WORK, stage_folder
 from simreg.training.batches import Batches
@@ -198,7 +198,8 @@ class Runner:
 
     def _take_finished(self, wanted: Trained, other_keys: Sequence[str]) -> Path | None:
         others = (folder for run in (self.output, *self.reuse) for folder in sorted(run.glob("[!.]*")))
-        found = next((f for f in (wanted.folder, *others) if key_of(f) in (wanted.key, *other_keys)), None)
+        alike = (each for each in (wanted.folder, *others) if key_of(each) in (wanted.key, *other_keys))
+        found = next(filter(is_whole, alike), None)
         if found is None or self.is_dry:
             return found
         if found == wanted.folder:

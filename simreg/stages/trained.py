@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from simreg.data.examples import Examples
+from simreg.errors import InputError
 from simreg.models.learner import Learner, predict_logits
 from simreg.models.lower_states import Frozen
 from simreg.ranks import world
@@ -59,7 +61,21 @@ class Trained:
             for subject, values in logits.items():
                 _write_logits(logits_file(draft, subject), values)
             record = {"key": self.key, "ranks": world.size(), "device": world.device().type}
-            write_json(draft / NOTES / STAGE_FILE, record)
+            files = sorted(str(each.relative_to(draft)) for each in draft.glob("*.*"))
+            write_json(draft / NOTES / STAGE_FILE, record | {"files": files})
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether a stage still has its files, and its weights are not cut short."""
+    try:
+        # Earlier formats listed no files.
+        listed = read_json(folder / NOTES / STAGE_FILE).get("files", ())
+        weights = list(folder.rglob("*.safetensors"))
+        for file in weights:
+            safe_open(file, "pt")
+    except (OSError, InputError, SafetensorError):
+        return False
+    return bool(weights or listed) and all((folder / name).exists() for name in listed)
 
 
 def key_of(folder: Path) -> str | None:

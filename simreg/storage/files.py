@@ -77,6 +77,15 @@ def remove(folder: Path) -> None:
         shutil.rmtree(folder.rename(doomed))
 
 
+def clear_leftovers(folder: Path) -> None:
+    """The drafts that a kill left, at any depth. Nobody else may be writing there."""
+    for path in [*folder.rglob(".*.part"), *folder.rglob(".*.old")]:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
 def _beside(path: Path, ending: str) -> Path:
     return path.with_name(f".{path.name}.{ending}")
 

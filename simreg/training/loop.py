@@ -96,7 +96,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             weight = objective.weight if draw.regularized else None
             advance(journal.record(step, stats, tokens, lr=lr, weight=weight, loss_scale=scale))
             with objective.savings():
-                ending = _judge(job, step, watch.check(step, engine.module))
+                ending: BaseException | None = _judge(job, step, watch.check(step, engine.module))
             if world.anywhere(stop.is_set()):
                 ending = Stopped(f"saved {job.name} at step {step:,}. The same command goes on from there.")
             if step < schedule.steps and (ending or step % settings.save_steps == 0):

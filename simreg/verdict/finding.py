@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter
 from scipy.special import ndtri
 
+from simreg.data.names import label_key
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.chance import Skill
 from simreg.verdict.goal import Goal
@@ -53,7 +54,7 @@ class Finding:
     def has_hard_rows(self) -> bool:
         """Whether the set shows where the shortcut misleads, and so is fit for choosing settings."""
         own = CONFLICTING.format(self.set), f"{self.set}/anti-biased"
-        return self.hard_rows in own or self.metric == "worst_group"
+        return self.hard_rows in own or self.metric in ("worst_group", "closing")
 
     @property
     def worst_group(self) -> str | None:
@@ -71,7 +72,8 @@ class Finding:
 _READER = TypeAdapter(Finding)
 
 
-def measure(evaluation: Evaluation, goal: Goal) -> Finding:
+def measure(evaluation: Evaluation, goal: Goal, known_groups: Sequence[str] = ()) -> Finding:
+    """`known_groups` are those that the set ought to have rows of."""
     name, whole, metric = evaluation.name, evaluation.whole, goal.metric
     if metric != "worst_group" and (parts := evaluation.ordinary_and_hard):
         hard_rows = f"{name}/anti-biased" if evaluation.planted else CONFLICTING.format(name)
@@ -87,6 +89,7 @@ def measure(evaluation: Evaluation, goal: Goal) -> Finding:
             changes["recall"] = gain(whole[is_positive])
             changes["false_positive_rate"] = replace(-passed, before=100 - (passed.before or 0))
     familiar = evaluation.planted[0] if evaluation.planted else whole
+    groups = {whole.group_names[each]: gain(whole[whole.groups == each]) for each in np.unique(whole.groups)}
     return Finding(
         set=name,
         hard_rows=hard_rows,
@@ -101,9 +104,8 @@ def measure(evaluation: Evaluation, goal: Goal) -> Finding:
         balanced_gain=gain(whole, "balanced_accuracy").points,
         changes=changes,
         groups_are_classes=np.array_equal(whole.groups, whole.gold),
-        groups={
-            whole.group_names[each]: gain(whole[whole.groups == each]) for each in np.unique(whole.groups)
-        },
+        groups=groups,
+        missing_groups=tuple(each for each in known_groups if label_key(each) not in map(label_key, groups)),
     )
 
 

@@ -61,7 +61,10 @@ class Verdict:
             return self.stated
         if self.rejected:
             return "hurt" if outcome_of(self.rejected, self.max_loss) in ("hurt", "collapsed") else "unclear"
-        return outcome_of(self.finding, self.max_loss, is_chosen=self.share is not None)
+        # Swaps are chosen without a margin, since their development sets are small.
+        return outcome_of(
+            self.finding, self.max_loss, is_chosen=self.share is not None and self.finding.metric != "closing"
+        )
 
     def on(self, name: str) -> "Verdict":
         """As if this evaluation set were the development set."""
