@@ -12,9 +12,6 @@ EXAMPLES = """\
   simreg swap runs/reviews/model reviews.csv --words countries.txt
   simreg swap runs/reviews/model sentences.txt --words India,Iraq --output swap.html
   simreg swap runs/reviews/model reviews.csv --words countries.txt --max-gap 2
-
-Swap only words that should not change the answer. For one that should, such as a negation, use
-`simreg audit --words`.
 """
 
 
@@ -25,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         type=words_from,
         required=True,
-        help="a word, a phrase or a set such as 'he, him, his' on each line; or the words themselves, as A,B",
+        help="a word, a phrase or a set such as 'he, him, his' on each line; or the words themselves, as A,B. "
+        "A word that should change the answer, such as a negation, is a case for `simreg audit --words`",
     )
     parser.add_argument(
         "--max-gap", metavar="POINTS", type=not_negative, help="exit with status 1 if the gap is above this"

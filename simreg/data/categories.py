@@ -114,6 +114,17 @@ class Labels(Categories):
         rarer = min(kinds, key=lambda names: sum(self.counts[name] for name in names))
         return rarer[0] if rarer else None
 
+    def total(self, text: str, label: str) -> str | None:
+        """The last row's label, if it is a spreadsheet's sum of those above."""
+        if self._given or self._stored or not all(map(is_integer, self.counts)):
+            return None
+        above = self.counts - Counter([label])
+        is_sum = int(label) == sum(int(name) * count for name, count in above.items())
+        stands_out = label_key(text).startswith("total") or all(
+            int(label) > 2 * int(name) + 1 for name in above
+        )
+        return label if is_sum and stands_out and above and label not in above else None
+
     def joined(self) -> str | None:
         """The first label that is two others, as annotation tools write several to one cell."""
         if self._given or self._stored:

@@ -49,23 +49,12 @@ class Examples:
         fields: Sequence[str],
         label_names: Sequence[str],
         groups: Sequence[str] = (),
-        other_columns: Sequence[str] = (),
-        notes: Sequence[str] = (),
-        split: str | None = None,
+        **details: Any,
     ) -> "Examples":
         # Without `row`, so that a title or a blank line does not make it another data set.
         fingerprint = content_hash(table.drop_columns("row"), label_names)
-        return cls(
-            Dataset(table, fingerprint=fingerprint),
-            name,
-            tuple(fields),
-            tuple(label_names),
-            tuple(groups),
-            fingerprint,
-            tuple(other_columns),
-            tuple(notes),
-            split,
-        )
+        rows = Dataset(table, fingerprint=fingerprint)
+        return cls(rows, name, tuple(fields), tuple(label_names), tuple(groups), fingerprint, **details)
 
     @classmethod
     def from_columns(

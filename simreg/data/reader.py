@@ -1,7 +1,6 @@
 """The one reader that every command shares."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -74,19 +73,19 @@ def read_examples(
         table = table.drop_columns("label")
 
     others = {"label": layout.label, "weight": layout.weight, "groups": " and ".join(layout.groups)}
-    examples = Examples.from_arrow(
+    return Examples.from_arrow(
         table,
         source.path,
         [name.strip() for name in layout.texts],
         label_names,
         list(layout.groups),
-        [f"{role} = {column}" for role, column in others.items() if column],
-        remarks.lines(raw.unit, raw.place),
-        remarks.split,
-    )
-    spare = tuple(name for name in raw.names if name.strip() and name not in layout.used)
-    return replace(
-        examples, header=tuple(raw.names), label_column=layout.label, spare_columns=spare, splits=splits
+        other_columns=tuple(f"{role} = {column}" for role, column in others.items() if column),
+        notes=tuple(remarks.lines(raw.unit, raw.place)),
+        split=remarks.split,
+        header=tuple(raw.names),
+        label_column=layout.label,
+        spare_columns=tuple(name for name in raw.names if name.strip() and name not in layout.used),
+        splits=splits,
     )
 
 
@@ -238,6 +237,10 @@ class _RowCleaner:
         if not (self.need_labels and self.labels):
             return
         for label, fault in (
+            (
+                self.labels.total(table["first"][-1].as_py(), table["label"][-1].as_py()),
+                "the label {} is the sum of those above it. Remove the row of totals",
+            ),
             (self.labels.joined(), f"'{{}}' {SEVERAL_LABELS}"),
             (
                 self.labels.stray(),

@@ -65,6 +65,7 @@ def test_unlabelled_rows_are_reported_or_kept(with_labels):
     [
         ([0, 1, "#N/A"], None, "line 3: with '#N/A' the labels mix numbers and words"),
         (["n/a", 0, 1], None, "line 1: with 'n/a'"),
+        ([1, 0, 1, 1, 1, 4], None, "line 6: the label 4 is the sum"),
         (["a", 7, "b"], None, "line 2: with '7'"),
         ([0, 2], ["a", "b"], "line 2: the label '2' is not among"),
         ([0, 1], {0: "a"}, "line 2: the label '1' is not among"),
