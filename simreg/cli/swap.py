@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         type=words_from,
         required=True,
-        help="a word, a phrase or a set such as 'he, him, his' on each line; or the words themselves, as A,B. "
+        help="a word, a phrase or a set such as 'he, him, his' on each line; or the words, as A,B. "
         "A word that should change the answer, such as a negation, is a case for `simreg audit --words`",
     )
     parser.add_argument(
