@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from simreg.analysis.linear import fit, fit_scaler, new_classifier
+from simreg.console import say
 from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.errors import InputError
 from simreg.models.last_layer import last_layer_inputs
@@ -62,7 +63,8 @@ class Retrainer:
             raise InputError(f"{model} has no trained classification head, so it has no score to lose.")
         learner.check_classifier()
         for examples in self.data.evals.values():
-            match_labels(examples, learner.labels)
+            if (match := match_labels(examples, learner.labels)).is_guess:
+                say(match.describe())
         return learner
 
     def outcomes(self, model: str, key: str | None = None) -> dict[str, Outcome]:

@@ -116,10 +116,11 @@ def _of_models(arguments: argparse.Namespace) -> "Results":
 def _read_data(arguments: argparse.Namespace, evals: Sequence[str]) -> "Data":
     from simreg.audit.findings import eval_set
     from simreg.audit.recipe import short_names as set_names
+    from simreg.data.reader import with_settings_of
     from simreg.stages.task import Data
 
-    train = read_and_describe(source_from(arguments.train, arguments), default_split="train")
-    sources = [source_from(path) for path in evals]
+    train = read_and_describe(source := source_from(arguments.train, arguments), default_split="train")
+    sources = [with_settings_of(source, source_from(path)) for path in evals]
     sets = [eval_set(train, read_and_describe(source)).examples for source in sources]
     return Data(train, dict(zip(set_names(sources), sets, strict=True)))
 

@@ -11,7 +11,6 @@ from simreg.data.examples import Examples
 from simreg.data.labels import training_ids
 from simreg.data.names import are_scores, column_key, in_order
 from simreg.data.word_list import WordList
-from simreg.data.word_list import read_words as read_words
 from simreg.data.wording import excerpt, listing
 from simreg.data.words import each_text
 from simreg.errors import InputError

@@ -35,6 +35,17 @@ _EIGHTHS = _STRENGTHS[:8]
 _OVERSHOOT = 4 / 3
 # Points by which the two models of a subtraction must lead the winner to be worth a word.
 _MUCH_MORE = 2.0
+_DROPPED = "dropped after its trial"
+
+
+@dataclass
+class Model:
+    """One that a candidate has trained, and the search over its shares."""
+
+    blend: Blend
+    found: Search
+    # A rough search has blended the logits, and not yet the weights.
+    is_rough: bool
 
 
 @dataclass
@@ -45,9 +56,9 @@ class Candidate:
     trial: Search | None = None
     # What its trial, or a model that it trained on the way such as a guide, says that it can gain.
     promise: tuple[float, float] = (-math.inf, -math.inf)
-    # Its models, from the trial and from full training, each with the search over its shares.
-    models: list[tuple[Trained, Search]] = field(default_factory=list)
-    result: str = "dropped after its trial"
+    # From its trial, and from full training.
+    models: list[Model] = field(default_factory=list)
+    result: str = _DROPPED
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -58,7 +69,7 @@ class Candidate:
     def best(self) -> Point:
         if not self.models:
             return self.trial.best if self.trial else Point(0.0)
-        return max((found.best for _, found in self.models), key=lambda each: each.merit)
+        return max((each.found.best for each in self.models), key=lambda each: each.merit)
 
 
 class Contest:
@@ -80,20 +91,24 @@ class Contest:
             if each.is_subtraction or not is_alone:
                 self._attempt(each, is_trial=True)
         ranked = sorted(self._candidates, key=lambda each: each.promise, reverse=True)
-        leading = -math.inf
-        for each in [each for each in ranked if not each.result.startswith("failed")][:_MOST_FINALISTS]:
-            if each.promise[0] > leading or is_alone:
+        leader = None
+        for each in [each for each in ranked if each.result == _DROPPED][:_MOST_FINALISTS]:
+            if leader is None or each.promise[0] > leader[1].found.best.merit:
                 self._attempt(each, is_trial=False)
-                leading = each.best.merit if each.models else leading
-        if not (models := [(each, *entry) for each in self._candidates for entry in each.models]):
+                leader = self._leader()
+        if leader is None:
             causes = (f"{each.name} {each.result}" for each in ranked)
             raise InputError(f"No candidate could be trained. {' '.join(causes)}")
-        winner, model, rough = max(models, key=lambda entry: _promise(entry[2]))
-        blend, share = Blend(self._baseline, model), rough.best.share
-        found = self._chooser.search(
-            blend, sorted({share, 1.0} - {0.0}), halvings=(3 - self._is_mending) * bool(share)
-        )
-        return self._finish(winner, blend, found)
+        return self._finish(*leader)
+
+    def _leader(self) -> tuple[Candidate, Model] | None:
+        """The best model so far. While that has had only a rough search, it gets a real one."""
+        while models := [(each, model) for each in self._candidates for model in each.models]:
+            candidate, model = max(models, key=lambda entry: _promise(entry[1].found))
+            if not (model.is_rough and (share := model.found.best.share)):
+                return candidate, model
+            model.found, model.is_rough = self._chooser.search(model.blend, sorted({share, 1.0})), False
+        return None
 
     def _attempt(self, candidate: Candidate, is_trial: bool) -> None:
         """A candidate that cannot be trained on this data loses, and the others go on."""
@@ -102,9 +117,11 @@ class Contest:
             if is_trial and candidate.is_subtraction:
                 found = self._subtraction()
             else:
-                model = self._train(candidate, is_trial)
-                found = self._search(model, is_near=is_trial or candidate.is_subtraction or self._is_mending)
-                candidate.models.append((model, found))
+                trained = self._train(candidate, is_trial)
+                is_near = is_trial or candidate.is_subtraction or self._is_mending
+                blend = Blend(self._baseline, trained)
+                found = self._roughly(trained) if is_near else self._chooser.search(blend)
+                candidate.models.append(Model(blend, found, is_rough=is_near))
         except InputError as error:
             candidate.result = f"failed: {error}"
             say(f"auto: {candidate.name} {candidate.result}")
@@ -120,10 +137,8 @@ class Contest:
             raise InputError("the bias model gives nothing to subtract on the development set.")
         return self._chooser.search(Teacher(self._evidence), _STRENGTHS, halvings=0)
 
-    def _search(self, model: Trained, is_near: bool) -> Search:
-        if is_near:
-            return self._chooser.search(RoughBlend(self._baseline, model), _EIGHTHS, halvings=1)
-        return self._chooser.search(Blend(self._baseline, model), halvings=1)
+    def _roughly(self, trained: Trained) -> Search:
+        return self._chooser.search(RoughBlend(self._baseline, trained), _EIGHTHS, halvings=1)
 
     def _train(self, candidate: Candidate, is_trial: bool) -> Trained:
         own, title = self._evidence.stages, candidate.name.replace(":", "-") + "-trial" * is_trial
@@ -148,11 +163,11 @@ class Contest:
             own.trained[f"{title}/{stage.name}"] = trained = runner.run(stage, evidence)
             if is_trial and place < last:
                 # A baseline that has learnt nothing but the shortcut is too poor a start for any trial.
-                candidate.promise = max(candidate.promise, _promise(self._search(trained, is_near=True)))
+                candidate.promise = max(candidate.promise, _promise(self._roughly(trained)))
         return runner.trained["main"]
 
-    def _finish(self, winner: Candidate, blend: Blend, found: Search) -> Assembly:
-        share = found.best.share
+    def _finish(self, winner: Candidate, model: Model) -> Assembly:
+        blend, found, share = model.blend, model.found, model.found.best.share
         kept = winner.name if share else "baseline"
         rows = [_row("baseline", Point(0.0), "unchanged" if share else "won")]
         for each in self._candidates:
@@ -162,7 +177,8 @@ class Contest:
                 self._mention_two_models(each.trial.best, found.best)
         self._evidence.warnings.extend(dict.fromkeys(winner.warnings))
         say(f"auto: {kept} wins" + f", with {share:.0%} of its repair" * bool(share))
-        points = self._chooser.curve(blend, [each.share for each in found.tried], on_every_set=False)
+        shares = [0.0, 1.0] if model.is_rough else [each.share for each in found.tried]
+        points = self._chooser.curve(blend, shares, on_every_set=False)
         record = {"share": share, "points": points, "method": kept, "candidates": rows}
         return self._chooser.assembly(blend, share, record)
 

@@ -23,13 +23,18 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Evidence:
     stages: Runner
-    bias: Bias | None = None
     bias_model: Trained | None = None
-    known_split: Split | None = None
+    # `known_split`, under the name that it was released with.
+    found: Split | None = None
+    warnings: list[str] = field(default_factory=list)
     # The bias model's logits on the evaluation sets, by name.
     bias_logits: Mapping[str, np.ndarray] = field(default_factory=dict)
+    bias: Bias | None = None
     goal: Goal = field(default_factory=Goal)
-    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def known_split(self) -> Split | None:
+        return self.found
 
     @property
     def split(self) -> Split:

@@ -81,4 +81,4 @@ class LabelledCourse:
         allow_for_prior = bias.is_named or (is_lopsided(task.gold) and self.folder.format > 1)
         split = Split.at(probabilities, task.gold, bias.threshold, allow_for_prior)
         logits = {name: split.without_prior(each) for name, each in bias_logits_by_set(runner, bias).items()}
-        return Evidence(runner, bias, model, split, logits, self.goal)
+        return Evidence(runner, model, split, bias_logits=logits, bias=bias, goal=self.goal)

@@ -20,7 +20,7 @@ def group_tables(metrics: Mapping[str, Mapping[str, Any]], most_groups: int) -> 
         rows = [
             [
                 f"{group}: {_mistake(group, list(scores['f1']))}" + " (the worst)" * (group == worst[0]),
-                f"{each['count']:,}" + " (few)" * each["tiny"],
+                f"{each['count']:,}" + " (tiny)" * each["tiny"],
                 *(_errors(metrics[stage][name]["groups"][SHORTCUT_GROUPS][group]) for stage in stages),
             ]
             for group, each in groups.items()

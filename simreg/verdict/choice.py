@@ -57,7 +57,8 @@ def search(
     """
     points = {0.0: Point(0.0)} | {share: _point(share, at(share), goal) for share in shares}
     whole = points[1.0]
-    does_harm = whole.merit < 0 or not (whole.is_affordable or whole.merit > _CLEAR * whole.merit_error)
+    noise, is_too_costly = _CLEAR * whole.merit_error, whole.cost.low > (goal.max_loss or 0)
+    does_harm = whole.merit < (noise if is_too_costly else -noise)
 
     def best() -> Point:
         fit = (each for each in points.values() if each.merit >= does_harm * _CLEAR * each.merit_error)

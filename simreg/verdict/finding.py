@@ -43,7 +43,7 @@ class Finding:
     changes: dict[str, Estimate] = field(default_factory=dict)
     # The change of each group, or else class, that has rows; and the groups of training that have none.
     groups: dict[str, Estimate] = field(default_factory=dict)
-    missing_groups: tuple[str, ...] = ()
+    missing_groups: list[str] = field(default_factory=list)
     groups_are_classes: bool = False
 
     @staticmethod
@@ -105,7 +105,7 @@ def measure(evaluation: Evaluation, goal: Goal, known_groups: Sequence[str] = ()
         changes=changes,
         groups_are_classes=np.array_equal(whole.groups, whole.gold),
         groups=groups,
-        missing_groups=tuple(each for each in known_groups if label_key(each) not in map(label_key, groups)),
+        missing_groups=[each for each in known_groups if label_key(each) not in map(label_key, groups)],
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from simreg.data.scoring import METRIC_NAMES, TINY_GROUP
-from simreg.data.wording import count_of, excerpt, listing
+from simreg.data.wording import count_of, excerpt
 from simreg.verdict.finding import CONFLICTING, Finding
 from simreg.verdict.goal import USUAL_MAX_LOSS
 from simreg.verdict.intervals import Z_95, Estimate
@@ -146,5 +146,7 @@ def _went(change: Estimate) -> str:
     return f"went from {before:.1f}% to {before + change.points:.1f}%"
 
 
-def _quoted(names: tuple[str, ...]) -> str:
-    return listing([f"'{name}'" for name in names], _MOST_GROUPS_NAMED)
+def _quoted(names: list[str]) -> str:
+    return ", ".join(f"'{excerpt(name, 80)}'" for name in names[:_MOST_GROUPS_NAMED]) + ", ..." * (
+        len(names) > _MOST_GROUPS_NAMED
+    )

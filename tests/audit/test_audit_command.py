@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from simreg.audit import SMALL_MODEL
 from simreg.audit.cheap_models import transformer_models
 from simreg.audit.findings import Findings
 from simreg.audit.folds import Folds
@@ -58,7 +59,7 @@ def test_the_recipe_names_the_bias_and_reads_the_same_data(tmp_path, run, shortc
     out, _ = run("audit", path, "--labels", "no,yes", "--recipe", recipe_path)
     assert shlex.split(out.rpartition("run: ")[2]) == ["simreg", "train", str(recipe_path)]
     recipe = load_recipe(recipe_path)
-    assert (recipe.method.weight, recipe.max_loss) == ("auto", 1.5)
+    assert (recipe.method.name, recipe.max_loss) == ("auto", 1.5)
     assert {key: getattr(recipe.bias, key) for key in bias} == bias
     assert recipe.data.train == DataSource(path=path, labels=["no", "yes"])
     assert recipe.data.eval == {"dev": Holdout(holdout=0.1)}
@@ -74,7 +75,7 @@ def test_evaluation_files_of_one_name_stay_apart_in_the_recipe(tmp_path, run):
 
 
 @pytest.mark.parametrize(
-    ("flags", "lr"), [([], 2e-4), (["--model", "a/large-one"], 2e-5), (["--lr", "1e-3"], 1e-3)]
+    ("flags", "lr"), [([], 2e-5), (["--model", SMALL_MODEL], 2e-4), (["--lr", "1e-3"], 1e-3)]
 )
 def test_the_recipe_s_learning_rate_suits_its_model(tmp_path, run, flags, lr):
     run("audit", as_file(tmp_path / "d.csv", planted("claim")), "--recipe", tmp_path / "r.yaml", *flags)
@@ -186,3 +187,25 @@ def test_the_audit_never_loads_torch(tmp_path):
     command = [sys.executable, "-c", script, "audit", path, "--eval", "demo:dev"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "Verdict" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "model"),
+    [
+        ("it was the best of the films that they made", "distilbert"),
+        ("das war der beste Film, den sie je gemacht haben", "xlm-roberta"),
+        ("这是他们拍过的最好的电影 the end", "xlm-roberta"),
+    ],
+)
+def test_the_recipe_s_model_reads_the_data_s_language(tmp_path, run, text, model):
+    columns = {"text": [f"{text} {number}" for number in range(40)], "label": ["a", "b"] * 20}
+    out, _ = run("audit", as_file(tmp_path / "d.csv", columns), "--recipe", tmp_path / "r.yaml")
+    assert model in load_recipe(tmp_path / "r.yaml").model
+    assert (SMALL_MODEL in out) == (model == "distilbert")
+
+
+def test_a_model_is_sent_to_mend(tmp_path, run):
+    (tmp_path / "config.json").write_text("{}")
+    for arguments in ([tmp_path], [tmp_path, "d.csv"], ["d.csv", tmp_path]):
+        with pytest.raises(InputError, match=f"simreg mend {tmp_path} "):
+            run("audit", *arguments)

@@ -72,8 +72,8 @@ def test_named_words_make_groups_and_a_recipe(tmp_path, run):
     ] == counts.to_numpy().ravel().tolist()
     assert found["named"]["words"] == {"no": counts.forum.sum(), "yes": 0}
     assert "is linked to the label" in found["verdict"] and "match no training row: yes." in found["verdict"]
-    recipe = parse_yaml(recipe_path.read_text(), "recipe")
-    assert recipe == yaml.safe_load(recipe_path.read_text())
+    recipe = yaml.safe_load(recipe_path.read_text())
+    assert recipe["bias"] == parse_yaml(recipe_path.read_text(), "recipe")["bias"]
     assert recipe["bias"] == {"kind": "words", "words": ["no", "yes"]}
     assert (recipe["metric"], recipe["train"]["balance"]) == ("worst_group", "classes")
     assert recipe["data"]["train"] == {"path": path, "split": "train"}

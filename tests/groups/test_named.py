@@ -63,7 +63,7 @@ def test_words_a_word_file_and_a_column_make_the_same_groups_as_pandas(folder, c
         assert scores["worst_group"]["accuracy"] == pytest.approx(worst)
         assert scores["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(rows.label, rows.said))
         assert scores["conflicting"]["count"] == ((rows.label == "rude") != (rows.site == "cats")).sum()
-    assert "false positives" in words_of("2/report.html")
+    assert "civil, site = cats: called rude" in words_of("2/report.html")
     Path("words.txt").write_text("nasty\n")
     assert "the content of bias" in refusal(
         capsys, *TRAIN, f"bias={forms[1]}", "output=1", "train.max_steps=12"
@@ -74,10 +74,13 @@ def test_words_a_word_file_and_a_column_make_the_same_groups_as_pandas(folder, c
 def test_the_metric_drives_max_loss_and_the_verdict(folder, metric):
     harmful = ["method=forgettables", "method.train={lr: 0.3, balance: none}", "train.max_steps=20"]
     assert main([*TRAIN, *harmful, f"metric={metric}", "max_loss=2"]) == 0
-    before, after = (read_json("run/metrics.json")[stage]["dev"][metric] for stage in ("baseline", "main"))
-    cost = 100 * (before["accuracy"] - after["accuracy"] if metric == "worst_group" else before - after)
     verdict = read_json("run/verdict.json")
-    assert verdict["cost"] == pytest.approx(cost, abs=1e-4) and cost <= 2 and verdict["share"] < 1
+    found = verdict["findings"]["dev"]
+    assert (found["metric"], found["cost_metric"]) == (
+        metric,
+        metric.replace("worst_group", "balanced_accuracy"),
+    )
+    assert verdict["cost"] <= 2 and verdict["share"] < 1
     assert METRIC_NAMES[metric] in words_of("run/report.html")
 
 

@@ -1,4 +1,4 @@
-"""Whatever was public at commit 6d735d2 still works. `surface.py` recorded it from that commit's code."""
+"""Whatever was public in a release still works. `surface.py` recorded it from each release's code."""
 
 import json
 from pathlib import Path
@@ -7,13 +7,16 @@ import pytest
 
 from tests.promises.surface import PARTS, REQUIRED
 
-RELEASED = json.loads(Path(__file__).with_name("surface-6d735d2.json").read_text())
+RELEASES = [json.loads(file.read_text()) for file in sorted(Path(__file__).parent.glob("surface-*.json"))]
 # Differences that change nothing for a released use.
 HARMLESS = {
     # None defers to the recipe's `max_loss`, which no released recipe has, and then to 1.5.
     "simreg compare: --max-loss defaults to None, not 1.5",
     # None is 2 for pairs of spaced text. Single texts get their words as well.
     "simreg audit: --ngrams defaults to None, not [2]",
+    # The audit trains the same model as before. Its recipe, which is advice, names one to ship.
+    "simreg audit: --model defaults to None, not 'google/bert_uncased_L-2_H-128_A-2'",
+    "simreg:find_shortcuts: model defaults to None, not 'google/bert_uncased_L-2_H-128_A-2'",
 }
 
 
@@ -46,9 +49,10 @@ def _changes(then, now):
         yield f"no longer takes {lost}"
 
 
-@pytest.mark.parametrize("part", RELEASED)
+@pytest.mark.parametrize("part", PARTS)
 def test_the_released_surface_holds(part):
-    assert sorted(set(breaks(RELEASED[part], PARTS[part]())) - HARMLESS) == []
+    present = PARTS[part]()
+    assert sorted({each for release in RELEASES for each in breaks(release[part], present)} - HARMLESS) == []
 
 
 @pytest.mark.parametrize(

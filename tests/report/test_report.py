@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from simreg.cli.main import main
 from simreg.errors import InputError
@@ -12,7 +11,7 @@ from simreg.pipeline.finished import Run
 from simreg.report.answer import find_answer
 from simreg.report.inside import run_probes
 from simreg.report.quick import write_quick_report
-from simreg.report.scores import Part, change, choose_focus
+from simreg.report.scores import Part, choose_focus
 from simreg.report.study import Study
 from simreg.report.texts import changed_examples
 from tests.analysis.saved import outputs_one_by_one, printed, read_csv
@@ -30,7 +29,7 @@ def study_of(folder="run"):
 def test_the_full_report_has_every_section_and_figure():
     words, metrics = words_of("full.html"), read_json("run/metrics.json")
     before, after = (100 * metrics[stage][CHALLENGE]["accuracy"] for stage in ("baseline", "main"))
-    assert f"baseline {before:.1f}% debiased {after:.1f}%" in words.partition("Give-away phrases")[0]
+    assert f"baseline {before:.1f}% repaired {after:.1f}%" in words.partition("Give-away phrases")[0]
     group = [
         100 * metrics[stage]["dev"]["groups"]["kind"][GROUP]["accuracy"] for stage in ("baseline", "main")
     ]
@@ -61,9 +60,14 @@ def test_fixed_and_broken_rows_and_the_interval_follow_from_the_models():
             assert wanted[example.row - 2]
             assert (example.texts["claim"], example.label) == (row["claim"], row["label"])
             assert example.mistake != example.label
-    low, high = stats.ttest_rel(100.0 * after, 100.0 * before).confidence_interval()
-    gain = change(study, study.mains[0], Part("dev"))
-    assert (gain.gain - gain.margin, gain.gain + gain.margin) == pytest.approx((low, high))
+    (card,) = (
+        each
+        for each in find_answer(study, choose_focus(study, None)).cards(study.mains[0])
+        if "whole" in each.title
+    )
+    assert (card.change.before, card.change.points) == pytest.approx(
+        (100 * before.mean(), 100 * (after.mean() - before.mean()))
+    )
 
 
 def test_the_challenge_is_chosen_without_the_debiased_model():
@@ -75,30 +79,17 @@ def test_the_challenge_is_chosen_without_the_debiased_model():
 
 
 def test_a_comparison_is_averaged_over_seeds_and_led_by_its_best_setting(capsys):
-    plain = {("baseline", "dev"): 0.9, ("baseline", CHALLENGE): 0.2}
-    for seed, score in enumerate((0.50, 0.51, 0.52)):
-        variant(
-            f"grid/a/seed-{seed}",
-            plain | {("main", CHALLENGE): score, ("main", "dev"): 0.85},
-            seed,
-            finding(9, 8, 5),
-            weight=3.0,
-        )
-    variant("grid/b/seed-0", plain | {("main", CHALLENGE): 0.3}, found=finding(9, 8, 5), weight=0.5)
-    variant("grid/d/seed-0", plain | {("main", CHALLENGE): 0.9}, found=finding(9, 0, 5), weight=99.0)
+    for seed, points in enumerate((8, 9, 10)):
+        variant(f"grid/a/seed-{seed}", seed=seed, found=finding(points, 8, 5, reach=0), weight=3.0)
+    variant("grid/b/seed-0", found=finding(7, 6, 5), weight=0.5)
+    variant("grid/d/seed-0", found=finding(70, 0, 5), weight=99.0)
     variant("grid/c/seed-0", name="unfinished")
     Path("grid/c/seed-0/metrics.json").unlink()
-    said = printed(capsys, "report", "grid", "--quick")
-    assert f"simreg weight=3 gained 31.0 points on {CHALLENGE}, but lost 5.0 on dev." in said
-    words = words_of("grid/report.html")
     # Student's t for two degrees of freedom is 4.303.
-    assert "simreg weight=3 3 seeds +31.0 ± 2.5" in words
-    assert "simreg weight=0.5 1 seed +10.0" in words
-    assert (
-        words.index("Helped: +9.0 points")
-        < words.index("simreg weight=99 1 seed +70.0")
-        < words.index("hurt")
-    )
+    assert "Helped: accuracy +9.0 points (+6.5 to +11.5)" in printed(capsys, "report", "grid", "--quick")
+    words = words_of("grid/report.html")
+    assert "simreg weight=3 leads" in words and "simreg weight=3 3 seeds helped +9.0 (+6.5 to +11.5)" in words
+    assert "simreg weight=0.5 1 seed helped +7.0" in words and "simreg weight=99 1 seed hurt +70.0" in words
     assert "unfinished" not in words and "baseline of" not in words
 
 
@@ -121,7 +112,7 @@ def test_without_data_baseline_or_bias_model_the_scores_remain(capsys):
     Path("run/metrics.json").write_text(json.dumps({"main": {"dev": scores}}))
     for gone in ("train.csv", "run/split.json"):
         Path(gone).unlink()
-    assert f"simreg scores {100 * scores['accuracy']:.1f}% on dev." in printed(capsys, "report", "run")
+    assert f"scores {100 * scores['accuracy']:.1f}% on dev." in printed(capsys, "report", "run")
     assert "Cannot read the data of run" in words_of("run/report.html")
 
 
@@ -129,8 +120,8 @@ def test_a_report_imports_no_code_that_the_recipe_names(capsys, monkeypatch):
     Path("trap.py").write_text("raise SystemExit('imported')")
     monkeypatch.syspath_prepend(".")
     variant("custom", name="trap:Method")
-    assert "trap:Method" in printed(capsys, "report", "custom", "--quick")
-    assert "the door is" in words_of("custom/report.html")
+    printed(capsys, "report", "custom", "--quick")
+    assert "trap:Method" in (words := words_of("custom/report.html")) and "the door is" in words
 
 
 def test_the_quick_report_runs_no_model_and_keeps_an_earlier_one():
@@ -188,7 +179,7 @@ def test_a_collapsed_run_shows_no_gain():
     )
     page = write_quick_report(Path("fallen"))
     top = words_of(page).partition("Give-away phrases")[0]
-    assert "Collapsed:" in top and "+50.0" in top and "gained" not in top
+    assert "Collapsed:" in top and "+9.0" in top and "Do not ship" in top
     assert 'class="big gain"' not in page.read_text(encoding="utf-8")
 
 
@@ -206,9 +197,8 @@ def test_a_planted_run_is_judged_where_the_token_lies(capsys):
         )
         == 0
     )
-    headline, probed, *_ = printed(capsys, "report", "planted").splitlines()
-    assert headline.index("on dev/anti-biased") < headline.index("on dev/biased")
-    assert probed.startswith("The planted token")
+    said = printed(capsys, "report", "planted")
+    assert "The planted token" in said and "accuracy on dev/anti-biased" in words_of("planted/report.html")
     assert 'class="note"' not in Path("planted/report.html").read_text(encoding="utf-8")
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 from simreg.cli.main import main
 from simreg.pipeline.grid import Setting
-from simreg.pipeline.summary import recommend, summarize
+from simreg.pipeline.summary import recommendation, summarize
 from simreg.stages import runner as stages
 from tests.trainer.small import read_json, refusal
 from tests.verdict.findings import finding, verdict_of
@@ -28,6 +28,7 @@ def test_a_sweep_trains_each_shared_stage_once_and_writes_its_files(small, monke
     assert float(row["mean"]) == pytest.approx(statistics.mean(seeds), abs=1e-3)
     assert float(row["deviation"]) == pytest.approx(statistics.stdev(seeds), abs=1e-3)
     assert "| simreg weight=auto |" in (small / "run/comparison.md").read_text()
+    assert read_json("run/poe/seed-0/verdict.json")["outcome"] == "collapsed"
     assert "| poe | collapsed |" in (small / "run/comparison.md").read_text()
     assert (small / "run/trade-off.png").read_bytes().startswith(b"\x89PNG")
 
@@ -59,19 +60,14 @@ def test_the_interval_is_paired_by_seed():
 
 
 def test_the_recommendation_is_the_best_of_those_that_helped_on_the_development_set():
-    def judged(limit, **settings):
-        return {name: verdict_of(finding(*figures), limit) for name, figures in settings.items()}
-
     # Gain, net gain and cost. The worse model gains most.
-    settings = {"worse": (40, 0, 1), "costly": (30, 25, 10), "sound": (9, 8, 1), "cheap": (5, 4, 0.2)}
-    assert [recommend(judged(limit, **settings)) for limit in (0, 0.5, 1.5, 20)] == [
-        None,
-        "cheap",
-        "sound",
-        "costly",
-    ]
-    on_challenge = verdict_of(finding(30, 30, 0, hard_rows="hans"), 1.5)
-    assert on_challenge.outcome == "helped" and recommend({"a": on_challenge}) is None
+    settings = {"worse": (40, 0, 1), "costly": (30, 25, 10), "sound": (9, 8, 1), "cheap": (5, 4, 0.1)}
+    verdicts = {name: verdict_of(finding(*figures)) for name, figures in settings.items()}
+    for limit, wanted in ((0, "keep the baseline"), (0.5, ": cheap."), (None, ": sound."), (20, ": costly.")):
+        assert wanted in recommendation(verdicts, "dev", limit)
+    assert "No recommendation" in recommendation(
+        {"a": verdict_of(finding(30, 30, 0, hard_rows="dev"))}, "dev"
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,17 @@ from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from simreg.cli.main import main
-from simreg.pipeline.max_loss import largest_share
 from simreg.stages import runner as stages
+from simreg.verdict.choice import choosing_rows
 from tests.report.runs import words_of
 from tests.trainer.small import fact_checks, read_json, refusal, write_csv, write_small_recipe
 
 # Long enough for the baseline to learn the shortcut, which the methods then give up at a cost.
 TRAIN = ["train", "small.yaml", "train.max_steps=40", "train.lr=1e-2"]
 DEV = fact_checks(300, 1)
+GOLD = np.array([int(row["label"] == "SUPPORTS") for row in DEV])
+LIMIT = 8
+CHOOSING = choosing_rows(GOLD)
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +55,8 @@ def log_probabilities(folder, fields=("evidence", "claim")):
     return AutoModelForSequenceClassification.from_pretrained(folder)(**inputs).logits.log_softmax(1)
 
 
-def accuracy(scores):
-    return np.mean(scores.argmax(1).numpy() == [row["label"] == "SUPPORTS" for row in DEV])
+def accuracy(scores, rows=slice(None)):
+    return np.mean((scores.argmax(1).numpy() == GOLD)[rows])
 
 
 def predicted(model):
@@ -62,21 +65,8 @@ def predicted(model):
         return np.array([float(row["p(SUPPORTS)"]) for row in csv.DictReader(file)])
 
 
-@pytest.mark.parametrize(
-    ("cost", "wanted"),
-    [
-        (lambda t: 10 * t, 0.15),
-        (lambda t: t, 1),
-        (lambda t: 5.0 * (t > 0), 0),
-        (lambda t: 9.0 * (0 < t < 0.9), 1),
-    ],
-)
-def test_the_share_is_the_largest_that_is_affordable(cost, wanted):
-    assert wanted - 1 / 64 <= largest_share(cost, 1.5) <= wanted
-
-
-def test_the_model_is_a_blend_within_the_limit_and_a_new_limit_trains_nothing(trained):
-    assert main([*TRAIN, "method=reweight", "max_loss=3", "--reuse", "whole"]) == 0
+def test_the_model_is_a_blend_that_some_rows_choose_and_the_others_judge(trained):
+    assert main([*TRAIN, "method=reweight", f"max_loss={LIMIT}", "--reuse", "whole"]) == 0
     share, verdict = read_json("run/curve.json")["share"], read_json("run/verdict.json")
     assert 0 < share < 1
     start, end, blend = (
@@ -84,29 +74,52 @@ def test_the_model_is_a_blend_within_the_limit_and_a_new_limit_trains_nothing(tr
     )
     for name, weights in blend.items():
         torch.testing.assert_close(weights, (1 - share) * start[name] + share * end[name])
-    before, after, whole = (
-        100 * accuracy(log_probabilities(name)) for name in ("run/baseline", "run/model", "whole/model")
-    )
-    assert (
-        before - after == pytest.approx(verdict["cost"], abs=1e-4)
-        and before - after <= 3.0001 < before - whole
-    )
+    before, after, whole = map(log_probabilities, ("run/baseline", "run/model", "whole/model"))
+    assert 100 * (accuracy(before, CHOOSING) - accuracy(after, CHOOSING)) < LIMIT
+    assert 100 * (accuracy(before, ~CHOOSING) - accuracy(after, ~CHOOSING)) == pytest.approx(verdict["cost"])
     metrics = read_json("run/metrics.json")
     assert list(metrics) == ["baseline", "bias", "main"]
-    assert 100 * metrics["main"]["dev"]["accuracy"] == pytest.approx(after)
-    curve = [100 * point["accuracy"]["dev"] for point in read_json("run/curve.json")["points"]]
-    assert (curve[0], curve[-1]) == pytest.approx((before, whole))
+    assert metrics["main"]["dev"]["accuracy"] == pytest.approx(accuracy(after))
+    curve = [point["accuracy"]["dev"] for point in read_json("run/curve.json")["points"]]
+    assert (curve[0], curve[-1]) == pytest.approx((accuracy(before), accuracy(whole)))
     assert "to the whole repair" in words_of("run/report.html")
 
     for limit in ("max_loss=100", "max_loss=null"):
         assert main([*TRAIN, "method=reweight", limit, "--overwrite"]) == 0
-        torch.testing.assert_close(load_file("run/model/model.safetensors"), end)
+    torch.testing.assert_close(load_file("run/model/model.safetensors"), end)
     assert trained == [] and not Path("run/curve.json").exists() and not Path("run/unblended").exists()
+
+
+def test_a_repair_that_only_does_harm_leaves_the_baseline_and_fails_on_request():
+    ruin = ["method={name: forgettables, train: {lr: 0.3}}", "max_loss=1.5", "--reuse", "whole"]
+    assert main([*TRAIN, *ruin, "--fail-on", "hurt"]) == 1 and main([*TRAIN, *ruin]) == 0
+    verdict = read_json("run/verdict.json")
+    assert (verdict["outcome"], verdict["share"], verdict["cost"]) == ("hurt", 0, 0)
+    torch.testing.assert_close(
+        *(load_file(f"run/{each}/model.safetensors") for each in ("model", "baseline"))
+    )
+
+
+@pytest.mark.parametrize("method", ["reweight", "subtract"])
+def test_both_models_are_judged_at_the_false_positive_rate_and_the_saved_one_decides_there(method):
+    keys = [f"method={method}", "false_positive_rate=0.2", "positive=supports", "--reuse", "whole"]
+    assert main([*TRAIN, *keys]) == 0
+    flagged, changes = (
+        predicted("run/model") > 0.5,
+        read_json("run/verdict.json")["findings"]["dev"]["changes"],
+    )
+    assert 0.12 < flagged[CHOOSING & (GOLD == 0)].mean() <= 0.2
+    lead = log_probabilities("run/baseline").diff(dim=1)[:, 0].numpy()
+    plain = lead > np.quantile(lead[CHOOSING & (GOLD == 0)], 0.81)
+    for name, label in (("false_positive_rate", 0), ("recall", 1)):
+        rows, change = ~CHOOSING & (label == GOLD), changes[name]
+        assert change["before"] + change["points"] == pytest.approx(100 * flagged[rows].mean())
+        assert change["before"] == pytest.approx(100 * plain[rows].mean(), abs=4)
 
 
 def test_no_other_set_has_a_say_in_the_share():
     write_csv("flipped.csv", [row | {"label": "REFUTES"} for row in DEV[:50]] + DEV[50:60])
-    common = [*TRAIN, "method=reweight", "max_loss=3", "--reuse", "whole"]
+    common = [*TRAIN, "method=reweight", f"max_loss={LIMIT}", "--reuse", "whole"]
     assert (
         main([*common, "output=a"])
         == main([*common, "output=b", "data.eval={x: flipped.csv, dev: dev.csv}"])
@@ -115,12 +128,11 @@ def test_no_other_set_has_a_say_in_the_share():
     assert read_json("a/curve.json")["share"] == read_json("b/curve.json")["share"]
 
 
-@pytest.mark.parametrize("method", ["simreg", "poe", "confreg", "forgettables", "none", "subtract"])
+@pytest.mark.parametrize("method", ["simreg", "confreg", "none", "subtract"])
 def test_every_method_keeps_to_the_limit(method):
     assert main([*TRAIN, f"method={method}", "max_loss=0", "--reuse", "whole"]) == 0
-    assert (predicted("run/model") > 0.5).tolist().count(True) > 0
-    right = np.mean((predicted("run/model") > 0.5) == [row["label"] == "SUPPORTS" for row in DEV])
-    assert right >= read_json("run/metrics.json")["baseline"]["dev"]["accuracy"] - 1e-9
+    right = np.mean(((predicted("run/model") > 0.5) == GOLD)[CHOOSING])
+    assert right >= accuracy(log_probabilities("run/baseline"), CHOOSING)
 
 
 def test_subtract_trains_nothing_and_its_folder_stands_alone(trained, capsys):
@@ -152,6 +164,10 @@ def test_subtract_keeps_the_word_vectors_of_an_overlap_model():
     [
         (["max_loss=1", "baseline=false"], "counted from the baseline"),
         (["max_loss=-1"], "max_loss"),
+        (["false_positive_rate=0.001"], "1,000 rows"),
+        (["false_positive_rate=0.2", "positive=suports"], "SUPPORTS"),
+        (["method=auto", "baseline=false"], "baseline"),
+        (["method={name: auto, candidates: [poe, {name: simreg, layers: [9]}]}"], "method.layers"),
         (["method.combine=subtract"], "no loss to combine"),
         (["method=subtract", "bias={kind: probabilities, path: own.csv}"], "Use poe"),
     ],
@@ -160,3 +176,10 @@ def test_refusals_come_before_any_training(capsys, overrides, words):
     write_csv("own.csv", [{"REFUTES": 0.9, "SUPPORTS": 0.1}] * 96)
     assert words in refusal(capsys, *TRAIN, *overrides)
     assert not Path("run").exists()
+
+
+def test_without_a_bias_model_no_other_set_decides_the_verdict():
+    write_csv("hard.csv", [row for row in DEV if ("not" in row["claim"]) != (row["label"] == "REFUTES")])
+    keys = ["bias=null", "method=jtt", "data.eval={dev: dev.csv, test: hard.csv}", "--reuse", "whole"]
+    assert main([*TRAIN, *keys]) == 0
+    assert read_json("run/verdict.json")["findings"]["dev"]["hard_rows"] == "dev"

@@ -102,7 +102,7 @@ def test_every_bias_kind_runs_with_every_method_that_it_suits(small, finished, c
 
 
 def test_the_methods_that_need_no_bias_model_run_without_one(small):
-    methods = sorted(SHIPPED.keys() - {*NEEDS_BIAS, "subtract", "dfr", "group-dro"})
+    methods = sorted(SHIPPED.keys() - {*NEEDS_BIAS, "subtract", "dfr", "group-dro", "auto", "clean-rows"})
     assert methods == ["afr", "forgettables", "jtt", "none", "phrase-reweight"]
     arguments = ["small.yaml", "bias=null", "--seeds", "0", "--methods", ",".join(methods)]
     assert main(["compare", *arguments]) == 0

@@ -1,0 +1,152 @@
+"""`auto` and `simreg mend`, against plain Transformers on the model that they leave."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import simreg
+from simreg.cli.main import main
+from simreg.errors import Stopped
+from simreg.stages import runner
+from tests.mend.posts import leaning_posts, probabilities
+from tests.report.runs import words_of
+from tests.scale.processes import results_of
+from tests.trainer.small import fact_checks, read_json, refusal, write_csv
+
+MEND = ["mend", "own/model", "train.csv", "--eval", "dev.csv", "--words", "tabby", "--max-loss", "12"]
+SHORT = ["train.max_steps=24", "train.lr=1e-2"]
+
+
+def weights(run):
+    return load_file(f"{run}/model/model.safetensors")
+
+
+def worst_group(model):
+    rows = pd.read_csv("dev.csv")
+    right = (probabilities(model, rows.text)[:, 1] > 0.5) == (rows.label == "rude")
+    return right.groupby([rows.label, rows.site]).mean().min()
+
+
+def test_mend_leaves_one_better_model_and_goes_on_after_a_stop(capsys, monkeypatch):
+    assert main([*MEND, *SHORT, "-o", "run", "--fail-on", "unclear"]) == 0
+    out, err = capsys.readouterr()
+    verdict, scores = read_json("run/verdict.json"), read_json("run/metrics.json")["main"]["dev"]
+    assert worst_group("run/model") == pytest.approx(scores["worst_group"]["accuracy"])
+    assert worst_group("run/model") > worst_group("own/model") + 0.1
+    assert read_json("run/model/config.json") == read_json("own/model/config.json")
+    tried = {each["name"]: each for each in verdict["candidates"]}
+    assert list(tried) == ["baseline", "subtract", "poe", "group-dro", "simreg"]
+    assert (
+        tried[verdict["method"]]["result"] == "won"
+        and sum("dropped" in x["result"] for x in tried.values()) >= 2
+    )
+    assert "minute" in err and all(name in out and name in words_of("run/report.html") for name in tried)
+    assert verdict["method"] in (card := Path("run/model/README.md").read_text()) and "tabby" in card
+
+    fit, started = runner.fit, []
+
+    def stop_at_the_third(model, job, keep):
+        if len(started) == 2:
+            started.append(None)
+            raise Stopped
+        started.append(job.work)
+        fit(model, job, keep)
+
+    monkeypatch.setattr(runner, "fit", stop_at_the_third)
+    assert main(["train", "run/recipe.yaml", "output=again"]) == 130
+    assert main([*MEND, *SHORT, "-o", "again"]) == 0
+    assert len(set(started)) == len(started) and read_json("again/verdict.json") == verdict
+    torch.testing.assert_close(weights("again"), weights("run"), rtol=0, atol=0)
+
+
+def mended_on_ranks(folder, output):
+    import os
+
+    os.chdir(folder)
+    assert main([*MEND, *SHORT, "-o", output, "method.candidates=[subtract, poe, group-dro]"]) == 0
+
+
+def test_two_ranks_choose_as_one_does(tmp_path):
+    mended_on_ranks(tmp_path, "one")
+    results_of(mended_on_ranks, tmp_path, "two", ranks=2)
+    one, two = (read_json(f"{run}/verdict.json") for run in ("one", "two"))
+    assert (one["method"], one["share"], one["outcome"]) == (two["method"], two["share"], two["outcome"])
+    assert one["share"] > 0 and one["gain"] == pytest.approx(two["gain"], abs=1)
+
+
+def test_a_folded_subtraction_gives_the_logits_of_the_two_models():
+    train = pd.read_csv("train.csv")
+    keys = {"words": ["tabby"], "max_loss": 12, "train": {"max_steps": 120, "lr": 3e-3}}
+    run = simreg.debias(train, "dev.csv", baseline="own/model", output="run", **keys)
+    folded = run.path / "candidates/subtract/model"
+    if not folded.exists():
+        pytest.fail(f"subtract was no finalist: {run.verdict.candidates}")
+    before, after = (
+        torch.tensor(probabilities(each, train.text)).log().diff()[:, 0] for each in ("own/model", folded)
+    )
+    change, has_word = pd.Series(after - before), train.site == "cats"
+    assert change[has_word].mean() < -0.5 < 0.5 < change[~has_word].mean()
+    assert change.groupby(has_word).std().max() < 0.3
+
+
+def test_clean_rows_are_a_candidate_and_one_that_fails_does_not_end_the_run():
+    write_csv(
+        "clean.csv",
+        [row for row in leaning_posts(200, 2) if (row["site"] == "cats") != (row["label"] == "rude")],
+    )
+    keys = ["method=auto", "method.guide.data=clean.csv", "train.max_steps=4"]
+    assert (
+        main(
+            ["train", "posts.yaml", *keys, "bias={kind: weak-model, model: {width: 8}, threshold: 0.999}"]
+            + ["metric=accuracy"]
+        )
+        == 0
+    )
+    results = {each["name"]: each["result"] for each in read_json("run/verdict.json")["candidates"]}
+    assert "failed" not in results["clean-rows"] and "No training row is biased" in results["simreg"]
+
+
+def test_a_model_with_nothing_to_mend_comes_back_unchanged():
+    assert main([*MEND[:-1], "0", "train.max_steps=4", "-o", "run", "--fail-on", "unclear"]) == 1
+    assert read_json("run/verdict.json")["method"] == "baseline"
+    torch.testing.assert_close(weights("run"), weights("own"), rtol=0, atol=0)
+
+
+def test_the_audit_names_the_shortcut_and_a_named_test_set_never_chooses(capsys):
+    write_csv("pairs.csv", fact_checks(300, 0))
+    write_csv("test.csv", fact_checks(20, 1))
+    quick = ["train.max_steps=2", "method.candidates=[poe]"]
+    assert (
+        main(
+            ["train", "posts.yaml", "data={train: pairs.csv, eval: test.csv}", "bias=null", "metric=accuracy"]
+        )
+        == 0
+    )
+    assert main(["mend", "run/model", "pairs.csv", "--eval", "test=test.csv", *quick]) == 0
+    recipe = read_json("runs/run-mended/run.json")["recipe"]
+    assert (recipe["bias"]["kind"], recipe["bias"]["field"]) == ("partial-input", "claim")
+    assert list(recipe["data"]["eval"]) == ["dev", "test"] and "holdout" in recipe["data"]["eval"]["dev"]
+
+    write_csv(
+        "pairs.csv",
+        [row | {"label": ["REFUTES", "SUPPORTS"][n % 2]} for n, row in enumerate(fact_checks(300, 0))],
+    )
+    assert "finds no shortcut" in refusal(capsys, "mend", "run/model", "pairs.csv", "-o", "none")
+    assert not Path("none").exists()
+
+
+def test_words_that_the_data_hardly_has_are_refused_before_training(capsys):
+    rows = leaning_posts(100, 0)
+    write_csv("rare.csv", rows[4:] + [row | {"text": f"{row['text']} zebra"} for row in rows[:4]])
+    assert "--swap" in refusal(
+        capsys, "mend", "own/model", "rare.csv", "--eval", "dev.csv", "--words", "zebra"
+    )
+
+
+def test_a_baseline_below_the_linear_model_is_named():
+    assert main(["train", "posts.yaml", "data={train: dev.csv, eval: train.csv}", "train.max_steps=1"]) == 0
+    assert "linear model" in json.dumps(read_json("run/verdict.json")["warnings"])
