@@ -111,8 +111,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _probe_sets(arguments: argparse.Namespace) -> "list[ProbeSet]":
     from simreg.analysis.properties import column_set, natural_sets, property_set, words_set
     from simreg.console import say
-    from simreg.data.groups import read_words
     from simreg.data.reader import read_examples
+    from simreg.data.word_list import read_words
 
     properties, columns = dict.fromkeys(arguments.property), dict.fromkeys(arguments.column)
     for name in properties.keys() & columns.keys():

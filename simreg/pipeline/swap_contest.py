@@ -25,6 +25,7 @@ _TIED = "one-embedding"
 # By name, whether it holds the representations too.
 _TRAINED = {"swap-training": False, "simreg": True}
 _SHARES = (1.0, 0.5)
+_ABOUT_AS_MUCH = 0.03
 
 
 class Outcome(NamedTuple):
@@ -32,7 +33,7 @@ class Outcome(NamedTuple):
     verdict: Verdict
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Option:
     """A share of a trained model, or none; and then, or not, one embedding for the listed words."""
 
@@ -58,11 +59,8 @@ class SwapContest:
 
     def run(self, method: str) -> tuple[Outcome, Assembly]:
         """The options are tried from the highest merit down, and the first that is cheap enough wins."""
-        limit, costs, winner = (
-            self._evidence.goal.max_loss,
-            dict[Option, float](),
-            Option(None, None, 0.0, False),
-        )
+        limit, costs = self._evidence.goal.max_loss, dict[Option, float]()
+        unchanged = Option(None, None, 0.0, False)
 
         def is_cheap(option: Option) -> bool:
             if option not in costs:
@@ -76,17 +74,16 @@ class SwapContest:
         # With no word held out there is nothing that training could show beyond the embedding.
         if self._trials.held_out or not (options and is_cheap(options[0])):
             options += self._trained_options([*_TRAINED] if method == "auto" else [method])
-        ranked = sorted(options, key=lambda each: -each.merit)
-        winner = next((each for each in ranked if each.merit > 0 and is_cheap(each)), winner)
+        # Of those that close about as much, the simplest comes first.
+        ranked = sorted(options, key=lambda each: -round(each.merit / _ABOUT_AS_MUCH))
+        winner = next((each for each in ranked if each.merit > 0 and is_cheap(each)), unchanged)
         answering = self._answering(winner)
         findings, metrics = self._trials.judge(answering, self._answering(replace(winner, is_tied=False)))
         rejected = None
         if not winner.share:
             best = self._answering(ranked[0]), self._answering(replace(ranked[0], is_tied=False))
             rejected = self._trials.judge(*best)[0][self._trials.development]
-        rows = [
-            _row(each, costs.get(each), each == winner) for each in [Option(None, None, 0.0, False), *options]
-        ]
+        rows = [_row(each, costs.get(each), each == winner) for each in [unchanged, *options]]
         verdict = Verdict(
             self._trials.development, findings, limit, {}, (), winner.share, rejected, rows, winner.name
         )

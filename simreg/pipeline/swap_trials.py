@@ -25,6 +25,8 @@ from simreg.verdict.intervals import Estimate, gain
 
 _CARRIERS = {"choosing": 100, "judging": 200}
 _COPIES = 4
+# In points. A share of a smaller gap would be mostly noise.
+_LEAST_GAP = 1.0
 # Of so many sets of words or more, a quarter is kept from training.
 _LEAST_SETS_TO_HOLD_OUT = 8
 
@@ -110,7 +112,7 @@ class SwapTrials:
 
     def _share_closed(self, model: Answering, is_held: bool) -> float:
         copies = self._compared(model, "choosing", is_held)
-        return copies.net_closing().points / max(100 * copies.gaps(copies.before).gaps.mean(), 1e-9)
+        return copies.net_closing().points / max(100 * copies.gaps(copies.before).gaps.mean(), _LEAST_GAP)
 
     def _compared(self, model: Answering, use: str, is_held: bool) -> Copies:
         examples, count = self._copies[use, is_held]

@@ -11,12 +11,13 @@ from simreg.verdict.goal import Goal, is_affordable
 from simreg.verdict.intervals import Estimate, gain
 
 QUARTERS = (0.25, 0.5, 0.75, 1.0)
-_MOST_CHOOSING_ROWS = 2500
-# A row's answer counts in part while its lead is within about this share of the median lead.
-_SOFTNESS = 0.15
+_MOST_CHOOSING_ROWS = 5000
+# A row's answer counts in part while its lead is within about this share of the median lead. More would
+# hold a repair back, since it narrows the lead of right answers too, but a worst group's few rows need it.
+_SOFTNESS, _GROUP_SOFTNESS = 0.03, 0.1
 # The shares of the rows, strongest shortcut first, that the merit is averaged over.
-_TIERS = (1.0, 0.3, 0.1)
-_LEAST_TIER_ROWS = 10
+_TIERS = (1.0, 0.3, 0.1, 0.03)
+_LEAST_TIER_ROWS = 15
 # In standard errors, the merit that a part of a repair needs where the whole of it does harm.
 _CLEAR = 2.0
 _NO_CHANGE = Estimate(0, 0, 0)
@@ -62,7 +63,7 @@ def search(
 
     def best() -> Point:
         fit = (each for each in points.values() if each.merit >= does_harm * _CLEAR * each.merit_error)
-        return max((each for each in fit if each.is_affordable), key=lambda each: each.merit)
+        return max((each for each in fit if each.is_affordable), key=lambda each: (each.merit, -each.share))
 
     for _ in range(halvings):
         ordered = sorted(points)
@@ -77,7 +78,8 @@ def _point(share: float, evaluation: Evaluation, goal: Goal) -> Point:
     evaluation = evaluation.shifted(*goal.offsets(evaluation.whole))
     cost = -gain(evaluation.whole, goal.cost_metric)
     merit, error = _merit(evaluation, goal.metric)
-    return Point(share, 100 * merit, 100 * error, cost, is_affordable(cost, goal.max_loss))
+    # Rounded, so that the last bits of a sum never decide, and a trifle loses to the baseline.
+    return Point(share, round(100 * float(merit), 1), 100 * error, cost, is_affordable(cost, goal.max_loss))
 
 
 def _merit(evaluation: Evaluation, metric: str) -> tuple[float, float]:
@@ -88,7 +90,7 @@ def _merit(evaluation: Evaluation, metric: str) -> tuple[float, float]:
     """
     if metric == "worst_group":
         rows = evaluation.whole
-        before, after = (_credit(rows, logits) for logits in (rows.before, rows.after))
+        before, after = (_credit(rows, logits, _GROUP_SOFTNESS) for logits in (rows.before, rows.after))
         strata = rows.strata(metric)
         was, now = (np.bincount(strata, each) / np.bincount(strata) for each in (before, after))
         return now.min() - was.min(), _standard_error((after - before)[strata == was.argmin()])
@@ -118,11 +120,11 @@ def _weighted_changes(rows: Answers, weights: np.ndarray, metric: str) -> tuple[
     return float(mean), float(weights**2 @ (changes - mean / weights.sum()) ** 2)
 
 
-def _credit(rows: Answers, logits: np.ndarray) -> np.ndarray:
+def _credit(rows: Answers, logits: np.ndarray, softness: float = _SOFTNESS) -> np.ndarray:
     """1 for a right answer and 0 for a wrong one, but between for a close call, which steadies a choice."""
     right, wrong = (np.where(mask, logits, -np.inf).max(axis=1) for mask in (rows.allowed, ~rows.allowed))
     lead = right - wrong
-    return expit(lead / (_SOFTNESS * np.median(abs(lead)) + 1e-9))
+    return expit(lead / (softness * np.median(abs(lead)) + 1e-9))
 
 
 def _standard_error(values: np.ndarray) -> float:

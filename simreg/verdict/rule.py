@@ -60,7 +60,9 @@ class Verdict:
         if self.stated:
             return self.stated
         if self.rejected:
-            return "hurt" if outcome_of(self.rejected, self.max_loss) in ("hurt", "collapsed") else "unclear"
+            whole = outcome_of(self.rejected, self.max_loss)
+            has_collapsed = whole == "collapsed" and not self.rejected.baseline_at_chance
+            return "hurt" if whole == "hurt" or has_collapsed else "unclear"
         # Swaps are chosen without a margin, since their development sets are small.
         return outcome_of(
             self.finding, self.max_loss, is_chosen=self.share is not None and self.finding.metric != "closing"

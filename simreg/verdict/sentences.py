@@ -41,15 +41,17 @@ def notes(verdict: "Verdict") -> list[str]:
             f"{found.set} has no rows of {_quoted(found.missing_groups)}, so nothing is known of them."
         )
     if verdict.outcome != "collapsed" and found.gain.points > max(found.net_gain.points + 0.05, 0):
-        lines.append(f"Beyond what the baseline gains by a moved threshold or by guessing: {found.net_gain}.")
+        mark = "being less sure" if found.metric == "closing" else "a moved threshold or by guessing"
+        lines.append(f"Beyond what the baseline gains by {mark}: {found.net_gain}.")
     if found.at_chance and found.follows_token:
         lines.append("Without the planted token the model is at chance: it has not learnt the task.")
     lines += _on_the_choice(verdict)
-    return lines + [
-        f"It is clearly worse than the baseline on {name}: {-other.cost}."
-        for name, other in verdict.findings.items()
-        if name != found.set and other.cost.low > 0 and verdict.outcome == "helped"
-    ]
+    for name, other in verdict.findings.items():
+        if name != found.set and other.cost.low > 0 and verdict.outcome == "helped":
+            lines.append(f"It is clearly worse than the baseline on {name}: {-other.cost}.")
+        elif name != found.set and other.cost.high < 0:
+            lines.append(f"It is clearly better on {name}, which has no say in the verdict: {-other.cost}.")
+    return lines
 
 
 def advice(verdict: "Verdict") -> str:
@@ -143,7 +145,7 @@ def _rows_wanted(found: Finding) -> str:
 
 def _went(change: Estimate) -> str:
     before = change.before or 0
-    return f"went from {before:.1f}% to {before + change.points:.1f}%"
+    return f"went from {before:.1f}% to {max(before + change.points, 0):.1f}%"
 
 
 def _quoted(names: list[str]) -> str:

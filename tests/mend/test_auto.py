@@ -101,8 +101,13 @@ def test_clean_rows_are_a_candidate_and_one_that_fails_does_not_end_the_run():
     keys = ["method=auto", "method.guide.data=clean.csv", "train.max_steps=4"]
     assert (
         main(
-            ["train", "posts.yaml", *keys, "bias={kind: weak-model, model: {width: 8}, threshold: 0.999}"]
-            + ["metric=accuracy"]
+            [
+                "train",
+                "posts.yaml",
+                *keys,
+                "bias={kind: weak-model, model: {width: 8}, threshold: 0.999}",
+                "metric=accuracy",
+            ]
         )
         == 0
     )

@@ -36,4 +36,4 @@ def test_no_part_is_kept_of_a_repair_that_only_does_harm(seed):
 def test_half_of_each_group_chooses_and_no_more_than_is_needed():
     groups = np.repeat(np.arange(4), [1, 7, 100, 900])
     assert abs(np.bincount(groups[choosing_rows(groups)], minlength=4) - np.bincount(groups) / 2).max() <= 0.5
-    assert choosing_rows(np.zeros(50_000, int)).sum() == 2500
+    assert choosing_rows(np.zeros(50_000, int)).sum() == 5000
