@@ -1,4 +1,4 @@
-"""A whole repair beside one plain fine-tuning by the Transformers Trainer: python -m bench.pipeline"""
+"""Plain training and a whole repair, beside the Transformers Trainer: python -m bench.pipeline"""
 
 import argparse
 import json
@@ -9,9 +9,13 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from bench.loss.machine import describe
+
+RIVAL = "Trainer, grouped by length"
+# Each leaves its parts' seconds and its accuracy in result.json.
 CONTENDERS = {
-    "Trainer": ["bench.pipeline.plain"],
-    "Trainer, grouped by length": ["bench.pipeline.plain", "--group-by-length"],
+    RIVAL: ["bench.pipeline.plain"],
+    "SimReg, plain training": ["bench.pipeline.repair", "method=none", "bias=null"],
     "SimReg: bias model, guide and main model": ["bench.pipeline.repair"],
 }
 
@@ -35,7 +39,7 @@ def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
         "model": arguments.model,
         "data": {
             "train": str(folder / "train.jsonl"),
-            "eval": str(folder / "dev.jsonl"),
+            "eval": {"dev": str(folder / "dev.jsonl")},
             "max_length": arguments.max_length,
         },
         "bias": {"kind": "partial-input", "field": "claim"},
@@ -50,18 +54,25 @@ def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
 
 
 def main() -> None:
-    arguments, seconds = parse_arguments(), {}
-    with TemporaryDirectory() as scratch:
-        recipe = write_recipe(arguments, Path(scratch))
-        for name, command in CONTENDERS.items():
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-m", *command, recipe], check=True, stdout=sys.stderr)
-            seconds[name] = time.perf_counter() - start
-        parts = json.loads(recipe.with_name("parts.json").read_text())
-    parts["imports, loading and the rest"] = seconds[name] - sum(parts.values())
-    print("| Run | Seconds | × Trainer |\n|---|--:|--:|")
-    for name, spent in (seconds | {f"of which {part}": spent for part, spent in parts.items()}).items():
-        print(f"| {name} | {spent:.0f} | {spent / seconds['Trainer']:.2f} |")
+    arguments, results = parse_arguments(), {}
+    for name, (module, *keys) in CONTENDERS.items():
+        with TemporaryDirectory() as scratch:
+            recipe, start = write_recipe(arguments, Path(scratch)), time.perf_counter()
+            subprocess.run([sys.executable, "-m", module, recipe, *keys], check=True, stdout=sys.stderr)
+            whole = time.perf_counter() - start
+            results[name] = json.loads(recipe.with_name("result.json").read_text()) | {"whole": whole}
+    print(f"{describe()}. {arguments.model}, {arguments.rows:,} rows.\n")
+    print(
+        "| Run | Training, s | × Trainer | Whole run, s | × Trainer | Accuracy |\n|---|--:|--:|--:|--:|--:|"
+    )
+    for result in results.values():
+        result["training"] = sum(spent for part, spent in result["parts"].items() if "training" in part)
+    for name, result in results.items():
+        times = (
+            f"{result[key]:.1f} | {result[key] / results[RIVAL][key]:.2f}" for key in ("training", "whole")
+        )
+        print(f"| {name} | {' | '.join(times)} | {result['accuracy']:.1%} |")
+    print("\nThe repair:", ", ".join(f"{part} {spent:.1f} s" for part, spent in result["parts"].items()))
 
 
 if __name__ == "__main__":

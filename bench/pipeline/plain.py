@@ -1,7 +1,8 @@
-"""One fine-tuning as the Transformers docs teach it, with each batch padded to its own longest row."""
+"""One fine-tuning as the Transformers docs teach it, on batches grouped by length."""
 
 import argparse
 import json
+import time
 from pathlib import Path
 
 from datasets import Dataset
@@ -11,7 +12,6 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trai
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipe", type=Path)
-    parser.add_argument("--group-by-length", action="store_true")
     arguments = parser.parse_args()
     recipe = json.loads(arguments.recipe.read_text())
     data, settings = recipe["data"], recipe["train"]
@@ -36,17 +36,20 @@ def main() -> None:
             per_device_train_batch_size=settings["batch_size"],
             learning_rate=settings["lr"],
             bf16=recipe["precision"] == "bf16",
-            train_sampling_strategy="group_by_length" if arguments.group_by_length else "random",
+            train_sampling_strategy="group_by_length",
             save_strategy="no",
             report_to="none",
         ),
         train_dataset=train,
-        eval_dataset=encoded(data["eval"]),
         processing_class=tokenizer,
     )
+    start = time.perf_counter()
     trainer.train()
-    trainer.evaluate()
     trainer.save_model()
+    parts = {"training": time.perf_counter() - start}
+    answers = trainer.predict(encoded(data["eval"]["dev"]))
+    accuracy = (answers.predictions.argmax(1) == answers.label_ids).mean()
+    arguments.recipe.with_name("result.json").write_text(json.dumps({"parts": parts, "accuracy": accuracy}))
 
 
 if __name__ == "__main__":

@@ -12,35 +12,38 @@ from typing import Any
 from unittest import mock
 
 from simreg.cli.main import main as simreg
+from simreg.training.deepspeed_setup import import_deepspeed
 
-# None of these calls another.
+# None of these calls another. Training counts its checks, starting the engine and saving.
 _WORK = {
-    "simreg.training.loop._update": lambda job, *_: f"steps of the {job.name} model",
+    "simreg.stages.runner.fit": lambda _, job: f"training the {job.name} model",
     "simreg.stages.trained.predict_logits": lambda *_: "scoring",
     "simreg.models.transformer.TokenFeed": lambda *_: "tokenizing",
-    "simreg.stages.runner._save": lambda *_: "saving",
     "simreg.report.quick.write_quick_report": lambda *_: "the report",
 }
 
 
-def main(recipe: Path) -> int:
+def main(recipe: Path, keys: list[str]) -> None:
     seconds: dict[str, float] = defaultdict(float)
 
     def clocked(function: Callable, name: Callable[..., str]) -> Callable:
-        def call(*arguments: Any) -> Any:
-            start, result = time.perf_counter(), function(*arguments)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            start, result = time.perf_counter(), function(*arguments, **keywords)
             seconds[name(*arguments)] += time.perf_counter() - start
             return result
 
         return call
 
+    # Imports belong to the whole run, as the Trainer's do.
+    import_deepspeed()
     with ExitStack() as stack:
         for path, name in _WORK.items():
             stack.enter_context(mock.patch(path, clocked(pkgutil.resolve_name(path), name)))
-        status = simreg(["train", str(recipe)])
-    recipe.with_name("parts.json").write_text(json.dumps(seconds))
-    return status
+        if status := simreg(["train", str(recipe), *keys]):
+            sys.exit(status)
+    scores = json.loads((recipe.parent / "run/metrics.json").read_text())["main"]["dev"]
+    recipe.with_name("result.json").write_text(json.dumps({"parts": seconds, "accuracy": scores["accuracy"]}))
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    main(Path(sys.argv[1]), sys.argv[2:])

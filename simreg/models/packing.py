@@ -23,6 +23,7 @@ _NAME = "simreg_packed"
 class Packing:
     def __init__(self, backbone: Any, layers: list[nn.Module]) -> None:
         self._backbone, self._layers, self._config = backbone, layers, backbone.config
+        self.width: int = backbone.config.hidden_size
         transformers.AttentionInterface.register(_NAME, _supplied_attention)
 
     @contextmanager

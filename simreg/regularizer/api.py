@@ -86,6 +86,8 @@ class Regularizer:
         self._token_budget, self._micro_batch = token_budget, micro_batch
         self.keep_bytes = keep_bytes
         self._process_group = process_group
+        # How many times larger than the device's default the trainer wants its chunks.
+        self._chunk_factor = 1
         defaults = dict(zip(_GUIDE_SETTINGS, (layers, direction, weight, measure, tokens), strict=True))
         guides = list(guide) if isinstance(guide, list | tuple) else [guide]
         filled = [_filled(each, defaults) for each in guides]
@@ -192,7 +194,7 @@ class Regularizer:
         examples = self._micro_batch or math.inf
         if self._token_budget:
             return Budget(self._token_budget, examples)
-        return Budget.suited_to(self._network.device)._replace(examples=examples)
+        return Budget.suited_to(self._network.device, self._chunk_factor)._replace(examples=examples)
 
 
 def _filled(guide: Any, defaults: dict[str, Any]) -> Guide:

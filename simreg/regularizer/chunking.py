@@ -16,9 +16,9 @@ class Budget(NamedTuple):
     overhead: float | None = None
 
     @classmethod
-    def suited_to(cls, device: torch.device) -> "Budget":
+    def suited_to(cls, device: torch.device, factor: int = 1) -> "Budget":
         """A CPU is at full speed on small chunks. A GPU idles between launches unless chunks are large."""
-        return cls(768, math.inf, 96) if device.type == "cpu" else cls(8192, math.inf, 4096)
+        return cls(768 * factor, math.inf, 96 * factor) if device.type == "cpu" else cls(8192, math.inf, 4096)
 
 
 def plan_chunks(

@@ -26,6 +26,8 @@ from simreg.training.schedule import Schedule, seed_step
 # Below this a chunk is one example, whatever the budget.
 _LEAST_TOKEN_BUDGET = 16
 _BATCHES_FOR_WEIGHT = 4
+# The width for which the default chunks were chosen.
+_BASE_WIDTH = 768
 
 
 class Objective:
@@ -100,6 +102,11 @@ class Objective:
         steps = {False: Regularizer(model, [], **self._shared)}
         if self._guide:
             steps[True] = Regularizer(model, self._guide, weight=self.weight, **self._shared | self._options)
+        if self._savings and self._savings[0].packing:
+            # Packed, padding costs little, and a narrow model's time goes to each chunk's overhead.
+            factor = min(max(_BASE_WIDTH // self._savings[0].packing.width, 1), 4)
+            for step in steps.values():
+                step._chunk_factor = factor
         return steps
 
     def use_less_memory(self, steps: dict[bool, Regularizer], model: nn.Module) -> str | None:
