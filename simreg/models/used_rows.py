@@ -16,9 +16,9 @@ from simreg.regularizer.network import Network
 
 
 class UsedRows:
-    """Shrinks the model's table in place."""
+    """Shrinks the model's table in place. A `sparse` one makes no dense gradient for each chunk."""
 
-    def __init__(self, model: Any, tokens: Iterable[Tensor]) -> None:
+    def __init__(self, model: Any, tokens: Iterable[Tensor], sparse: bool = False) -> None:
         table = self._table = model.get_input_embeddings()
         self._name = next(name for name, weight in model.named_parameters() if weight is table.weight)
         self._whole, self._padding = table.weight.detach().cpu(), table.padding_idx
@@ -28,7 +28,7 @@ class UsedRows:
         places = (self._is_used.cumsum(0) - 1).to(device := table.weight.device)
         spare = torch.ones_like(self._whole[:1])
         table.weight = nn.Parameter(torch.cat([self._whole[self._is_used], spare]).to(device))
-        table.padding_idx = self._padding and int(places[self._padding])
+        table.padding_idx, table.sparse = self._padding and int(places[self._padding]), sparse
         self._hook = table.register_forward_pre_hook(lambda _, args: places[args[0]])
 
     def restore(self, weights: dict[str, Tensor]) -> None:
@@ -38,6 +38,7 @@ class UsedRows:
         whole[self._is_used] = trained[:-1]
         self._hook.remove()
         self._table.weight, self._table.padding_idx = nn.Parameter(whole), self._padding
+        self._table.sparse = False
 
 
 def only_looks_up_tokens(model: Any, sample: dict[str, Tensor]) -> bool:

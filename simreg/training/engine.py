@@ -75,6 +75,11 @@ class Engine:
         if world.size() == 1 and config.stage == 0:
             # Alone, the reduction would only copy every gradient out and back.
             self._engine.enable_backward_allreduce = False
+        # A sparse table adds each chunk's rows to one dense gradient, which is kept from step to step.
+        tables = [each.weight for each in model.modules() if isinstance(each, nn.Embedding) and each.sparse]
+        self._dense_gradients = [
+            (weight, torch.zeros_like(weight)) for weight in tables if weight.requires_grad
+        ]
         # What to run in place of the model.
         self.module = _Sharded(model, self._engine) if self._is_sharded else model
 
@@ -94,6 +99,8 @@ class Engine:
     def update(self) -> Iterator[Callable[[Tensor], object]]:
         """Yields the backward function. Up to ZeRO-2, ranks reduce once, however many passes each made."""
         engine = self._engine
+        for weight, gradient in self._dense_gradients:
+            weight.grad = gradient.zero_()
         with engine.coalesce_grad_reduction() if engine.managed_gradient_accumulation() else nullcontext():
             try:
                 yield engine.backward if self._is_sharded else lambda loss: engine.backward(engine(loss))

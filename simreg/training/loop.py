@@ -60,7 +60,9 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
     )
     used_rows = None
     if with_savings and only_looks_up_tokens(model, sample_of(feed)):
-        used_rows = UsedRows(model, (feed(rows)["input_ids"] for rows in each_batch(feed.lengths, None)))
+        tokens_used = (feed(rows)["input_ids"] for rows in each_batch(feed.lengths, None))
+        # ZeRO takes each gradient away as it comes, and a GPU fills a dense one in no time.
+        used_rows = UsedRows(model, tokens_used, sparse=config.stage == 0 and world.device().type == "cpu")
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
 
     with ExitStack() as stack:
