@@ -15,6 +15,8 @@ from pydantic import (
 
 from simreg.bias import base as bias_kinds
 from simreg.bias.base import Bias
+from simreg.bias.swaps import SwappedWords
+from simreg.data.names import category_name
 from simreg.data.source import DataSource, EvalSource
 from simreg.methods.base import Method, build_method
 from simreg.plugins import build_named
@@ -56,6 +58,8 @@ class Recipe(Settings):
     baseline: Annotated[bool | Annotated[str, Field(min_length=1)], Field(union_mode="left_to_right")] = True
     max_loss: float | None = Field(None, ge=0, le=100)
     metric: Metric = "accuracy"
+    false_positive_rate: float | None = Field(None, gt=0, lt=1)
+    positive: str | None = None
     deepspeed: str = "zero0"
     precision: Precision | None = None
     output: str = Field(min_length=1)
@@ -70,6 +74,11 @@ class Recipe(Settings):
             return {"model": baseline} | value
         return value
 
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _spell_as_a_label(cls, value: Any) -> Any:
+        return None if value is None else category_name(value)
+
     @field_validator("bias", mode="before")
     @classmethod
     def _build_bias(cls, value: Any, info: ValidationInfo) -> Bias | None:
@@ -80,6 +89,27 @@ class Recipe(Settings):
     def _build_method(cls, value: Any, info: ValidationInfo) -> Method | None:
         method = build_method(value, info)
         return method and method.suited_to(info.data.get("bias"))
+
+    @model_validator(mode="after")
+    def _swaps_mend_a_model(self) -> Self:
+        if not isinstance(self.bias, SwappedWords):
+            return self
+        if not isinstance(self.baseline, str) or self.model != self.baseline:
+            raise ValueError(
+                "bias.kind: swaps mends a trained model. Set baseline: MODEL, and leave `model` out"
+            )
+        if self.method.name not in ("auto", "simreg") or self.method != type(self.method)(
+            name=self.method.name
+        ):
+            raise ValueError("bias.kind: swaps takes the method auto or simreg, with no further keys")
+        for key, value in {
+            "lora": self.lora,
+            "false_positive_rate": self.false_positive_rate,
+            "data.max_length": self.data.max_length,
+        }.items():
+            if value is not None:
+                raise ValueError(f"bias.kind: swaps has no use for {key}")
+        return self
 
     @model_validator(mode="after")
     def _method_has_its_bias(self) -> Self:
@@ -100,8 +130,16 @@ class Recipe(Settings):
             )
         return self
 
+    @property
+    def limit(self) -> float | None:
+        return self.method.default_max_loss if self.max_loss is None else self.max_loss
+
     @model_validator(mode="after")
-    def _max_loss_has_its_baseline(self) -> Self:
-        if self.max_loss is not None and not self.baseline:
-            raise ValueError("max_loss is counted from the baseline. Set baseline=true, or max_loss=null")
+    def _choice_has_its_baseline(self) -> Self:
+        for key, value in {"max_loss": self.limit, "false_positive_rate": self.false_positive_rate}.items():
+            if value is not None and not self.baseline:
+                part = key if getattr(self, key) is not None else f"the cost of {self.method.name}"
+                raise ValueError(f"{part} is counted from the baseline. Set baseline=true")
+        if self.positive is not None and self.false_positive_rate is None:
+            raise ValueError("positive names the class that false_positive_rate flags. Set that too")
         return self

@@ -1,15 +1,17 @@
-"""Texts that come with no table: fastText's lines, and a folder of files for each class."""
+"""Texts that come with no table: plain lines, fastText's lines, and a folder of files for each class."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from simreg.data.cells import MAX_TEXT_CHARACTERS
+from simreg.data.columns import HEADER_WITHIN_LINES, known_names
 from simreg.data.formats.files import local_path, read_lines
-from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split
+from simreg.data.formats.raw_table import RawTable, choose_split, records_table
 from simreg.data.remarks import Remarks
-from simreg.data.source import DataSource
+from simreg.data.source import Columns, DataSource
 from simreg.data.wording import count_of, excerpt
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,;]*)(?:\s*[,;])?")
@@ -31,7 +33,32 @@ def open_fasttext(source: DataSource) -> RawTable:
                 line = line.lstrip("\ufeff")
                 yield number, {"text": _FASTTEXT_LABEL.sub("", line), "label": _FASTTEXT_LABEL.findall(line)}
 
-    return RawTable(("text", "label"), _picking(records), "line")
+    return records_table(("text", "label"), records, "line")
+
+
+def is_list_of_texts(source: DataSource, expected: Collection[str]) -> bool:
+    """Whether nothing says that the file is a table: no named column, no tab and no header."""
+    top = [line.strip() for line in islice(read_lines(source), HEADER_WITHIN_LINES) if line.strip()]
+    # Below the first line, one known name may be a word of a sentence.
+    names = [known_names(re.split('[,;|"]', line), expected) for line in top]
+    has_header = any(names[:1]) or max(names, default=0) > 1
+    return (
+        source.header
+        and source.columns == Columns()
+        and not has_header
+        and not any("\t" in line for line in top)
+    )
+
+
+def open_lines(source: DataSource, remarks: Remarks) -> RawTable:
+    def records() -> Iterator[tuple[int, dict[str, object]]]:
+        lines = enumerate(read_lines(source), 1)
+        return (
+            (number, {"text": line.rstrip("\r\n").lstrip("\ufeff")}) for number, line in lines if line.strip()
+        )
+
+    remarks.say("each line is read as one text")
+    return records_table(("text",), records, "line")
 
 
 def has_class_folders(folder: Path) -> bool:
@@ -59,9 +86,8 @@ def open_class_folders(source: DataSource, default_split: str | None, remarks: R
             text = "\n".join(map(str.rstrip, lines))
             yield number, {"text": text, "label": None if label == _NO_CLASS else label}
 
-    return RawTable(
-        ("text", "label"), _picking(records), "file", place=lambda n: str(files[n - 1].relative_to(root))
-    )
+    table = records_table(("text", "label"), records, "file")
+    return replace(table, place=lambda number: str(files[number - 1].relative_to(root)))
 
 
 def _holds_classes(folder: Path) -> bool:
@@ -84,9 +110,3 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _is_text(file: Path) -> bool:
     return file.suffix.lower() in (".txt", ".text", ".md") or (not file.suffix and file.name.isdigit())
-
-
-def _picking(
-    records: Callable[[], Iterable[tuple[int, dict[str, object]]]],
-) -> Callable[[Sequence[str]], Iterator[NumberedRow]]:
-    return lambda columns: ((number, [record[name] for name in columns]) for number, record in records())
