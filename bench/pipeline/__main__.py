@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from transformers import AutoConfig
+
 from bench.loss.machine import describe
 
 RIVAL = "Trainer, grouped by length"
@@ -55,7 +57,8 @@ def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
 
 def main() -> None:
     arguments, results = parse_arguments(), {}
-    for name, (module, *keys) in CONTENDERS.items():
+    top = f"train.top_layers={AutoConfig.from_pretrained(arguments.model).num_hidden_layers // 2}"
+    for name, (module, *keys) in (CONTENDERS | {f"The same, {top}": ["bench.pipeline.repair", top]}).items():
         with TemporaryDirectory() as scratch:
             recipe, start = write_recipe(arguments, Path(scratch)), time.perf_counter()
             subprocess.run([sys.executable, "-m", module, recipe, *keys], check=True, stdout=sys.stderr)
@@ -72,7 +75,8 @@ def main() -> None:
             f"{result[key]:.1f} | {result[key] / results[RIVAL][key]:.2f}" for key in ("training", "whole")
         )
         print(f"| {name} | {' | '.join(times)} | {result['accuracy']:.1%} |")
-    print("\nThe repair:", ", ".join(f"{part} {spent:.1f} s" for part, spent in result["parts"].items()))
+    for name, result in results.items():
+        print(f"\n{name}:", ", ".join(f"{part} {spent:.1f} s" for part, spent in result["parts"].items()))
 
 
 if __name__ == "__main__":

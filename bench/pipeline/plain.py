@@ -8,6 +8,8 @@ from pathlib import Path
 from datasets import Dataset
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
 
+from simreg.training.deepspeed_setup import import_deepspeed
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -43,6 +45,8 @@ def main() -> None:
         train_dataset=train,
         processing_class=tokenizer,
     )
+    # Accelerate would import it while the clock runs.
+    import_deepspeed()
     start = time.perf_counter()
     trainer.train()
     trainer.save_model()

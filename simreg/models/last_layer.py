@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from simreg.errors import InputError
 from simreg.models.head import output_layer
-from simreg.models.learner import Feed, each_batch, logits_of
+from simreg.models.learner import Feed, each_batch, logits_of, savings_for
 from simreg.ranks import world
 
 
@@ -20,7 +20,8 @@ def last_layer_inputs(
     last, count = output_layer(model, classes), len(feed.lengths)
     features, logits = torch.empty(count, last.in_features), torch.empty(count, classes)
     received: list[Tensor] = []
-    with last.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
+    savings = savings_for(model, feed)
+    with savings.applied(), last.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
         for rows in each_batch(feed.lengths, "encoding"):
             given = logits_of(model, feed(rows))
             if not given.isfinite().all():

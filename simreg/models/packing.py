@@ -15,7 +15,8 @@ import transformers
 from torch import Tensor, nn
 
 from simreg.models.dropout import dropout as drop
-from simreg.models.stack import Reached, running_as
+from simreg.models.stack import running_as
+from simreg.regularizer.hooks import EarlyExit
 
 _NAME = "simreg_packed"
 
@@ -80,13 +81,13 @@ class Packing:
 
         def stop(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> None:
             found.extend(map(self._heads, (key, value)))
-            raise Reached
+            raise EarlyExit
 
         def attend(module: nn.Module, query: Tensor, _: Tensor, __: Tensor, mask: Any, **options: Any) -> Any:
             key, value = found
             return _attention(query, key, value, None if mask is None else mask[:, :, :1], **options), None
 
-        with suppress(Reached):
+        with suppress(EarlyExit):
             run(state, stop)
         first = run(state.squeeze(0).index_select(0, self._sources[:, 0])[:, None], attend)
         return F.pad(first, (0, 0, 0, self._shape[1] - 1), value=self._filler)

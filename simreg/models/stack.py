@@ -9,34 +9,26 @@ import torch
 from torch import Tensor, nn
 
 from simreg.regularizer.forward import nodes_before
+from simreg.regularizer.hooks import EarlyExit
 from simreg.regularizer.network import Network
 
 
-class Reached(Exception):
-    """Unwinds a forward pass that has come as far as was wanted."""
-
-
 def stack_of(model: nn.Module) -> list[nn.Module]:
-    """From the bottom up. Empty unless the model has one list of layers, each with its own weights."""
+    """Empty for an encoder-decoder too, whose decoder lies above that stack."""
     network = Network(model, "model")
-    if (depth := network.known_depth) is None or network.is_encoder_decoder:
-        return []
-    lists = [m for m in network.backbone.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
-    # A layer may hold lists of its own, which come after it.
-    is_alone = bool(lists) and set(lists) <= set(lists[0].modules())
-    return list(lists[0]) if is_alone else []
+    return [] if network.is_encoder_decoder else network.stack
 
 
 def input_of(layer: nn.Module, run: Callable[[], object]) -> Tensor:
     """`run` starts a forward pass, which ends as it reaches the layer."""
 
     def stop(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
-        raise Reached(args[0] if args else kwargs["hidden_states"])
+        raise EarlyExit(args[0] if args else kwargs["hidden_states"])
 
     with layer.register_forward_pre_hook(stop, with_kwargs=True, prepend=True):
         try:
             run()
-        except Reached as reached:
+        except EarlyExit as reached:
             return reached.args[0]
     raise RuntimeError(f"The forward pass never ran {type(layer).__name__}.")
 

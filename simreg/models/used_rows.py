@@ -5,11 +5,12 @@ AdamW does nothing to the other rows but decay them, all by one factor. A spare 
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from simreg.models.learner import Feed, each_batch, sample_of
 from simreg.regularizer.forward import nodes_before
 from simreg.regularizer.invariance import undisturbed
 from simreg.regularizer.network import Network
@@ -30,6 +31,12 @@ class UsedRows:
         table.weight = nn.Parameter(torch.cat([self._whole[self._is_used], spare]).to(device))
         table.padding_idx, table.sparse = self._padding and int(places[self._padding]), sparse
         self._hook = table.register_forward_pre_hook(lambda _, args: places[args[0]])
+
+    @classmethod
+    def of(cls, model: nn.Module, feed: Feed, sparse: bool) -> Self | None:
+        """None for a model whose table must stay whole."""
+        tokens = (feed(rows)["input_ids"] for rows in each_batch(feed.lengths, None))
+        return cls(model, tokens, sparse) if only_looks_up_tokens(model, sample_of(feed)) else None
 
     def restore(self, weights: dict[str, Tensor]) -> None:
         """Makes the table whole again, in the model and in its trained `weights`."""

@@ -153,13 +153,14 @@ class Batch:
         return [self.take(run) for run in cut(self.sizes, budget)]
 
     def to(self, device: torch.device) -> "Batch":
-        def moved(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {name: moved(inner) for name, inner in value.items()}
-            return send(value, device) if isinstance(value, Tensor) else value
-
         names = ("inputs", "labels", "weights", "loss_inputs")
-        return replace(self, **{name: moved(getattr(self, name)) for name in names})
+        return replace(self, **{name: moved(getattr(self, name), device) for name in names})
+
+
+def moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, Mapping):
+        return {name: moved(inner, device) for name, inner in value.items()}
+    return send(value, device) if isinstance(value, Tensor) else value
 
 
 def has_no_rows(entries: Mapping[str, Any]) -> bool:

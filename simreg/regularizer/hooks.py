@@ -13,7 +13,7 @@ from simreg.regularizer.layers import Layer
 from simreg.regularizer.network import REENTRANT_ADVICE, Network
 
 
-class _EarlyExit(Exception):
+class EarlyExit(Exception):
     """Unwinds a forward pass whose remaining work nobody needs."""
 
 
@@ -62,7 +62,7 @@ class LayerHooks(ExitStack):
         states = self._states = {}
         try:
             output = self.network.module(**inputs)
-        except _EarlyExit:
+        except EarlyExit:
             output = None
         finally:
             self._states = None
@@ -89,8 +89,8 @@ class LayerHooks(ExitStack):
     def _hook_backbone(self) -> None:
         backbone = self.network.backbone
         self.enter_context(backbone.register_forward_pre_hook(self._before_backbone, with_kwargs=True))
-        blocks = self.network.blocks() if self._at_blocks else None
-        if blocks is not None and max(self._numbered) < len(blocks):
+        blocks = self.network.stack if self._at_blocks else []
+        if max(self._numbered) < len(blocks):
             for layer in self._numbered:
                 hook = partial(self._before_block, layer)
                 self.enter_context(blocks[layer].register_forward_pre_hook(hook, with_kwargs=True))
@@ -145,7 +145,7 @@ class LayerHooks(ExitStack):
             )
         self._states[layer] = state
         if self._stop_early and len(self._states) == len(self._layers):
-            raise _EarlyExit
+            raise EarlyExit
 
 
 def _embeddings(backbone: Any) -> list[nn.Module]:

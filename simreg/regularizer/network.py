@@ -141,12 +141,15 @@ class Network:
             for module in self.module.modules()
         )
 
-    def blocks(self) -> nn.ModuleList | None:
-        """The stack of standard Transformers layers, where the input of block k is hidden state k."""
-        for module in self.backbone.modules():
-            if isinstance(module, nn.ModuleList) and len(module) == self.depth:
-                return module if all(hasattr(block, "gradient_checkpointing") for block in module) else None
-        return None
+    @property
+    def stack(self) -> list[nn.Module]:
+        """The numbered layers from the bottom up. Empty unless they are one list of separate modules."""
+        modules = () if self.backbone is None else self.backbone.modules()
+        lists = [
+            each for each in modules if isinstance(each, nn.ModuleList) and len(each) == self.known_depth
+        ]
+        # A layer may hold lists of its own, which come after it.
+        return list(lists[0]) if lists and set(lists) <= set(lists[0].modules()) else []
 
     def resolve(self, layer: Layer) -> Layer:
         if not isinstance(layer, str):

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from simreg.regularizer.batch import has_no_rows, picker
+from simreg.regularizer.batch import has_no_rows, moved, picker
 from simreg_kernels.peers import add_up, gather_numbers, gather_rows, scale_gradient
 
 _BUCKET_BYTES = 2**25
@@ -37,7 +37,9 @@ class Ranks:
         empty = [flag for (flag,) in gather_numbers([int(has_no_rows(entries))], self.group, device)]
         if all(empty) or not any(empty):
             return entries
-        box = [{} if has_no_rows(entries) else _on_host(picker([0], len(entries["labels"]))(entries))]
+        with torch.no_grad():
+            first = {} if has_no_rows(entries) else picker([0], len(entries["labels"]))(entries)
+            box = [moved(first, torch.device("cpu"))]
         dist.broadcast_object_list(box, group=self.group, group_src=empty.index(0))
         return box[0] if has_no_rows(entries) else entries
 
@@ -59,12 +61,6 @@ class Ranks:
                     average.to_sparse(own.sparse_dim()) if own is not None and own.is_sparse else average
                 )
         return gradients
-
-
-def _on_host(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _on_host(inner) for name, inner in value.items()}
-    return value.detach().cpu() if isinstance(value, Tensor) else value
 
 
 def _buckets(indices: Sequence[int], parameters: Sequence[Tensor]) -> list[list[int]]:

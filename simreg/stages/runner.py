@@ -30,7 +30,8 @@ from simreg.storage.layout import LOG_FILE, NOTES, WORK, stage_folder
 from simreg.training.batches import Batches
 from simreg.training.deepspeed_setup import import_deepspeed
 from simreg.training.ds_config import DeepSpeedConfig
-from simreg.training.loop import Job, fit
+from simreg.training.job import Job
+from simreg.training.loop import fit
 from simreg.training.plan import Plan
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,36 +11,20 @@ from torch import Tensor, nn
 
 from simreg.console import progress_bar, say
 from simreg.errors import InputError, Stopped, is_out_of_memory
-from simreg.models.learner import each_batch, sample_of
-from simreg.models.lower_states import Frozen
 from simreg.models.stack import train_only_top
-from simreg.models.used_rows import UsedRows, only_looks_up_tokens
+from simreg.models.used_rows import UsedRows
 from simreg.ranks import world
 from simreg.ranks.signals import stop_requests
 from simreg.regularizer import Regularizer, StepStats
-from simreg.settings import Train
 from simreg.storage.layout import LOG_FILE
-from simreg.training.batches import Batches
 from simreg.training.bf16_products import fast_products
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch
-from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.engine import Engine, NonFiniteGradient
+from simreg.training.job import Job
 from simreg.training.journal import Journal, Monitors
 from simreg.training.objective import Objective
 from simreg.training.schedule import Draw, Schedule, seed_step
-
-
-@dataclass(frozen=True)
-class Job:
-    name: str
-    batches: Batches
-    settings: Train
-    deepspeed: DeepSpeedConfig
-    run: Path
-    # Holds the log and the checkpoints until the stage is finished.
-    work: Path
-    frozen: Frozen | None = None
 
 
 def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -> None:
@@ -52,17 +35,13 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
     model.to(world.device()).train()
     if job.frozen:
         train_only_top(model, job.frozen.top_layers)
-    checkpoints, feed = Checkpoints(job.work), job.batches.feed
+    checkpoints = Checkpoints(job.work)
     # Under ZeRO-3 every rank must run every layer equally often.
     with_savings = checkpoints.with_savings and config.stage < 3
-    objective = Objective(
-        job.name, model, job.batches, schedule, settings, config, dtype, job.frozen, with_savings
-    )
-    used_rows = None
-    if with_savings and only_looks_up_tokens(model, sample_of(feed)):
-        tokens_used = (feed(rows)["input_ids"] for rows in each_batch(feed.lengths, None))
-        # ZeRO takes each gradient away as it comes, and a GPU fills a dense one in no time.
-        used_rows = UsedRows(model, tokens_used, sparse=config.stage == 0 and world.device().type == "cpu")
+    objective = Objective(job, model, schedule, config, with_savings)
+    # ZeRO takes each gradient away as it comes, and a GPU fills a dense one in no time.
+    sparse = config.stage == 0 and world.device().type == "cpu"
+    used_rows = UsedRows.of(model, job.batches.feed, sparse) if with_savings else None
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
 
     with ExitStack() as stack:
@@ -75,7 +54,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             say(f"{job.name}: going on from step {done:,}")
             # Cached rows differ from fresh ones in their last bits, so the cache is rebuilt as it was.
             earlier = (draw for draw in islice(schedule, done) if draw.regularized)
-            with objective.savings(regularizers.get(True)), job.deepspeed.autocast():
+            with objective.running(regularizers.get(True)):
                 all(regularizers[True].prefetch(job.batches(draw, dtype)) for draw in earlier)
         monitors = stack.enter_context(closing(Monitors(job.deepspeed.monitors, job.run, job.name)))
         layers = regularizers[True].layer_pairs if True in regularizers else []
@@ -97,7 +76,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             tokens = int(job.batches.feed.lengths[draw.rows].sum())
             weight = objective.weight if draw.regularized else None
             advance(journal.record(step, stats, tokens, lr=lr, weight=weight, loss_scale=scale))
-            with objective.savings():
+            with objective.running():
                 ending: BaseException | None = _judge(job, step, watch.check(step, engine.module))
             if world.anywhere(stop.is_set()):
                 ending = Stopped(f"saved {job.name} at step {step:,}. The same command goes on from there.")
@@ -129,11 +108,10 @@ def _update(
         batch, stats = job.batches(draw, job.deepspeed.weights_dtype, state), None
         try:
             with (
-                objective.savings(regularizer := regularizers[draw.regularized]),
                 engine.update() as backward,
+                objective.running(regularizer := regularizers[draw.regularized]),
             ):
-                with job.deepspeed.autocast():
-                    stats = _on_host(regularizer.backward(batch, through=backward))
+                stats = _on_host(regularizer.backward(batch, through=backward))
                 if not stats.loss.isfinite():
                     raise NonFiniteGradient
             return stats

@@ -12,15 +12,14 @@ from simreg.console import say
 from simreg.errors import InputError
 from simreg.models.learner import savings_for
 from simreg.models.lora import has_adapter, share_frozen_weights
-from simreg.models.lower_states import Frozen
 from simreg.ranks import world
 from simreg.regularizer import Guide, Regularizer
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.head import copy_head
 from simreg.regularizer.network import Network
-from simreg.settings import Train
-from simreg.training.batches import GUIDE_INPUTS, Batches
+from simreg.training.batches import GUIDE_INPUTS
 from simreg.training.ds_config import EngineConfig
+from simreg.training.job import Job
 from simreg.training.schedule import Schedule, seed_step
 
 # Below this a chunk is one example, whatever the budget.
@@ -34,18 +33,10 @@ class Objective:
     """Make it before the engine: `weight: auto` is measured while the model is whole and in float32."""
 
     def __init__(
-        self,
-        stage: str,
-        model: nn.Module,
-        batches: Batches,
-        schedule: Schedule,
-        settings: Train,
-        config: EngineConfig,
-        dtype: torch.dtype,
-        frozen: Frozen | None,
-        with_savings: bool,
+        self, job: Job, model: nn.Module, schedule: Schedule, config: EngineConfig, with_savings: bool
     ) -> None:
-        self._savings = [savings_for(model, batches.feed, frozen)] if with_savings else []
+        batches, settings, self._autocast = job.batches, job.settings, job.deepspeed.autocast
+        self._savings = [savings_for(model, batches.feed, job.frozen)] if with_savings else []
         self._shared: dict[str, Any] = {
             "criterion": batches.plan.criterion,
             "token_budget": settings.token_budget,
@@ -63,34 +54,39 @@ class Objective:
         guide.to(world.device())
         if regularization.copy_head:
             copy_head(Network(model, "model"), Network(guide, "guide"))
-        if self._savings:
-            own, other = (
-                self._savings[0],
-                savings_for(guide, regularization.guide_feed or batches.feed, frozen),
+        if with_savings:
+            self._savings.append(
+                other := savings_for(guide, regularization.guide_feed or batches.feed, job.frozen)
             )
-            if other.lower and other.lower.digest != getattr(own.lower, "digest", None):
+            if other.lower and other.lower.digest != getattr(self._savings[0].lower, "digest", None):
                 # Nothing else would read its lower states, and it has a cache of its own.
                 other.lower = None
-            self._savings.append(other)
         inputs = GUIDE_INPUTS if regularization.guide_feed else None
         self._guide, self._options = Guide(guide, inputs=inputs, same_tokenizer=True), regularization.options
         self.weight = 1.0 if regularization.weight is None else regularization.weight
+        unit = self.regularizers(model)
+        if job.frozen and self._options.get("target") != "gradients":
+            cut = len(Network(model, "model").stack) - job.frozen.top_layers
+            if all(isinstance(own, int) and own <= cut for own, _ in unit[True].layer_pairs):
+                raise InputError(
+                    f"train.top_layers freezes the model up to layer {cut}, so the similarity would train "
+                    "nothing. Put a higher layer in method.layers."
+                )
         if regularization.weight is None:
             seed_step(settings.seed, 0, world.rank())
             draws = islice((draw for draw in schedule if draw.regularized), _BATCHES_FOR_WEIGHT)
-            unit = self.regularizers(model)
             samples = (batches(draw, torch.float32) for draw in draws)
-            with self.savings(unit[True]):
+            with self.running(unit[True]):
                 self.weight = _automatic_weight(
                     model, unit[False], unit[True], samples, regularization.gradient_ratio
                 )
-            say(f"{stage}: method.weight: auto is {self.weight:g}")
-        guide.to(dtype)
+            say(f"{job.name}: method.weight: auto is {self.weight:g}")
+        guide.to(job.deepspeed.weights_dtype)
 
     @contextmanager
-    def savings(self, step: Regularizer | None = None) -> Iterator[None]:
-        """Within it the model and the guide skip what `step` does not read. None reads only the logits."""
-        with ExitStack() as stack:
+    def running(self, step: Regularizer | None = None) -> Iterator[None]:
+        """In the run's precision, and without what `step` does not read. None reads only the logits."""
+        with self._autocast(), ExitStack() as stack:
             pairs = step.layer_pairs if step else []
             gradients, tokens = self._options.get("target") == "gradients", self._options.get("tokens", "all")
             for side, savings in enumerate(self._savings):

@@ -157,6 +157,9 @@ def test_what_cannot_be_cut_is_refused_and_a_small_bias_model_trains_whole(task,
     shared = replace(task.model, config=build_family("albert", 0).config)
     with pytest.raises(InputError, match="no single stack"):
         runner_for(replace(task, model=shared), tmp_path).check([Stage("main")])
+    runner = runner_for(task, tmp_path / "low")
+    with pytest.raises(InputError, match=r"up to layer 2.*method\.layers"):
+        runner.train("main", plan=toward(runner.train("guide"), [1, 2]))
     small = task.learner(NewModel(layers=1, width=8, heads=2))
     cut, whole = (runner_for(task, tmp_path, top_layers=n).train("bias", small) for n in (2, None))
     assert cut.key == whole.key
