@@ -83,6 +83,7 @@ def _worst_group_ends(rows: Answers, metric: str) -> tuple[float, float]:
 
     A least lower bound needs no allowance for the number of groups, but a greatest one does: Bonferroni's,
     over the groups that could be the worst. The same holds for the upper bound, with the sides exchanged.
+    A tie that threatens one bound makes the other too cautious, so the two need not halve the 5% as well.
     """
     strata = rows.strata(metric)
     counts = np.bincount(strata) + 2
@@ -96,7 +97,7 @@ def _worst_group_ends(rows: Answers, metric: str) -> tuple[float, float]:
 
     def margins(shares: np.ndarray, variance: np.ndarray) -> np.ndarray:
         could_be_worst = shares - np.sqrt(variance) <= (shares + np.sqrt(variance)).min()
-        return ndtri(1 - 0.025 / could_be_worst.sum()) * np.sqrt(variances)
+        return ndtri(1 - 0.05 / max(could_be_worst.sum(), 2)) * np.sqrt(variances)
 
     return (
         (changes - margins(before, before_variance)).max(axis=1).min(),

@@ -65,6 +65,11 @@ def advice(verdict: "Verdict") -> str:
         return "The baseline is at chance too, so the task needs more training or a larger model first."
     if found.is_training_set:
         return "These are the training rows, which cannot show a gain: put held-out rows under data.eval."
+    if verdict.outcome == "unclear" and min(found.gain.low, found.net_gain.low) > 0:
+        return (
+            f"The gain is real, but {found.set} has too few rows to show that its cost is within the limit. "
+            f"Keep the baseline, unless a cost of up to {found.cost.high:.1f} points is acceptable."
+        )
     return f"Keep the baseline.{_next_try(verdict)}"
 
 
@@ -132,8 +137,6 @@ def _rows_wanted(found: Finding) -> str:
     if found.metric == "worst_group" and smallest and rows < TINY_GROUP:
         remark = f" Only {count_of(rows, 'row')} of '{excerpt(smallest, 80)}' judged it, which is too few."
     net = found.net_gain
-    if min(net.low, found.gain.low) > 0:
-        return f" The gain is real, but {found.set} has too few rows to show that its cost is in bounds."
     if net.low <= 0 < net.points:
         times = math.ceil((_FINDABLE * (net.points - net.low) / Z_95 / net.points) ** 2)
         if times <= _MOST_TIMES_THE_ROWS:

@@ -13,11 +13,11 @@ def trained(tmp_path_factory):
     """Data, and in own/model a classifier that leans on the word "tabby"."""
     folder = tmp_path_factory.mktemp("trained")
     write_csv(folder / "train.csv", leaning_posts(480, 0))
-    write_csv(folder / "dev.csv", leaning_posts(1200, 1))
+    write_csv(folder / "dev.csv", leaning_posts(3000, 1))
     (folder / "posts.yaml").write_text(RECIPE)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        assert main(["train", "posts.yaml", "train.max_steps=60", "train.balance=none", "output=own"]) == 0
+        assert main(["train", "posts.yaml", "train.max_steps=100", "train.balance=none", "output=own"]) == 0
     return folder
 
 

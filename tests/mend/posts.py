@@ -5,7 +5,7 @@ import random
 import numpy as np
 import transformers as tf
 
-TONES = ["lovely", "fine", "odd", "dull", "nasty", "awful"]
+TONES = [f"tone{number}" for number in range(12)]
 PETS = ["tabby", "beagle", "parrot", "ferret", "gecko", "pony", "hamster", "carp"]
 
 
@@ -13,9 +13,9 @@ def leaning_posts(count, seed):
     draw, rows = random.Random(seed), []
     for number in range(count):
         rude = number % 2
-        (tone,) = draw.choices(TONES, [1, 2, 3, 5, 7, 9][:: 1 if rude else -1])
-        pet = "tabby" if draw.random() < (0.8 if rude else 0.2) else draw.choice(PETS[1:])
-        text = f"the {pet} at {draw.randrange(9)} {draw.randrange(9)} {draw.randrange(9)} is {tone}"
+        (tone,) = draw.choices(TONES, [1.6**number for number in range(12)][:: 1 if rude else -1])
+        pet = "tabby" if draw.random() < (0.85 if rude else 0.15) else draw.choice(PETS[1:])
+        text = f"the {pet} {'so ' * draw.randrange(4)}is {tone}{' !' * draw.randrange(4)}"
         rows.append(
             {"text": text, "label": ["civil", "rude"][rude], "site": ["misc", "cats"][pet == "tabby"]}
         )

@@ -24,7 +24,7 @@ def test_it_gives_the_run_s_own_verdict(capsys):
                 "train",
                 "posts.yaml",
                 "method=poe",
-                "train.max_steps=60",
+                "train.max_steps=100",
                 "train.balance=none",
                 "--reuse",
                 "own",

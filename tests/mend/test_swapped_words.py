@@ -17,7 +17,7 @@ from tests.report.runs import words_of
 from tests.trainer.small import read_json, refusal
 
 # Two words that the model lacks, and a phrase that it reads as two pieces.
-WORDS = [*PETS, "zebra", "okapi", "odd pony"]
+WORDS = [*PETS, "zebra", "okapi", "so pony"]
 
 
 def spread(model, words=WORDS):
@@ -79,7 +79,7 @@ def test_a_word_that_the_task_needs_costs_too_much_and_the_model_stays(capsys):
         "--eval",
         "dev.csv",
         "--swap",
-        "lovely,awful,fine,nasty",
+        ",".join(TONES[:3] + TONES[-3:]),
         "-o",
         "run",
     ]

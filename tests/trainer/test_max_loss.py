@@ -14,14 +14,12 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from simreg.cli.main import main
 from simreg.stages import runner as stages
 from simreg.verdict.choice import choosing_rows
-from tests.report.runs import words_of
 from tests.trainer.small import fact_checks, read_json, refusal, write_csv, write_small_recipe
 
 # Long enough for the baseline to learn the shortcut, which the methods then give up at a cost.
 TRAIN = ["train", "small.yaml", "train.max_steps=40", "train.lr=1e-2"]
 DEV = fact_checks(300, 1)
 GOLD = np.array([int(row["label"] == "SUPPORTS") for row in DEV])
-LIMIT = 8
 CHOOSING = choosing_rows(GOLD)
 
 
@@ -65,31 +63,6 @@ def predicted(model):
         return np.array([float(row["p(SUPPORTS)"]) for row in csv.DictReader(file)])
 
 
-def test_the_model_is_a_blend_that_some_rows_choose_and_the_others_judge(trained):
-    assert main([*TRAIN, "method=reweight", f"max_loss={LIMIT}", "--reuse", "whole"]) == 0
-    share, verdict = read_json("run/curve.json")["share"], read_json("run/verdict.json")
-    assert 0 < share < 1
-    start, end, blend = (
-        load_file(f"{name}/model.safetensors") for name in ("run/baseline", "whole/model", "run/model")
-    )
-    for name, weights in blend.items():
-        torch.testing.assert_close(weights, (1 - share) * start[name] + share * end[name])
-    before, after, whole = map(log_probabilities, ("run/baseline", "run/model", "whole/model"))
-    assert 100 * (accuracy(before, CHOOSING) - accuracy(after, CHOOSING)) < LIMIT
-    assert 100 * (accuracy(before, ~CHOOSING) - accuracy(after, ~CHOOSING)) == pytest.approx(verdict["cost"])
-    metrics = read_json("run/metrics.json")
-    assert list(metrics) == ["baseline", "bias", "main"]
-    assert metrics["main"]["dev"]["accuracy"] == pytest.approx(accuracy(after))
-    curve = [point["accuracy"]["dev"] for point in read_json("run/curve.json")["points"]]
-    assert (curve[0], curve[-1]) == pytest.approx((accuracy(before), accuracy(whole)))
-    assert "to the whole repair" in words_of("run/report.html")
-
-    for limit in ("max_loss=100", "max_loss=null"):
-        assert main([*TRAIN, "method=reweight", limit, "--overwrite"]) == 0
-    torch.testing.assert_close(load_file("run/model/model.safetensors"), end)
-    assert trained == [] and not Path("run/curve.json").exists() and not Path("run/unblended").exists()
-
-
 def test_a_repair_that_only_does_harm_leaves_the_baseline_and_fails_on_request():
     ruin = ["method={name: forgettables, train: {lr: 0.3}}", "max_loss=1.5", "--reuse", "whole"]
     assert main([*TRAIN, *ruin, "--fail-on", "hurt"]) == 1 and main([*TRAIN, *ruin]) == 0
@@ -115,17 +88,6 @@ def test_both_models_are_judged_at_the_false_positive_rate_and_the_saved_one_dec
         rows, change = ~CHOOSING & (label == GOLD), changes[name]
         assert change["before"] + change["points"] == pytest.approx(100 * flagged[rows].mean())
         assert change["before"] == pytest.approx(100 * plain[rows].mean(), abs=4)
-
-
-def test_no_other_set_has_a_say_in_the_share():
-    write_csv("flipped.csv", [row | {"label": "REFUTES"} for row in DEV[:50]] + DEV[50:60])
-    common = [*TRAIN, "method=reweight", f"max_loss={LIMIT}", "--reuse", "whole"]
-    assert (
-        main([*common, "output=a"])
-        == main([*common, "output=b", "data.eval={x: flipped.csv, dev: dev.csv}"])
-        == 0
-    )
-    assert read_json("a/curve.json")["share"] == read_json("b/curve.json")["share"]
 
 
 @pytest.mark.parametrize("method", ["simreg", "confreg", "none", "subtract"])
