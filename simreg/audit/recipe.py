@@ -12,6 +12,7 @@ from simreg.audit.results import OVERLAP
 from simreg.audit.verdict import seen_in_words, sees, shortcuts
 from simreg.data.examples import ROLES, Examples
 from simreg.data.holdout import hold_out
+from simreg.data.labels import is_lopsided, training_ids
 from simreg.data.names import label_key
 from simreg.data.source import DataSource, Holdout, InMemory
 from simreg.data.words import each_text, words
@@ -48,8 +49,6 @@ NEW_WEAK_MODEL = {
     "model": {"layers": 1, "width": 32, "heads": 2},
     "train": {"max_steps": None, "epochs": 1, "lr": 2e-3},
 }
-# From this ratio of the commonest class to the rarest, accuracy can hide the loss of a class.
-_UNEVEN = 2
 _ROWS_TO_SEE = 10_000
 _HOLDOUTS = (0.1, 0.2, 0.5)
 _DEVELOPMENT_SPLITS = ("dev", "val", "valid", "validation", "development")
@@ -67,7 +66,7 @@ def bias_section(findings: Findings) -> dict[str, Any] | None:
         return None
     if sees(findings, found[0]) == OVERLAP:
         return {"kind": "lexical-overlap"}
-    threshold = "auto" if _is_uneven(findings.examples) else 0.8
+    threshold = "auto" if is_lopsided(training_ids(findings.examples)) else 0.8
     return {"kind": "partial-input", "field": seen_in_words(findings, found[0]), "threshold": threshold}
 
 
@@ -83,7 +82,7 @@ def recipe_for(
     if not scored or (from_splits and findings.examples.splits and not any(map(is_development, scored))):
         share = holdout_share(findings.examples)
         scored = ({"dev": {"holdout": share}} if share else {"train": as_written(train)}) | scored
-    uneven = _is_uneven(findings.examples)
+    uneven = is_lopsided(training_ids(findings.examples))
     metric = "worst_group" if findings.named else "balanced_accuracy" if uneven else None
     balance = {"balance": "classes"} if metric else {}
     # Weights on rare rows stop working once the model knows those rows by heart.
@@ -144,11 +143,6 @@ def short_names(sources: Sequence[DataSource]) -> list[str]:
         options += [f"{own}-{number}" for number in range(2, len(sources) + 2)]
         names.append(next(name for name in options if name not in names))
     return names
-
-
-def _is_uneven(examples: Examples) -> bool:
-    counts = list(filter(None, examples.label_counts().values()))
-    return max(counts) >= _UNEVEN * min(counts)
 
 
 def holdout_share(examples: Examples) -> float | None:

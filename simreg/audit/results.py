@@ -8,7 +8,7 @@ import numpy as np
 
 from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch
-from simreg.data.scoring import balanced_accuracy
+from simreg.data.scoring import recalls
 
 # The cheap models of one field go by its role, "first" or "second".
 OVERLAP = "overlap"
@@ -34,7 +34,7 @@ class Margin(NamedTuple):
     measure: str
     value: float
     guess: float
-    luck: float
+    standard_error: float
 
     @property
     def errors_removed(self) -> float:
@@ -43,7 +43,7 @@ class Margin(NamedTuple):
     @property
     def is_clear(self) -> bool:
         gain = self.value - self.guess
-        return gain > STANDARD_ERRORS * self.luck and self.errors_removed >= MIN_ERRORS_REMOVED
+        return gain > STANDARD_ERRORS * self.standard_error and self.errors_removed >= MIN_ERRORS_REMOVED
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,16 @@ class Score:
         if even_answers is not None:
             classes = classes_that_count(counts)
             rows, chance = np.isin(gold, classes), 1 / len(classes)
-            luck = chance * math.sqrt(chance * (1 - chance) * np.sum(1 / counts[classes]))
-            value = balanced_accuracy(gold[rows], even_answers[rows])
-            balanced = Margin("balanced accuracy", value, chance, luck)
+            standard_error = chance * math.sqrt(chance * (1 - chance) * np.sum(1 / counts[classes]))
+            value = float(recalls((even_answers == gold)[rows], gold[rows]).mean())
+            balanced = Margin("balanced accuracy", value, chance, standard_error)
         return cls(float(accuracy), float(counts.max() / len(gold)), len(gold), balanced)
 
     @property
     def margin(self) -> Margin:
         """In balanced accuracy, unless only accuracy shows a clear one, as it can beside a small class."""
-        luck = math.sqrt(self.majority * (1 - self.majority) / self.count)
-        plain = Margin("accuracy", self.accuracy, self.majority, luck)
+        standard_error = math.sqrt(self.majority * (1 - self.majority) / self.count)
+        plain = Margin("accuracy", self.accuracy, self.majority, standard_error)
         if self.balanced is None or (plain.is_clear and not self.balanced.is_clear):
             return plain
         return self.balanced

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.stats import chi2_contingency
 
 from simreg.audit.findings import Findings
 from simreg.audit.named import NamedShortcut
@@ -75,9 +75,7 @@ def _describe_named(named: NamedShortcut) -> list[str]:
     # With two labels both spread alike, and the rarer one is the one that users ask about.
     label = np.argmax(np.ptp(shares, axis=1) / np.sqrt(table.sum(axis=1)))
     high, low = shares[label].argmax(), shares[label].argmin()
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    chi_square = np.sum((table - expected) ** 2 / expected)
-    if chdtrc(math.prod(size - 1 for size in table.shape), chi_square) < _CLEAR_P_VALUE:
+    if chi2_contingency(table, correction=False).pvalue < _CLEAR_P_VALUE:
         link = (
             f"{subject} is linked to the label: {shares[label, high]:.1%} of rows are "
             f"{groups.label_names[label]} ({groups.attribute_names[high]}), against {shares[label, low]:.1%} "
@@ -112,7 +110,12 @@ def _describe_single_texts(findings: Findings) -> str:
     ]
     for name, score in result.on_eval.items():
         here, there = result.held_out.balanced, score.balanced
-        if here and there and here.value - there.value > STANDARD_ERRORS * math.hypot(here.luck, there.luck):
+        if (
+            here
+            and there
+            and here.value - there.value
+            > STANDARD_ERRORS * math.hypot(here.standard_error, there.standard_error)
+        ):
             sentences.append(f"On {name} it falls to {there.value:.1%}, so some of them mislead there.")
     if not findings.named:
         sentences.append("Read the phrases: any that should say nothing about its label is a shortcut.")
@@ -227,10 +230,10 @@ def _quoted(phrases: Iterable[str]) -> str:
 
 def _compare_transformers(pretrained: Score, random: Score) -> str:
     gain = pretrained.accuracy - random.accuracy
-    luck = math.sqrt(
+    standard_error = math.sqrt(
         sum(score.accuracy * (1 - score.accuracy) / score.count for score in (pretrained, random))
     )
-    if random.margin.is_clear and gain > STANDARD_ERRORS * luck:
+    if random.margin.is_clear and gain > STANDARD_ERRORS * standard_error:
         meaning = "Wording gives the label away, and pretraining adds to that, perhaps by world knowledge."
     elif random.margin.is_clear:
         meaning = "Pretraining adds nothing clear, so the cause is wording and not world knowledge."

@@ -41,11 +41,18 @@ class Bias(Settings):
     kind: str
     threshold: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = "auto"
 
-    # Whether `plant` gives the data its groups.
+    # Whether `prepare` gives the data its groups.
     is_named: ClassVar[bool] = False
+    # Whether `probabilities` can answer for rows without labels. Where a kind does not say, it is tried.
+    can_predict: ClassVar[bool | None] = None
+
+    def prepare(self, data: Data) -> Data:
+        """The data as the run is to see it, such as with its groups or with planted tokens."""
+        return data
 
     def plant(self, data: Data) -> Data:
-        return data
+        """The released name of `prepare`. A run calls this one, so that a kind may define either."""
+        return self.prepare(data)
 
     def check(self, task: Task) -> None:
         """Raise InputError for anything that would fail later. It runs before any training."""
@@ -81,6 +88,8 @@ class Bias(Settings):
         task, examples = stages.task, stages.task.data.evals[name]
         if model is not None:
             return model.logits(examples)
+        if self.can_predict is False:
+            return None
         # `probabilities` is shown the set in the training set's place. Without labels, and at another
         # length, so that a kind which fits to its rows or reads their answers from a file cannot reply.
         count = len(examples)
@@ -91,6 +100,8 @@ class Bias(Settings):
         try:
             found = np.reshape(self.probabilities(view, None), (len(rows), len(task.labels)))
         except Exception:
+            if self.can_predict:
+                raise
             say(f"note: {self.kind} defines no eval_logits, so {name} has no bias-conflicting part.")
             return None
         return np.log(found[:count].astype(np.float64).clip(min=np.finfo(float).tiny))

@@ -36,7 +36,7 @@ class NamedShortcut(Bias):
         """`is_needed` is set for the training set and the development set."""
         raise NotImplementedError
 
-    def plant(self, data: Data) -> Data:
+    def prepare(self, data: Data) -> Data:
         known = {each.fingerprint: self.groups(each, True) for each in (data.train, data.development)}
         check_training_groups(known[data.train.fingerprint])
 
@@ -76,10 +76,10 @@ class Words(NamedShortcut):
     words: Annotated[Annotated[list[str], Tag("<list>")] | Annotated[str, Tag("<one>")], _LIST_OR_ONE]
     field: str | None = None
 
-    def plant(self, data: Data) -> Data:
+    def prepare(self, data: Data) -> Data:
         # Other sets may call their columns otherwise.
         role = None if self.field is None else data.train.field_role(self.field)
-        return NamedShortcut.plant(
+        return NamedShortcut.prepare(
             self.model_copy(update={"field": role, "words": read_words(self.words)}), data
         )
 

@@ -49,9 +49,6 @@ class OverlapLearner:
     def identity(self) -> Any:
         return ["lexical-overlap", self.embedder.identity()]
 
-    def format_1_identity(self) -> Any:
-        return ["lexical-overlap", self.embedder.format_1_identity()]
-
     def feed(self, examples: Examples) -> FeatureFeed:
         pairs = zip(examples.column("first"), examples.column("second"), strict=True)
         rows = (

@@ -11,8 +11,6 @@ _HISTOGRAM_BINS = 50
 _STARVED = 0.2
 # Tied rows are kept together when that leaves the bias model this near to chance.
 _NEAR_ENOUGH = 0.02
-# A class is rare when another has this many times its rows.
-_LOPSIDED = 2
 _SCALINGS = 50
 
 
@@ -98,11 +96,6 @@ class Split:
                 "wrong": np.histogram(confidence[~correct], edges)[0].tolist(),
             },
         }
-
-
-def is_lopsided(gold: np.ndarray) -> bool:
-    counts = np.unique(gold, return_counts=True)[1]
-    return bool(counts.max() >= _LOPSIDED * counts.min())
 
 
 def _scaled(probabilities: np.ndarray, factors: np.ndarray | None) -> np.ndarray:

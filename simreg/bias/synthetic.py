@@ -29,7 +29,7 @@ class Synthetic(TrainedBias):
     strength: float = Field(0.95, ge=0, le=1)
     oracle: bool = True
 
-    def plant(self, data: Data) -> Data:
+    def prepare(self, data: Data) -> Data:
         labels = data.train.label_names
         # The same tokens whatever the training seed, as with any other property of the data.
         random = np.random.default_rng(0)

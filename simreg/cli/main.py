@@ -9,38 +9,36 @@ from importlib import import_module
 from simreg.cli.failures import explain_failure
 from simreg.errors import InputError
 
-COMMANDS = (
-    "mend",
-    "train",
-    "compare",
-    "recipes",
-    "evaluate",
-    "predict",
-    "swap",
-    "audit",
-    "reweight",
-    "symmetric",
-    "probe",
-    "recover",
-    "heatmap",
-    "report",
-)
+JOBS = {
+    "mend your model": ("mend",),
+    "test a model": ("evaluate", "swap", "predict"),
+    "train a new one": ("audit", "train", "compare", "report", "recipes"),
+    "mend the data": ("reweight", "symmetric"),
+    "look inside a model": ("probe", "recover", "heatmap"),
+}
 # As a shell reports a command that SIGPIPE ended.
 _CLOSED_PIPE = 141
 
 
 def build_parser() -> argparse.ArgumentParser:
+    modules = {name: import_module(f"simreg.cli.{name}") for names in JOBS.values() for name in names}
+    summaries = {name: (module.__doc__ or "").strip() for name, module in modules.items()}
     parser = argparse.ArgumentParser(
-        prog="simreg", description="Find the shortcuts in a text classification data set and train them away."
+        prog="simreg",
+        description="Find the shortcuts that a text classifier has learnt, and train them away.",
+        epilog="\n\n".join(
+            f"{job}:" + "".join(f"\n  {name:<11}{summaries[name]}" for name in names)
+            for job, names in JOBS.items()
+        ),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name in COMMANDS:
-        module = import_module(f"simreg.cli.{name}")
-        summary = (module.__doc__ or "").strip()
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", help="one of those below"
+    )
+    for name, module in modules.items():
         command = commands.add_parser(
             name,
-            help=summary,
-            description=summary,
+            description=summaries[name],
             epilog=f"examples:\n{module.EXAMPLES}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )

@@ -8,7 +8,6 @@ import numpy as np
 from simreg.data.examples import Examples
 from simreg.data.labels import labels_to_tell_apart, training_ids
 from simreg.data.reader import read_examples
-from simreg.data.selection import EVERY_ROW
 from simreg.data.source import DataSource, Holdout
 from simreg.data.wording import count_of, excerpt
 from simreg.data.words import each_text, text_hashes
@@ -20,15 +19,10 @@ def read_sets(
     evals: Mapping[str, DataSource | Holdout],
     *,
     keep: Sequence[str] = (),
-    trained_on: str | None = None,
 ) -> tuple[Examples, dict[str, Examples]]:
-    """`keep` is the reader's. `trained_on` is the fingerprint of the training set of a stored run."""
+    """`keep` is the reader's."""
     examples = read_examples(train, default_split="train", keep=keep)
     holdouts = {name: each for name, each in evals.items() if isinstance(each, Holdout)}
-    if examples.splits and not holdouts and trained_on not in (None, examples.fingerprint):
-        # The first release took no notice of a `split` column.
-        whole = read_examples(train.model_copy(update={"split": EVERY_ROW}), keep=keep)
-        examples = whole if whole.fingerprint == trained_on else examples
     labels_to_tell_apart(examples)
     examples, held = hold_out(examples, holdouts)
     return examples, {

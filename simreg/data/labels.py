@@ -62,6 +62,12 @@ def training_ids(examples: Examples) -> np.ndarray:
     return pc.index_in(examples.column("label"), pa.array(examples.label_names)).to_numpy().astype(np.int64)
 
 
+def is_lopsided(gold: np.ndarray) -> bool:
+    """Whether one class has twice the rows of another, so that accuracy can hide the loss of a class."""
+    counts = np.unique(gold, return_counts=True)[1]
+    return bool(counts.max() >= 2 * counts.min())
+
+
 def labels_to_tell_apart(examples: Examples) -> np.ndarray:
     """The label ids of a set that has at least two classes."""
     label_ids = training_ids(examples)

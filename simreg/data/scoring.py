@@ -1,12 +1,12 @@
 """A model's scores on a data set: overall, by class and by group."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.stats import binomtest
 
 from simreg.data.examples import Examples
 from simreg.data.groups import Groups
@@ -32,29 +32,26 @@ METRIC_NAMES = {
     "false_positive_rate": "the false-positive rate",
 }
 _SET_METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "worst_group", "auc")
-_Z_95 = 1.959963984540054
 
 
 def score(
     logits: np.ndarray, examples: Examples, match: LabelMatch, groups: Groups | None = None
 ) -> dict[str, Any]:
     """`logits` has one row per example and one column per class of the model. The result suits JSON."""
-    gold, size = match.gold_ids, len(match.classes)
+    gold = match.gold_ids
     if logits.shape != (expected := (len(gold), len(match.model_labels))):
         raise ValueError(f"logits have the shape {logits.shape}, not {expected}")
     predicted = match.predicted_ids(logits)
     correct = predicted == gold
-    gold_counts = np.bincount(gold, minlength=size)
-    mentions = gold_counts + np.bincount(predicted[predicted != NO_CLASS], minlength=size)
-    f1 = 2 * np.bincount(gold[correct], minlength=size) / np.maximum(mentions, 1)
+    classes, (f1,) = f1_by_class(gold, predicted, np.ones((1, len(gold))))
     scores: dict[str, Any] = {
         "accuracy": float(correct.mean()),
         "count": len(gold),
-        "majority": float(gold_counts.max() / len(gold)),
-        "balanced_accuracy": balanced_accuracy(gold, predicted),
-        "macro_f1": float(f1[mentions > 0].mean()),
+        "majority": float(np.bincount(gold).max() / len(gold)),
+        "balanced_accuracy": float(recalls(correct, gold).mean()),
+        "macro_f1": float(f1.mean()),
         "auc": _auc(logits, match),
-        "f1": {name: float(f1[index]) for index, name in enumerate(match.classes) if mentions[index]},
+        "f1": {match.classes[index]: float(each) for index, each in zip(classes, f1, strict=True)},
         "groups": {name: _by_column(examples.column(name), correct) for name in examples.groups},
     }
     if groups is not None:
@@ -77,10 +74,21 @@ def other_measures(scores: Mapping[str, Any], metric: str) -> list[str]:
     return [name for name in _SET_METRICS if name != metric and scores.get(name) is not None]
 
 
-def balanced_accuracy(gold: np.ndarray, predicted: np.ndarray) -> float:
-    """The mean recall of the classes that have rows."""
-    counts = np.bincount(gold)
-    return float(np.mean(np.bincount(gold, predicted == gold)[counts > 0] / counts[counts > 0]))
+def recalls(right: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The accuracy of each class, or group, that has rows. Their mean is the balanced accuracy."""
+    counts = np.bincount(ids)
+    return np.bincount(ids, right)[counts > 0] / counts[counts > 0]
+
+
+def f1_by_class(gold: np.ndarray, predicted: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes that occur, and their F1 for each row of `times`, which gives each example a weight."""
+    classes = np.union1d(gold, predicted[predicted != NO_CLASS])
+
+    def count(ids: np.ndarray) -> np.ndarray:
+        return np.stack([np.bincount(ids + 1, each, classes[-1] + 2)[classes + 1] for each in times])
+
+    mentions = np.ma.masked_equal(count(gold) + count(predicted), 0)
+    return classes, 2 * count(np.where(gold == predicted, gold, NO_CLASS)) / mentions
 
 
 def group_scores(predicted: np.ndarray, groups: Groups) -> dict[str, dict[str, Any]]:
@@ -113,13 +121,14 @@ def group_scores(predicted: np.ndarray, groups: Groups) -> dict[str, dict[str, A
 
 def wilson_interval(hits: int, count: int) -> list[float]:
     """The 95% interval of a share."""
-    centre = hits + _Z_95**2 / 2
-    spread = _Z_95 * math.sqrt(hits * (count - hits) / count + _Z_95**2 / 4)
-    return [min(max(bound / (count + _Z_95**2), 0.0), 1.0) for bound in (centre - spread, centre + spread)]
+    return [float(end) for end in binomtest(hits, count).proportion_ci(method="wilson")]
 
 
 def _auc(logits: np.ndarray, match: LabelMatch) -> float | None:
     """The mean over classes of one against the rest. Outputs that count as one class add up."""
+    # It takes a second to load, and the audit's phrases need none of it.
+    from sklearn.metrics import roc_auc_score
+
     present = np.unique(match.gold_ids)
     if len(present) < 2 or np.isnan(logits).any():
         return None
@@ -128,9 +137,7 @@ def _auc(logits: np.ndarray, match: LabelMatch) -> float | None:
         own, positive = match.class_of_output == label, match.gold_ids == label
         # Log-odds rank rows as probabilities do, and do not round to a tie where a model is sure.
         odds = np.logaddexp.reduce(logits[:, own], axis=1) - np.logaddexp.reduce(logits[:, ~own], axis=1)
-        negatives = np.sort(odds[~positive])
-        below, up_to = (negatives.searchsorted(odds[positive], side) for side in ("left", "right"))
-        areas.append(np.mean(below + up_to) / (2 * len(negatives)))
+        areas.append(roc_auc_score(positive, np.nan_to_num(odds)))
     return float(np.mean(areas))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from pydantic import Field
 
+from simreg.data.scoring import recalls
 from simreg.methods import Evidence, Method, Plan, Stage
 from simreg.settings import Train, TrainOverrides
 
@@ -27,7 +28,7 @@ class JustTrainTwice(Method):
         task = evidence.stages.task
         wrong = evidence.logits("first").argmax(axis=1) != task.gold
         by_class = evidence.stages.settings.balance != "none"
-        errors = np.mean([wrong[task.gold == each].mean() for each in set(task.gold)] if by_class else wrong)
+        errors = np.mean(recalls(wrong, task.gold) if by_class else wrong)
         if errors * self.upweight > 1 - errors:
             evidence.warn(
                 f"jtt's first model errs on {errors:.0%} of the rows, which now outweigh the others, so the "

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PrivateAttr, SerializeAsAny, ValidationInfo, field_validator
+from pydantic import Field, NonNegativeFloat, SerializeAsAny, ValidationInfo, field_validator
 
 from simreg.bias.base import Bias
 from simreg.console import say
@@ -70,9 +70,6 @@ class SimReg(Method):
     guide: GuideSettings = GuideSettings()
     combine: SerializeAsAny[Method] | None = None
 
-    # A run that began in format 1 goes on with a new head, and with that format's `weight: auto`.
-    _is_format_1: bool = PrivateAttr(False)
-
     @field_validator("combine", mode="before")
     @classmethod
     def _build_combined(cls, value: Any, info: ValidationInfo) -> Method | None:
@@ -105,17 +102,9 @@ class SimReg(Method):
             changes["apply_to"] = "all"
         return self.model_copy(update=changes)
 
-    def in_format_1(self, settings: dict[str, Any]) -> Self:
-        method = self.model_copy(update=settings)
-        method._is_format_1 = True
-        return method
-
-    def trains_as_in_format_1(self, train: Train) -> bool:
-        return self._is_format_1 or not (self._needs_head or self.weight == "auto" or train.max_steps is None)
-
     @property
-    def _needs_head(self) -> bool:
-        return (self.target, self.direction) == ("gradients", "toward") and not self._is_format_1
+    def needs_head(self) -> bool:
+        return (self.target, self.direction) == ("gradients", "toward")
 
     def check(self, task: Task, bias: Bias | None) -> None:
         guide: Any = task.learner(self.guide.model)
@@ -149,19 +138,22 @@ class SimReg(Method):
         )
 
     def _regularized(self, plain: Plan | Callable[[Evidence], Plan], evidence: Evidence) -> Plan:
+        term = self.regularization(evidence)
+        return replace(plain if isinstance(plain, Plan) else plain(evidence), regularization=term)
+
+    def regularization(self, evidence: Evidence) -> Regularization:
         task, rows = evidence.stages.task, self._regularized_rows(evidence)
         guide = evidence.stages.trained["guide"] if self.direction == "toward" else evidence.bias_model
         assert guide is not None
         same_inputs = task.model.reads_like(guide.learner)
-        regularization = Regularization(
+        return Regularization(
             guide=guide.load,
             guide_feed=None if same_inputs else guide.learner.feed(task.data.train),
             rows=rows,
             weight=self._fixed_weight(),
             gradient_ratio=self._gradient_ratio(evidence),
-            copy_head=self._needs_head and self._can_copy_head(evidence, guide),
+            copy_head=self.needs_head and self._can_copy_head(evidence, guide),
             guide_key=guide.key,
-            may_drop_a_batch=self._is_format_1,
             options={
                 **self.model_dump(include={"target", "direction", "measure", "backend"}),
                 "layers": self._layer_pairs(task, guide.learner),
@@ -169,7 +161,6 @@ class SimReg(Method):
                 "cache_bytes": int(self.cache_gib * _GIB),
             },
         )
-        return replace(plain if isinstance(plain, Plan) else plain(evidence), regularization=regularization)
 
     def _regularized_rows(self, evidence: Evidence) -> np.ndarray:
         if self.apply_to == "all":
@@ -181,7 +172,7 @@ class SimReg(Method):
     def _fixed_weight(self) -> float | None:
         if self.weight != "auto":
             return self.weight
-        if self.direction == "toward" or self._is_format_1:
+        if self.direction == "toward":
             return None
         # A push away that outweighs the cross-entropy is the very thing that collapses.
         return _DEFAULTS[self.target, self.direction]["weight"]
@@ -189,7 +180,7 @@ class SimReg(Method):
     def _gradient_ratio(self, evidence: Evidence) -> float:
         """Biased rows pull toward the shortcut and the others pull back, so the term makes up their odds."""
         biased = evidence.split.biased if evidence.known_split else np.zeros(1, dtype=bool)
-        odds = 1 if self._is_format_1 else biased.sum() / max((~biased).sum(), 1)
+        odds = biased.sum() / max((~biased).sum(), 1)
         return GRADIENT_RATIO * float(np.clip(odds, 1, _MOST_ODDS))
 
     def _can_copy_head(self, evidence: Evidence, guide: Trained) -> bool:

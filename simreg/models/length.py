@@ -7,7 +7,6 @@ from simreg.errors import InputError
 _DEFAULT_LENGTH = 512
 # A tokenizer that states no length gives 1e30.
 _UNSTATED = 10**9
-_UNSTATED_IN_FORMAT_1 = 100_000
 _POSITION_KEYS = ("max_encoder_position_embeddings", "max_position_embeddings", "max_seq_len")
 
 
@@ -20,11 +19,6 @@ def checked_length(model: Any, tokenizer: Any, wanted: int | None) -> int:
     if 0 < limit < wanted:
         raise InputError(f"data.max_length is {wanted}, but the model reads at most {limit} tokens.")
     return wanted
-
-
-def format_1_length(config: Any, tokenizer: Any, wanted: int | None) -> int:
-    stated = (tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or 0)
-    return wanted or min((n for n in stated if 0 < n < _UNSTATED_IN_FORMAT_1), default=_DEFAULT_LENGTH)
 
 
 def _positions(model: Any) -> int:

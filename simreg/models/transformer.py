@@ -34,7 +34,7 @@ from simreg.models.head import (
     with_stated_labels,
 )
 from simreg.models.identity import config_settings, json_digest, tokenizer_digest
-from simreg.models.length import checked_length, format_1_length
+from simreg.models.length import checked_length
 from simreg.models.new_model import new_config, new_tokenizer
 from simreg.models.pretrained import Checkpoint, explaining, skeleton
 from simreg.models.tokenizer import (
@@ -62,7 +62,6 @@ class TransformerLearner:
     tokenizer: Any
     fields: tuple[Role, ...]
     max_length: int
-    format_1_length: int
     allow_code: bool = False
     # The classes of the source's own head, in its order. Empty where it has none.
     trained_labels: tuple[str, ...] = ()
@@ -112,7 +111,6 @@ class TransformerLearner:
             tokenizer,
             tuple(trained_fields or examples.roles),
             length,
-            format_1_length(config, tokenizer, max_length),
             allow_code,
             trained_labels=labels if has_classes else (),
             needs_head=is_trained,
@@ -223,13 +221,6 @@ class TransformerLearner:
         weights = self.source and self._checkpoint(self.source).digests(needs_head=self.needs_head)
         tokenization = [self._reading, self._tokenizer_digest]
         return [weights, self.trained_outputs, config_settings(self.config), tokenization, *self._lora_keys()]
-
-    def format_1_identity(self) -> Any:
-        folder = Path(self.source or "")
-        files = sorted(folder.glob("*.safetensors")) if self.source and folder.is_dir() else []
-        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        reading = json_digest([*self._token_samples(), self.fields, self.format_1_length])
-        return [self.source, stamps, self.config.to_diff_dict(), reading, *self._lora_keys()]
 
     def feed(self, examples: Examples) -> TokenFeed:
         if "second" in self.fields and len(examples.fields) < 2:
@@ -348,7 +339,7 @@ class TransformerLearner:
     def _lora_keys(self) -> list[dict[str, Any]]:
         return [self.lora.model_dump(exclude_defaults=True)] if self.lora else []
 
-    def _token_samples(self) -> list[Any]:
+    def token_samples(self) -> list[Any]:
         sample = self.tokenizer("Is it Cased, née?", "so it is")
         return [sorted(self.tokenizer.get_vocab().items()), dict(sample)]
 
@@ -360,4 +351,4 @@ class TransformerLearner:
     def _reading(self) -> str:
         """Equal for two learners only when they turn a text into the same tokens."""
         rules = [self.reads_as_if_split, self.fields, self.max_length]
-        return json_digest([*self._token_samples(), *rules])
+        return json_digest([*self.token_samples(), *rules])

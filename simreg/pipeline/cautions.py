@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from simreg.bias.split import is_lopsided
 from simreg.console import say
-from simreg.data.labels import match_labels
+from simreg.data.labels import is_lopsided, match_labels
 from simreg.data.scoring import METRIC_NAMES
 from simreg.data.source import Holdout
 from simreg.methods.evidence import Evidence

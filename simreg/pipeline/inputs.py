@@ -8,6 +8,7 @@ from simreg.data.groups import column_names
 from simreg.data.holdout import read_sets
 from simreg.data.labels import match_labels
 from simreg.errors import InputError
+from simreg.pipeline.format_1 import training_source
 from simreg.pipeline.run_folder import RunFolder
 from simreg.recipes.schema import Recipe
 from simreg.stages.task import Data, Task
@@ -15,9 +16,14 @@ from simreg.stages.trained import fingerprint
 
 
 def read_data(recipe: Recipe, trained_on: str | None = None) -> Data:
-    train, evals = read_sets(
-        recipe.data.train, recipe.data.eval, trained_on=trained_on, keep=kept_columns(recipe)
-    )
+    """`trained_on` is the fingerprint of the training set of a stored run."""
+    source, keep = recipe.data.train, kept_columns(recipe)
+    train, evals = read_sets(source, recipe.data.eval, keep=keep)
+    if (
+        trained_on not in (None, train.fingerprint)
+        and (former := training_source(source, trained_on, keep)) != source
+    ):
+        train, evals = read_sets(former, recipe.data.eval, keep=keep)
     for examples in evals.values():
         match_labels(examples, train.label_names, owner="the training set")
         if len(examples.fields) != len(train.fields):

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from simreg.bias.split import Split, is_lopsided
+from simreg.bias.split import Split
+from simreg.data.labels import is_lopsided
 from simreg.errors import InputError
 from simreg.methods.evidence import Evidence
 from simreg.pipeline.cautions import announce_split, warn_of_baseline

@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from simreg.data.groups import Groups
-from simreg.data.labels import NO_CLASS, LabelMatch
+from simreg.data.labels import LabelMatch
+from simreg.data.scoring import f1_by_class, recalls
 
 _BY_ROW = ("before", "after", "allowed", "gold", "groups")
 
@@ -53,17 +54,13 @@ class Answers:
     def score(self, logits: np.ndarray, metric: str) -> float:
         if metric == "macro_f1":
             return float(self.macro_f1(logits, np.ones((1, len(self))))[0])
-        strata = self.strata(metric)
-        shares = np.bincount(strata, self.right(logits)) / np.bincount(strata)
+        shares = recalls(self.right(logits), self.strata(metric))
         return float(shares.min() if metric == "worst_group" else shares.mean())
 
     def macro_f1(self, logits: np.ndarray, times: np.ndarray) -> np.ndarray:
         """One for each row of `times`, which says how often each example counts."""
         predicted = self.class_of_output[logits.argmax(axis=1)]
-        classes = np.union1d(self.gold, predicted[predicted != NO_CLASS])
-        are, called = self.gold[:, None] == classes, predicted[:, None] == classes
-        mentions = np.ma.masked_equal(times @ are + times @ called, 0)
-        return np.asarray((2 * (times @ (are & called)) / mentions).mean(axis=1))
+        return np.asarray(f1_by_class(self.gold, predicted, times)[1].mean(axis=1))
 
 
 @dataclass(frozen=True)

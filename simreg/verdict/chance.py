@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from simreg.data.scoring import recalls
+
 
 @dataclass(frozen=True)
 class Skill:
@@ -15,10 +17,10 @@ class Skill:
 
     @classmethod
     def of(cls, right: np.ndarray, gold: np.ndarray) -> Self:
-        _, classes, counts = np.unique(gold, return_inverse=True, return_counts=True)
+        counts = np.unique(gold, return_counts=True)[1]
         chance = 1 / len(counts)
         error = np.sqrt((chance * (1 - chance) / counts).sum()) * chance
-        return cls(float((np.bincount(classes, right) / counts).mean()), chance, float(2 * error))
+        return cls(float(recalls(right, gold).mean()), chance, float(2 * error))
 
     def is_near_chance(self, least: float, most: float) -> bool:
         """Near is within the noise, held between `least` and `most`. Rows of one class cannot tell."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from simreg.data.scoring import recalls
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.goal import Goal, is_affordable
 from simreg.verdict.intervals import Estimate, gain
@@ -92,7 +93,7 @@ def _merit(evaluation: Evaluation, metric: str) -> tuple[float, float]:
         rows = evaluation.whole
         before, after = (_credit(rows, logits, _GROUP_SOFTNESS) for logits in (rows.before, rows.after))
         strata = rows.strata(metric)
-        was, now = (np.bincount(strata, each) / np.bincount(strata) for each in (before, after))
+        was, now = (recalls(each, strata) for each in (before, after))
         return now.min() - was.min(), _standard_error((after - before)[strata == was.argmin()])
     terms = [_weighted_changes(rows, kept, metric) for rows, kept in _sides(evaluation)]
     return sum(mean for mean, _ in terms), float(np.sqrt(sum(variance for _, variance in terms)))

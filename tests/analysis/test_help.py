@@ -5,10 +5,10 @@ from importlib import import_module
 
 import pytest
 
-from simreg.cli.main import COMMANDS, build_parser
+from simreg.cli.main import JOBS, build_parser
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [name for names in JOBS.values() for name in names])
 def test_each_command_has_examples_that_parse(command):
     lines = import_module(f"simreg.cli.{command}").EXAMPLES.splitlines()
     examples = [shlex.split(line.partition(" > ")[0], comments=True) for line in lines]

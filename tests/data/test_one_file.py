@@ -12,6 +12,7 @@ from simreg.data.holdout import hold_out, read_sets
 from simreg.data.reader import read_examples
 from simreg.data.source import Holdout, source_of
 from simreg.errors import InputError
+from simreg.pipeline.format_1 import training_source
 from tests.data.helpers import read_text, rows_of
 
 SPLIT = {"text": [*"abcde"], "label": [*"xyxyz"], "split": ["train", "Train ", "dev", "dev", "test"]}
@@ -47,7 +48,7 @@ def test_a_split_column_is_obeyed(with_splits):
 def test_a_run_that_was_trained_on_every_split_finds_its_rows_again(with_splits):
     whole = read_examples(source_of(with_splits, split="all"))
     assert len(whole) == 5 and "warning" not in whole.describe()
-    assert len(read_sets(source_of(with_splits), {}, trained_on=whole.fingerprint)[0]) == 5
+    assert len(read_sets(training_source(source_of(with_splits), whole.fingerprint), {})[0]) == 5
 
 
 def test_a_row_without_a_split_is_reported_once(tmp_path):

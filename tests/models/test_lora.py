@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers as tf
 from safetensors.torch import load_file
+from simreg.pipeline.max_loss import trace_curve
 from torch.testing import assert_close
 
 from bench.lora import weights_in_training
@@ -16,7 +17,6 @@ from simreg.cli.main import main
 from simreg.models.head import output_layer
 from simreg.models.lora import blend_adapters
 from simreg.models.transformer import TransformerLearner
-from simreg.pipeline.max_loss import trace_curve
 from simreg.settings import Lora
 from tests.models.folders import PAIRS, ROWS, logits_by, plain_logits, save_decoder, save_encoder, task_on
 from tests.regularizer.textbook import textbook_loss
@@ -92,7 +92,6 @@ def test_only_the_runs_own_model_gets_an_adapter(tmp_path):
     save_encoder(tmp_path / "other", tf.AutoModel)
     plain, task = (task_on(tmp_path / "base", lora=lora) for lora in (None, Lora(target_modules=["c_attn"])))
     assert task.learner(str(tmp_path / "base")).identity() == task.model.identity() != plain.model.identity()
-    assert task.model.format_1_identity() != plain.model.format_1_identity()
     assert all(each.requires_grad for each in task.learner(str(tmp_path / "other")).build(None).parameters())
 
 

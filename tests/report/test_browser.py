@@ -5,7 +5,10 @@ import shutil
 
 import pytest
 
-from tests.report.runs import CHALLENGE, GROUP, LABELS, SCRIPT
+from simreg.cli.main import main
+from tests.groups.posts import write_posts
+from tests.report.runs import CHALLENGE, GROUP, LABELS, SCRIPT, variant
+from tests.verdict.findings import finding
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 DRIVER = shutil.which("chromedriver")
@@ -69,7 +72,7 @@ def test_users_text_is_text_and_nothing_is_fetched(browser, reported):
     for given in (SCRIPT, CHALLENGE, GROUP, *LABELS.values(), "\\x07"):
         assert given in text
     assert not each(browser, "script, hr, h1 *, [onerror], img:not([src^='data:'])", "e.outerHTML")
-    assert CHALLENGE in browser.title
+    assert browser.title.endswith("SimReg report")
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert browser.get_log("browser") == []
 
@@ -83,3 +86,53 @@ def test_links_and_folded_examples_work(browser, reported):
     assert SCRIPT not in folded.text
     folded.find_element("tag name", "summary").click()
     assert SCRIPT in folded.text
+
+
+def fits_and_answers_first(browser, page):
+    for width in (390, 1280):
+        show(browser, page, width)
+        assert each(browser, "html", "e.scrollWidth - e.clientWidth") == [0]
+        assert set(each(browser, ".card, .scroll:has(.wraps)", "e.scrollWidth - e.clientWidth")) == {0}
+        assert each(browser, ".outcome .load", "e.getBoundingClientRect().bottom < 800") == [True]
+    return each(browser, "header", "e.innerText")[0]
+
+
+OUTCOMES = {
+    "Helped": finding(9, 8, 1),
+    "Unclear": finding(1, 0, 0),
+    "Hurt": finding(1, 0, 9),
+    "Collapsed": finding(9, 0, 9, at_chance=True),
+}
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+def test_each_outcome_says_whether_to_ship(browser, copy, outcome):
+    variant("judged", found=OUTCOMES[outcome])
+    assert main(["report", "judged", "--quick"]) == 0
+    text = fits_and_answers_first(browser, copy / "judged/report.html")
+    assert f"{outcome}:" in text and ("Do not ship" in text) == (outcome != "Helped")
+
+
+def test_named_words_auto_swaps_and_the_dark_theme(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_posts(tmp_path)
+    assert main(["train", "posts.yaml", "method=auto", "train.max_steps=20"]) == 0
+    text = fits_and_answers_first(browser, tmp_path / "run/report.html")
+    assert all(part in text for part in ("The worst group", "Accuracy", "What was tried", "group-dro"))
+    words = ["tabby,garden,<b>=1+1"]
+    assert (
+        main(["mend", "run/model", "train.csv", "--swap", *words, "train.max_steps=2", "-o", "swapped"]) == 0
+    )
+    assert "one-embedding" in fits_and_answers_first(browser, tmp_path / "swapped/report.html")
+    assert main(["swap", "run/model", "dev.csv", "--words", *words, "--output", "swap.html"]) == 0
+    show(browser, tmp_path / "swap.html", 390)
+    assert each(browser, "html", "[e.scrollWidth - e.clientWidth, e.innerText.includes('<b>=1+1')]") == [
+        [0, True]
+    ]
+
+    def paper(theme):
+        features = [{"name": "prefers-color-scheme", "value": theme}]
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+        return each(browser, "body", "getComputedStyle(e).backgroundColor")
+
+    assert paper("dark") != paper("light") == ["rgb(255, 255, 255)"]

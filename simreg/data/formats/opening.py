@@ -1,8 +1,9 @@
 """From a source's path to the module that reads it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from difflib import get_close_matches
+from inspect import signature
 
 from simreg.data.formats.arrow import open_arrow_file, open_dataset, open_in_memory
 from simreg.data.formats.delimited import open_delimited
@@ -24,10 +25,14 @@ from simreg.data.source import DataSource, InMemory
 from simreg.errors import InputError
 
 _DELIMITED = (".csv", ".tsv", ".txt")
-_JSON = (".jsonl", ".json", ".ndjson")
-_ARROW = (".parquet", ".arrow", ".feather")
 _WORKBOOKS = (".xlsx", ".xlsm")
-_SUFFIXES = (*_DELIMITED, *_JSON, *_ARROW, *_WORKBOOKS)
+# By suffix. Each reader takes the arguments of `open_table` that it names.
+_READERS: dict[str, Callable[..., RawTable]] = {
+    **dict.fromkeys(_DELIMITED, open_delimited),
+    **dict.fromkeys((".jsonl", ".json", ".ndjson"), open_json),
+    **dict.fromkeys((".parquet", ".arrow", ".feather"), open_arrow_file),
+    **dict.fromkeys(_WORKBOOKS, open_workbook),
+}
 # fastText has no suffix of its own.
 _FASTTEXT = (*_DELIMITED, ".train", ".valid", ".dev", ".test", ".ft", "")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -66,19 +71,16 @@ def open_table(
         return open_fasttext(source)
     if not need_labels and suffix == ".txt" and is_list_of_texts(source, expected):
         return open_lines(source, remarks)
-    if suffix in _WORKBOOKS:
-        return open_workbook(source, expected, remarks)
-    if suffix not in _SUFFIXES:
+    if (reader := _READERS.get(suffix)) is None:
         raise InputError(
-            f"{source.path}: cannot read this kind of file. Save it as one of {', '.join(_SUFFIXES)}, "
+            f"{source.path}: cannot read this kind of file. Save it as one of {', '.join(_READERS)}, "
             "which may be gzipped."
         )
-    if suffix in _JSON:
-        return open_json(source, default_split, remarks)
-    return open_arrow_file(source) if suffix in _ARROW else open_delimited(source, expected, remarks)
+    given = {"source": source, "expected": expected, "remarks": remarks, "default_split": default_split}
+    return reader(**{name: given[name] for name in signature(reader).parameters})
 
 
 def _is_hub_id(source: DataSource) -> bool:
     """`data/trian` is a mistyped path, not an id, where `data` is a folder here."""
-    looks_like_one = _HUB_ID.fullmatch(source.path) and format_suffix(source) not in _SUFFIXES
+    looks_like_one = _HUB_ID.fullmatch(source.path) and format_suffix(source) not in _READERS
     return bool(looks_like_one) and not local_path(source).parent.is_dir()
