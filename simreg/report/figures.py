@@ -58,7 +58,7 @@ def trade_off_curves(study: Study, focus: Focus, colours: Colours) -> list[Pictu
         [str(focus.challenge), CONFLICTING.format(development), f"{development}/anti-biased"]
     )
     has_cost = run.metric != "worst_group" or all("whole" in point for point in first)
-    hard = [name for name in wanted if name in known] or [development]
+    hard = [name for name in wanted if name in known and run.metric != "worst_group"] or [development]
     is_apart = has_cost and (hard != [development] or run.metric == "worst_group")
     cost = f"the whole of {caption(development)} (%)" if is_apart else "share of the repair (%)"
     return [
@@ -108,12 +108,16 @@ def _plot_shares(
         (marks[name],) = axes.plot(*line.T, color=colours[name], marker="o", markersize=3.5)
         axes.plot(*line[0], color=GREY, marker="s")
         axes.plot(*ring, color=colours[name], marker="o", markersize=11, markerfacecolor="none")
-        labelled = [float(np.mean(kept))]
-        labelled += [share for share in places if share in (0, 0.5, 1) and abs(share - labelled[0]) > 0.15]
-        for share in labelled if development else ():
-            axes.annotate(
-                f"{share:.0%}", tuple(places[share]), (6, 5), textcoords="offset points", fontsize=8
-            )
+        labelled: list[np.ndarray] = []
+        for share in [float(np.mean(kept)), *sorted(common)] if development else ():
+            # A label goes only where it would cover no other.
+            if all(
+                (abs(places[share] - other) > 0.12 * np.ptp(line, axis=0) + 0.1).any() for other in labelled
+            ):
+                labelled.append(places[share])
+                axes.annotate(
+                    f"{share:.0%}", tuple(places[share]), (6, 5), textcoords="offset points", fontsize=8
+                )
         if development:
             marks["max_loss"] = axes.axvline(
                 line[0, 0] - seeds[0]["max_loss"], color=GREY, linestyle=":", linewidth=1
