@@ -41,15 +41,17 @@ def notes(verdict: "Verdict") -> list[str]:
             f"{found.set} has no rows of {_quoted(found.missing_groups)}, so nothing is known of them."
         )
     if verdict.outcome != "collapsed" and found.gain.points > max(found.net_gain.points + 0.05, 0):
-        lines.append(f"Beyond what the baseline gains by a moved threshold or by guessing: {found.net_gain}.")
+        mark = "being less sure" if found.metric == "closing" else "a moved threshold or by guessing"
+        lines.append(f"Beyond what the baseline gains by {mark}: {found.net_gain}.")
     if found.at_chance and found.follows_token:
         lines.append("Without the planted token the model is at chance: it has not learnt the task.")
     lines += _on_the_choice(verdict)
-    return lines + [
-        f"It is clearly worse than the baseline on {name}: {-other.cost}."
-        for name, other in verdict.findings.items()
-        if name != found.set and other.cost.low > 0 and verdict.outcome == "helped"
-    ]
+    for name, other in verdict.findings.items():
+        if name != found.set and other.cost.low > 0 and verdict.outcome == "helped":
+            lines.append(f"It is clearly worse than the baseline on {name}: {-other.cost}.")
+        elif name != found.set and other.cost.high < 0:
+            lines.append(f"It is clearly better on {name}, which has no say in the verdict: {-other.cost}.")
+    return lines
 
 
 def advice(verdict: "Verdict") -> str:
@@ -63,6 +65,11 @@ def advice(verdict: "Verdict") -> str:
         return "The baseline is at chance too, so the task needs more training or a larger model first."
     if found.is_training_set:
         return "These are the training rows, which cannot show a gain: put held-out rows under data.eval."
+    if verdict.outcome == "unclear" and min(found.gain.low, found.net_gain.low) > 0:
+        return (
+            f"The gain is real, but {found.set} has too few rows to show that its cost is within the limit. "
+            f"Keep the baseline, unless a cost of up to {found.cost.high:.1f} points is acceptable."
+        )
     return f"Keep the baseline.{_next_try(verdict)}"
 
 
@@ -130,8 +137,6 @@ def _rows_wanted(found: Finding) -> str:
     if found.metric == "worst_group" and smallest and rows < TINY_GROUP:
         remark = f" Only {count_of(rows, 'row')} of '{excerpt(smallest, 80)}' judged it, which is too few."
     net = found.net_gain
-    if min(net.low, found.gain.low) > 0:
-        return f" The gain is real, but {found.set} has too few rows to show that its cost is in bounds."
     if net.low <= 0 < net.points:
         times = math.ceil((_FINDABLE * (net.points - net.low) / Z_95 / net.points) ** 2)
         if times <= _MOST_TIMES_THE_ROWS:
@@ -143,7 +148,7 @@ def _rows_wanted(found: Finding) -> str:
 
 def _went(change: Estimate) -> str:
     before = change.before or 0
-    return f"went from {before:.1f}% to {before + change.points:.1f}%"
+    return f"went from {before:.1f}% to {max(before + change.points, 0):.1f}%"
 
 
 def _quoted(names: list[str]) -> str:
