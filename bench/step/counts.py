@@ -61,7 +61,7 @@ class _Counter(TorchDispatchMode):
 
 
 def _loss_flops(zs: list[Tensor], hs: list[Tensor], func: Any) -> int:
-    """By the table in docs/kernels.md."""
+    """On the cheaper route, with symmetric products at half the work."""
     (rows, width), joint = zs[0].shape, zs[0].shape[1] + hs[0].shape[1]
     is_forward = func is torch.ops.simreg.similarity.default
     return len(zs) * rows * min(rows, joint) * (joint if is_forward else 2 * width)

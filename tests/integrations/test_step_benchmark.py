@@ -10,7 +10,7 @@ from bench.step.measure import check_agreement
 
 
 def test_table_has_a_measured_row_for_each_step(capsys):
-    main(["--shape", "tiny", "--batches", "1", "--token-budget", "64"])
+    main(["--shape", "tiny", "--batches", "1", "--token-budget", "128"])
     timed, counted = (part.splitlines() for part in capsys.readouterr().out.split("\n\n")[1::2])
     rows = [line.split(" | ") for line in timed[2:]]
     memory = {(target.strip("| "), name): float(ratio) for target, name, _, ratio, *_ in rows}

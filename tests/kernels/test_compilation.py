@@ -1,6 +1,6 @@
 """What Triton's compiler makes of the kernels for each GPU. No GPU is needed.
 
-SIMREG_COMPILE_SUITE=full covers every measure and dtype, odd widths, and sm_120.
+SIMREG_COMPILE_SUITE=full covers every measure and dtype, odd widths, sm_80 and sm_120.
 """
 
 import json
@@ -21,11 +21,12 @@ KIB = 1024
 @pytest.mark.parametrize(
     ("target", "suite", "shared_limit", "tensor_cores"),
     [
-        ("sm_80", SUITE, 163 * KIB, {"mma.sync", "cp.async"}),
         ("sm_90", SUITE, 227 * KIB, {"wgmma", "cp.async"}),
         ("gfx942", SUITE, 64 * KIB, {"v_mfma"}),
         # Consumer cards differ in shared memory, which only the products come near.
         ("sm_86", "products", 99 * KIB, {"mma.sync", "cp.async"}),
+        # It gets the same instructions as sm_86, and has more shared memory.
+        *[("sm_80", SUITE, 163 * KIB, {"mma.sync", "cp.async"})] * (SUITE == "full"),
         *[("sm_120", "products", 99 * KIB, {"mma.sync", "cp.async"})] * (SUITE == "full"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -5,10 +5,12 @@ import hashlib
 import json
 import os
 import pkgutil
+import shutil
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 from unittest import mock
@@ -61,6 +63,16 @@ class Run:
         assert outcome.code == 0, outcome.output
         return outcome.output
 
+    def finish_and_rewind(self, step, mishaps=()):
+        """Returns an uninterrupted run's results. The folder is then as a kill at that step leaves it."""
+        copy = self.output.with_name("as-killed")
+        outcome = self.attempt(mishaps=[*mishaps, Mishap(STEP, step, partial(_copy, self.output, copy))])
+        assert outcome.code == 0, outcome.output
+        results = self.results()
+        shutil.rmtree(self.output)
+        copy.rename(self.output)
+        return results
+
     def checkpoints(self):
         return sorted(self.output.glob("work/*/step-*"))
 
@@ -87,6 +99,10 @@ class Run:
 
 def die(*_, **__):
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _copy(folder, target, *_, **__):
+    shutil.copytree(folder, target)
 
 
 def mark(path, *_, **__):

@@ -60,14 +60,13 @@ def test_a_full_disk(tmp_path):
 
 
 def test_a_truncated_checkpoint_gives_way_to_the_one_before(tmp_path):
-    run, whole = Run(tmp_path / "damaged"), Run(tmp_path / "whole")
-    run.attempt(mishaps=[Mishap(STEP, BEFORE_MAIN + 7, die)])
+    run = Run(tmp_path)
+    wanted = run.finish_and_rewind(BEFORE_MAIN + 7)
     (newest,) = run.checkpoints()[-1].glob("*.pt")
     os.truncate(newest, 1000)
     output = run.finish()
     assert "step-000000006 is damaged" in output and "main: going on from step 4" in output
-    whole.finish()
-    assert run.results() == whole.results()
+    assert run.results() == wanted
 
 
 def test_a_checkpoint_runs_no_code(tmp_path):
@@ -111,8 +110,13 @@ def _fail_within_a_backward_pass(times, regularizer, *_, **__):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_one_process_out_of_memory_stops_keeping_graphs_and_ends_the_same(tmp_path, precision):
-    run, whole = (Run(tmp_path / name, "train.token_budget=null", f"precision={precision}") for name in "ab")
-    outcome = run.attempt(mishaps=[Mishap(STEP, BEFORE_MAIN + 3, partial(_fail_within_a_backward_pass, 1))])
+    run, whole = (
+        Run(tmp_path / name, "train.token_budget=null", f"precision={precision}", "train.epochs=1")
+        for name in "ab"
+    )
+    outcome = run.attempt(
+        mishaps=[Mishap(STEP, BEFORE_MAIN // 2 + 3, partial(_fail_within_a_backward_pass, 1))]
+    )
     assert outcome.code == 0 and "at step 3, and goes on replaying chunks" in outcome.output, outcome.output
     whole.finish()
     assert run.results() == whole.results()

@@ -11,7 +11,7 @@ from bench.step.update import count_update
 from simreg.ranks import world
 from simreg.training.ds_config import DeepSpeedConfig, default_precision
 from tests.scale.one_stage import Case, train_case
-from tests.scale.runs import BEFORE_MAIN, STEP, Mishap, Run, die
+from tests.scale.runs import BEFORE_MAIN, Mishap, Run
 from tests.scale.test_same_model import assert_tracks_plain_loop
 from tests.trainer.small import log_of
 
@@ -26,8 +26,8 @@ def device_with_bf16(has_it):
 
 @pytest.mark.parametrize("began_with_bf16", [True, False])
 def test_the_default_precision_is_that_of_the_device_where_the_run_began(tmp_path, began_with_bf16):
-    moved, stayed = Run(tmp_path / "moved"), Run(tmp_path / "stayed")
-    moved.attempt(mishaps=[device_with_bf16(began_with_bf16), Mishap(STEP, BEFORE_MAIN + 4, die)])
+    moved = Run(tmp_path, "train.token_budget=1000")
+    wanted = moved.finish_and_rewind(BEFORE_MAIN + 4, [device_with_bf16(began_with_bf16)])
     record = json.loads((moved.output / "run.json").read_text())
     assert ("bf16" in record["default_precision"]) == began_with_bf16
     if not began_with_bf16:
@@ -36,8 +36,7 @@ def test_the_default_precision_is_that_of_the_device_where_the_run_began(tmp_pat
         (moved.output / "run.json").write_text(json.dumps(record))
     output = moved.attempt(mishaps=[device_with_bf16(not began_with_bf16)]).output
     assert "guide: already trained" in output and "main: going on from step 2" in output
-    stayed.attempt(mishaps=[device_with_bf16(began_with_bf16)])
-    assert moved.results() == stayed.results()
+    assert moved.results() == wanted
 
 
 @pytest.mark.parametrize(

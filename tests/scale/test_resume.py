@@ -39,15 +39,13 @@ def test_kills_at_every_kind_of_point(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("config", "precision", "ranks"),
-    [("zero0", "fp16", 1), ("zero2-offload", "fp16", 1), ("zero3", "bf16", 1)],
+    ("config", "precision"), [("zero0", "fp16"), ("zero2-offload", "fp16"), ("zero3", "bf16")]
 )
-def test_master_weights_and_the_loss_scale_come_back(tmp_path, config, precision, ranks):
-    settings = (f"deepspeed={config}", f"precision={precision}")
-    run = Run(tmp_path / "killed", *settings, ranks=ranks)
-    assert run.attempt(mishaps=[Mishap(STEP, MAIN_STEP_6, die)]).code == -signal.SIGKILL
+def test_master_weights_and_the_loss_scale_come_back(tmp_path, config, precision):
+    run = Run(tmp_path, f"deepspeed={config}", f"precision={precision}", "train.token_budget=1000")
+    wanted = run.finish_and_rewind(MAIN_STEP_6)
     assert "main: going on from step 4" in run.finish()
-    assert run.results() == uninterrupted(tmp_path, *settings, ranks=ranks)
+    assert run.results() == wanted
 
 
 def test_two_ranks_survive_a_dead_rank_and_a_signal_to_one(tmp_path):

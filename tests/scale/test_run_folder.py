@@ -13,6 +13,7 @@ import pytest
 from simreg.errors import InputError
 from simreg.pipeline.run_folder import RunFolder
 from simreg.recipes.load import load_recipe
+from simreg.storage.layout import FORMAT
 from tests.scale.runs import STEP, Mishap, Run, assert_one_line, die
 
 
@@ -58,8 +59,8 @@ def test_a_strangers_folder_and_a_later_format_are_refused(tmp_path):
     (run.output / "thesis.tex").touch()
     with pytest.raises(InputError, match="not a run's folder"):
         claim(run)
-    (run.output / "run.json").write_text('{"format": 3}')
-    with pytest.raises(InputError, match="format 3"):
+    (run.output / "run.json").write_text(json.dumps({"format": FORMAT + 1}))
+    with pytest.raises(InputError, match=f"format {FORMAT + 1}"):
         claim(run)
 
 
@@ -101,7 +102,7 @@ def test_the_record_the_log_and_the_monitors(tmp_path):
     assert run.attempt(mishaps=[stand_in]).code == 0
 
     record = json.loads((run.output / "run.json").read_text())
-    assert record["format"] == 2 and record["versions"]["deepspeed"] == version("deepspeed")
+    assert record["format"] == FORMAT and record["versions"]["deepspeed"] == version("deepspeed")
     assert record["recipe"]["method"]["measure"] == "coscor"
     assert record["inputs"]["data.train"] == record["inputs"]["data.eval.dev"]
 

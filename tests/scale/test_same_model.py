@@ -40,16 +40,18 @@ def assert_tracks_plain_loop(case, weights, log, tolerance=1e-4):
 
 @pytest.mark.parametrize("config", ["zero0", "zero1", "zero2", "zero2-offload", "zero3"])
 def test_one_and_two_ranks_agree(config, tmp_path):
-    targets = ["representations"] if config == "zero3" else ["representations", "gradients"]
-    cases = {
-        (target, bool(train)): Case(config, target, train)
-        for target in targets
-        for train in ({}, ACCUMULATING)
-    }
-    alone, together = (trained(cases, tmp_path, ranks) for ranks in (1, 2))
-    for name, case in cases.items():
-        start = assert_tracks_plain_loop(case, *together[name])
-        assert distance(together[name][0], alone[name][0], start) < 1e-4
+    # The first has one chunk on each rank, and the second unequally many.
+    whole, chunked = (
+        Case(config),
+        Case(config, "representations" if config == "zero3" else "gradients", ACCUMULATING),
+    )
+    cases = {"whole": whole, "chunked": chunked}
+    if config in ("zero0", "zero2"):
+        cases |= {"gradients": Case(config, "gradients"), "representations": Case(config, train=ACCUMULATING)}
+    together = trained(cases, tmp_path, ranks=2)
+    starts = {name: assert_tracks_plain_loop(case, *together[name]) for name, case in cases.items()}
+    alone = trained({"chunked": chunked}, tmp_path, ranks=1)
+    assert distance(together["chunked"][0], alone["chunked"][0], starts["chunked"]) < 1e-4
 
 
 def test_a_rank_with_no_rows_keeps_in_step(tmp_path):

@@ -1,6 +1,5 @@
 """`train.top_layers` against a plain loop with frozen weights, and how often the lower layers run."""
 
-import signal
 from collections import Counter
 from dataclasses import replace
 
@@ -26,7 +25,7 @@ from simreg.training.schedule import Schedule
 from tests.regularizer import textbook
 from tests.regularizer.families import batch_with_end_tokens, build_family
 from tests.scale.one_stage import ragged_examples
-from tests.scale.runs import BEFORE_MAIN, STEP, Mishap, Run, die
+from tests.scale.runs import BEFORE_MAIN, Run
 
 SETTINGS = Train(max_steps=6, batch_size=8, lr=1e-3, dropout=0, warmup=0, weight_decay=0, top_layers=1)
 LOWER = ("bert.embeddings.", "bert.encoder.layer.0.", "bert.encoder.layer.1.")
@@ -196,8 +195,7 @@ def test_cached_states_give_the_plain_gradient_or_step_aside(family):
 
 def test_a_killed_run_on_two_ranks_ends_with_the_same_bits(tmp_path):
     settings = ("model.layers=2", "train.top_layers=1", "method.layers=[1, 2]")
-    whole, killed = (Run(tmp_path / name, *settings, ranks=2) for name in ("whole", "killed"))
-    assert killed.attempt(mishaps=[Mishap(STEP, BEFORE_MAIN + 6, die)]).code == -signal.SIGKILL
-    assert "main: going on from step 4" in killed.finish()
-    whole.finish()
-    assert killed.results() == whole.results()
+    run = Run(tmp_path, *settings, ranks=2)
+    wanted = run.finish_and_rewind(BEFORE_MAIN + 6)
+    assert "main: going on from step 4" in run.finish()
+    assert run.results() == wanted
