@@ -122,4 +122,4 @@ ModelSource = Annotated[
     Discriminator(lambda value: "<new>" if isinstance(value, dict | NewModel) else "<name>"),
 ]
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_group"]
-Precision = Literal["fp32", "bf16", "fp16"]
+Precision = Literal["fp32", "bf16", "bf16-mixed", "fp16"]

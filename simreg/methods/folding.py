@@ -45,7 +45,7 @@ def folding_stage(evidence: Evidence, strength: float) -> Stage:
     if made:
         examples, bias = with_more_rows(task, examples, made), np.vstack([bias, _bias_logits(evidence, made)])
     targets = _subtracted(evidence, examples, bias, strength).astype(np.float32)
-    plan = Plan(criterion=logit_distance, loss_inputs={"targets": targets})
+    plan = Plan(criterion=logit_distance, loss_inputs={"targets": targets}, has_labels=False)
     own = {"epochs": 1, "dropout": 0.0, "balance": "none"}
     return Stage("main", plan, start="baseline", train=own, examples=examples, depends_on="folding")
 

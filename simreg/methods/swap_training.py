@@ -58,7 +58,12 @@ def training_stage(rows: Examples, teacher: Trained, holds_representations: bool
         term = Regularization(
             teacher.load, feed, everywhere, _SIMILARITY_WEIGHT, options, guide_key=teacher.key
         )
-    plan = Plan(criterion=squared_error, loss_inputs={"targets": teacher.logits(rows)}, regularization=term)
+    plan = Plan(
+        criterion=squared_error,
+        loss_inputs={"targets": teacher.logits(rows)},
+        regularization=term,
+        has_labels=False,
+    )
     own = {"on_collapse": "warn", "balance": "none"}
     return Stage("main", plan, start="baseline", train=own, examples=rows, depends_on="swapping")
 

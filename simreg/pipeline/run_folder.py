@@ -37,6 +37,7 @@ from simreg.storage.layout import (
     WORK,
     stage_folder,
 )
+from simreg.training.ds_config import default_precision
 
 _PACKAGES = ("simreg", "torch", "transformers", "deepspeed", "datasets")
 
@@ -62,7 +63,7 @@ class RunFolder(ExitStack):
         """The device's, unless a run has begun in the folder: it goes on as it began, on any device."""
         if record := self.record:
             return record.get("default_precision", "fp32")
-        return "bf16" if world.gpu_has_bf16() else "fp32"
+        return default_precision()
 
     def trained_on(self, recipe: Recipe) -> str | None:
         """The fingerprint of the training set, if this recipe began here in an earlier format."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import hjson
 import torch
@@ -26,10 +26,9 @@ _MONITORS = {"tensorboard": "tensorboard", "csv_monitor": "csv", "wandb": "wandb
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 # Under "bf16-mixed" the engine is in float32, and only the forward pass is under autocast.
-Arithmetic = Precision | Literal["bf16-mixed"]
 
 
-def default_precision() -> Arithmetic:
+def default_precision() -> Precision:
     """For a new run. With bf16 weights, ZeRO-0 would check and clip each gradient in turn, on the host."""
     return "bf16-mixed" if world.gpu_has_bf16() else "fp32"
 
@@ -44,12 +43,12 @@ def shipped_configs() -> list[str]:
 class DeepSpeedConfig:
     name: str
     entries: dict[str, Any]
-    precision: Arithmetic
+    precision: Precision
     # Apart from the entries, since they change nothing that a run computes.
     monitors: dict[str, dict[str, Any]]
 
     @classmethod
-    def open(cls, name: str, precision: Arithmetic | None, default: Arithmetic = "fp32") -> Self:
+    def open(cls, name: str, precision: Precision | None, default: Precision = "fp32") -> Self:
         """`default` holds where neither the recipe's `precision` nor the file has a word on it."""
         file = _SHIPPED / f"{name}.json" if name in shipped_configs() else Path(name).expanduser()
         if not file.is_file():

@@ -16,9 +16,12 @@ from simreg.regularizer import StepStats
 
 
 class Journal:
-    def __init__(self, path: Path, monitors: "Monitors", layers: list[Any], steps_done: int) -> None:
+    def __init__(
+        self, path: Path, monitors: "Monitors", layers: list[Any], steps_done: int, has_labels: bool = True
+    ) -> None:
         """`layers` are the (model, guide) pairs that the similarities belong to."""
         self._path, self._monitors, self._layers = path, monitors, layers
+        self._shown = "cross_entropy" if has_labels else "loss"
         world.on_first(lambda: self._rewind(steps_done))
         self._last_time = time.perf_counter()
 
@@ -28,7 +31,7 @@ class Journal:
         started, self._last_time = self._last_time, time.perf_counter()
         values = {
             "loss": stats.loss.item(),
-            "cross_entropy": stats.cross_entropy.item(),
+            self._shown: getattr(stats, self._shown).item(),
             "tokens_per_second": round(tokens / (self._last_time - started)),
             "peak_memory_bytes": world.largest(peak_memory_bytes()),
         } | {name: value for name, value in settings.items() if value is not None}
@@ -38,7 +41,7 @@ class Journal:
                 file.write(json.dumps({"step": step} | values | regularized) + "\n")
             names = (f"similarity_{own}_{other}" for own, other in self._layers)
             self._monitors.write(step, values | dict(zip(names, similarity, strict=False)))
-        remark = f"cross-entropy {values['cross_entropy']:.3f}"
+        remark = f"{self._shown.replace('_', '-')} {values[self._shown]:.3f}"
         return f"{remark}  similarity {sum(similarity) / len(similarity):.2f}" if similarity else remark
 
     def _rewind(self, steps_done: int) -> None:

@@ -58,7 +58,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
                 all(regularizers[True].prefetch(job.batches(draw, dtype)) for draw in earlier)
         monitors = stack.enter_context(closing(Monitors(job.deepspeed.monitors, job.run, job.name)))
         layers = regularizers[True].layer_pairs if True in regularizers else []
-        journal = Journal(job.work / LOG_FILE, monitors, layers, done)
+        journal = Journal(job.work / LOG_FILE, monitors, layers, done, job.batches.plan.has_labels)
         stop = stack.enter_context(stop_requests())
         advance = stack.enter_context(progress_bar(job.name, schedule.steps, done))
 

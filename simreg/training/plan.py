@@ -73,6 +73,8 @@ class Plan:
     state: State | None = None
     # With these odds an epoch's rows are drawn, in place of taking each once.
     sampling: np.ndarray | None = None
+    # False where the criterion reads no label, so that a cross-entropy would mean nothing.
+    has_labels: bool = True
 
     def identity(self) -> Any:
         """What decides the weights, but for `start`, `train` and the code of the loss."""

@@ -80,11 +80,9 @@ for name in ("limited", "named"):
 
 @pytest.fixture
 def stored_by(tmp_path_factory, tmp_path, monkeypatch):
-    def run(release, script):
+    def run(script, release, *folders):
         code = tmp_path_factory.mktemp("release")
-        archive = subprocess.run(
-            ["git", "archive", release, "simreg", "kernels"], cwd=ROOT, capture_output=True
-        )
+        archive = subprocess.run(["git", "archive", release, *folders], cwd=ROOT, capture_output=True)
         if archive.returncode:
             pytest.skip(f"needs the commit {release} in the git history")
         subprocess.run(["tar", "-x"], input=archive.stdout, cwd=code, check=True)
@@ -99,7 +97,7 @@ def stored_by(tmp_path_factory, tmp_path, monkeypatch):
 
 
 def test_format_2_opens_with_its_verdict_and_goes_on(stored_by, capsys):
-    stored_by("ded6419", WRITE_FORMAT_2)
+    stored_by(WRITE_FORMAT_2, "ded6419", "simreg", "kernels")
     for name, command in FORMAT_2_COMMANDS.items():
         stored = read_json(f"{name}/verdict.json")
         assert read_json(f"{name}/run.json")["format"] == 2
@@ -120,7 +118,8 @@ def test_format_2_opens_with_its_verdict_and_goes_on(stored_by, capsys):
 
 
 def test_the_release_s_runs_open_go_on_and_lend_only_what_is_unchanged(stored_by, monkeypatch, capsys):
-    stored_by("6d735d2", WRITE_RUNS)
+    # With today's kernels, so that both halves of a resumed run round alike.
+    stored_by(WRITE_RUNS, "6d735d2", "simreg")
     assert read_json("plain/run.json")["format"] == 1
     assert main([*COMPARE, "output=grid"]) == 0 and "has finished already" in capsys.readouterr().err
     monkeypatch.setattr("simreg.pipeline.run_folder.version", lambda _: "99.0")
@@ -135,8 +134,7 @@ def test_the_release_s_runs_open_go_on_and_lend_only_what_is_unchanged(stored_by
         assert "main: going on from step 2" in err
         assert err.count("already trained") == len(list(Path(name).glob("*/simreg"))) - 1
         whole, resumed = (load_file(f"{each}/model/model.safetensors") for each in (name, f"{name}-stopped"))
-        # Today's step sums in another order.
-        torch.testing.assert_close(resumed, whole)
+        torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
         assert main([*command, "output=new", "--reuse", name]) == 0
         assert ("main: the same as" in capsys.readouterr().err) == (name == "plain")

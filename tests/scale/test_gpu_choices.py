@@ -29,7 +29,7 @@ def test_the_default_precision_is_that_of_the_device_where_the_run_began(tmp_pat
     moved = Run(tmp_path, "train.token_budget=1000")
     wanted = moved.finish_and_rewind(BEFORE_MAIN + 4, [device_with_bf16(began_with_bf16)])
     record = json.loads((moved.output / "run.json").read_text())
-    assert ("bf16" in record["default_precision"]) == began_with_bf16
+    assert record["default_precision"] == ("bf16-mixed" if began_with_bf16 else "fp32")
     if not began_with_bf16:
         # As a folder of format 1 has it.
         del record["default_precision"]
