@@ -23,9 +23,7 @@ SECTIONS = [
     *(("bias.", resolve_name(name)) for name in bias.SHIPPED.values()),
     *(("method.", resolve_name(name)) for name in methods.SHIPPED.values()),
 ]
-ROWS = re.findall(
-    r"^\| `([a-z_.]+)` \| (`[^`]+`|[^|`]*) ?\|", PAGE.split("## Shipped recipes")[0], re.MULTILINE
-)
+NAMES = set(re.findall(r"`([a-z_.-]+)`", PAGE))
 
 
 def schema_keys():
@@ -37,11 +35,12 @@ def schema_keys():
 def test_the_page_and_the_schema_have_the_same_keys():
     keys = {key for key, _ in schema_keys()}
     leaves = {key for key in keys if key == "model" or not any(other.startswith(f"{key}.") for other in keys)}
-    assert {key for key, _ in ROWS} - bias.SHIPPED.keys() - methods.SHIPPED.keys() == leaves
+    assert leaves - NAMES == set()
+    assert {name for name in NAMES if re.match(r"(model|data|train|bias|method)\.", name)} - keys == set()
 
 
 def test_the_page_gives_the_defaults():
-    stated = [(key, yaml.safe_load(text.strip("`"))) for key, text in ROWS if text.startswith("`")]
+    stated = [(key, yaml.safe_load(text)) for key, text in re.findall(r"`([a-z_.]+)`\s\(`([^`]+)`\)", PAGE)]
     for key, field in schema_keys():
         default = list(field.default) if isinstance(field.default, tuple) else field.default
         if not (
@@ -54,5 +53,4 @@ def test_the_page_gives_the_defaults():
 
 
 def test_the_page_names_every_kind_and_method():
-    first_cells = " ".join(re.findall(r"^\| ([^|]+)\|", PAGE, re.MULTILINE))
-    assert [name for name in [*bias.SHIPPED, *methods.SHIPPED] if f"`{name}`" not in first_cells] == []
+    assert {*bias.SHIPPED, *methods.SHIPPED} - NAMES == set()

@@ -110,3 +110,9 @@ def test_carriers_are_cut_from_any_script(text):
     swaps = Swaps.read(["印度", "伊拉克"])
     found = carriers(swaps, [(text,), ("没有国家的句子",)], 20, np.random.default_rng(0))
     assert len(found) == 20 and all("伊拉克" in each.filled(("伊拉克",))[0] for each in found)
+
+
+def test_a_carrier_is_short_however_its_text_is_spaced():
+    text = "one  two\n\nthree " * 200 + "India,\tfour " * 3 + "x" * 5000
+    found = carriers(Swaps.read(["India", "Iraq"]), [(text,), ("y" * 5000,)], 20, np.random.default_rng(0))
+    assert len(found) == 20 and max(len(each.texts[0]) for each in found) < 400
