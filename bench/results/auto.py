@@ -36,6 +36,15 @@ def runs_of(data: str, seed: int, output: Path) -> dict[str, Run]:
     return runs
 
 
+def others_of(data: str, seed: int, output: Path) -> dict[str, Run]:
+    """Rivals that are no candidates of `auto`, and so no part of the time that it saves."""
+    is_named = data in ("tweets", "sexism", "mnli-negation")
+    methods = {"dfr": "dfr"} if is_named else {"subtract, two models": "subtract"}
+    return {
+        name: train(data, name, f"method={each} max_loss=1.5", seed, output) for name, each in methods.items()
+    }
+
+
 def scores(data: str, run: Run) -> list[float]:
     *hard, whole = (run.metrics["main"][name] for name in SETS[data])
     return [
@@ -62,6 +71,10 @@ def main() -> None:
             print_row(
                 setting, [scores(data, run) for run in each], f"{seconds[setting].mean():.0f}", outcomes(each)
             )
+        others = [others_of(data, seed, arguments.output) for seed in arguments.seeds]
+        for setting in others[0]:
+            each = [own[setting] for own in others]
+            print_row(setting, [scores(data, run) for run in each], "", outcomes(each))
         alone = sum(seconds[setting] for setting in list(runs)[2:])
         winners = Counter(run.verdict(allow_code=False).winner for run in runs["auto"])
         print(f"auto took {np.mean(seconds['auto'] / alone):.2f} of their time, and chose {dict(winners)}")

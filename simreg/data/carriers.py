@@ -52,7 +52,7 @@ def _around_a_word(template: Template, random: np.random.Generator) -> Texts:
 def _stretch(texts: Texts, sizes: tuple[int, int], random: np.random.Generator) -> Texts:
     if len(texts) > 1:
         return texts
-    words, size = _WORD.findall(texts[0]), random.integers(sizes[0], sizes[1] + 1)
+    words, size = _WORD.findall(texts[0]), int(random.integers(sizes[0], sizes[1] + 1))
     start = random.integers(max(len(words) - size, 0) + 1)
     return ("".join(words[start : start + size]).strip(),)
 

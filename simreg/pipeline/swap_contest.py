@@ -76,7 +76,7 @@ class SwapContest:
             options += self._trained_options([*_TRAINED] if method == "auto" else [method])
         # Of those that close about as much, the simplest comes first.
         ranked = sorted(options, key=lambda each: -round(each.merit / _ABOUT_AS_MUCH))
-        winner = next((each for each in ranked if each.merit > 0 and is_cheap(each)), unchanged)
+        winner = next((each for each in ranked if each.merit > _ABOUT_AS_MUCH and is_cheap(each)), unchanged)
         answering = self._answering(winner)
         findings, metrics = self._trials.judge(answering, self._answering(replace(winner, is_tied=False)))
         rejected = None

@@ -73,8 +73,8 @@ def _cards(verdict: Verdict) -> Iterator[Card]:
     found = verdict.finding
     metric, cost_metric = (METRIC_NAMES[each] for each in (found.metric, found.cost_metric or found.metric))
     if found.metric == "worst_group":
-        rows = found.groups[worst].rows if (worst := found.worst_group) else None
-        yield Card("The worst group", f"now '{worst}'" if worst else metric, replace(found.gain, rows=rows))
+        count = found.groups[worst].rows if (worst := found.worst_group) else None
+        yield Card("The worst group", f"now '{worst}'" if worst else metric, replace(found.gain, rows=count))
     elif found.hard_rows == CONFLICTING.format(found.set):
         rows = f"the rows of {found.set} that the bias model gets wrong"
         yield Card("Where the shortcut misleads", f"{metric} on {rows}", found.gain)

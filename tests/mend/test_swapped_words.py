@@ -14,7 +14,7 @@ from simreg.stages import runner
 from simreg.verdict.evenness import Copies
 from tests.mend.posts import PETS, TONES, leaning_posts, probabilities
 from tests.report.runs import words_of
-from tests.trainer.small import read_json, refusal
+from tests.trainer.small import read_json, refusal, write_csv
 
 # Two words that the model lacks, and a phrase that it reads as two pieces.
 WORDS = [*PETS, "zebra", "okapi", "so pony"]
@@ -116,3 +116,22 @@ def test_a_carrier_is_short_however_its_text_is_spaced():
     text = "one  two\n\nthree " * 200 + "India,\tfour " * 3 + "x" * 5000
     found = carriers(Swaps.read(["India", "Iraq"]), [(text,), ("y" * 5000,)], 20, np.random.default_rng(0))
     assert len(found) == 20 and max(len(each.texts[0]) for each in found) < 400
+
+
+def test_words_of_a_script_without_spaces_are_tied_too():
+    texts = [
+        f"电影是在{place}拍的{tone}{number}"
+        for number in range(9)
+        for place in ("印度", "伊拉克")
+        for tone in "好差"
+    ]
+    write_csv("zh.csv", [{"text": text, "label": "ab"["印度" in text or "好" in text]} for text in texts])
+    keys = ["data={train: zh.csv, eval: zh.csv}", "bias=null", "metric=accuracy", "train.max_steps=30"]
+    assert main(["train", "posts.yaml", *keys, "output=zh"]) == 0
+    assert (
+        main(["mend", "zh/model", "zh.csv", "--swap", "印度,伊拉克,巴西", "--max-loss", "100", "-o", "run"])
+        == 0
+    )
+    new = [f"这是在{place}拍的差" for place in ("印度", "伊拉克", "巴西")]
+    before, after = (np.ptp(probabilities(f"{each}/model", new)[:, 0]) for each in ("zh", "run"))
+    assert before > 0.1 and after < 1e-6
