@@ -126,12 +126,12 @@ def test_words_of_a_script_without_spaces_are_tied_too():
         for tone in "好差"
     ]
     write_csv("zh.csv", [{"text": text, "label": "ab"["印度" in text or "好" in text]} for text in texts])
-    keys = ["data={train: zh.csv, eval: zh.csv}", "bias=null", "metric=accuracy", "train.max_steps=30"]
+    keys = ["data={train: zh.csv, eval: zh.csv}", "bias=null", "metric=accuracy", "train.max_steps=80"]
     assert main(["train", "posts.yaml", *keys, "output=zh"]) == 0
     assert (
         main(["mend", "zh/model", "zh.csv", "--swap", "印度,伊拉克,巴西", "--max-loss", "100", "-o", "run"])
         == 0
     )
-    new = [f"这是在{place}拍的差" for place in ("印度", "伊拉克", "巴西")]
+    new = [f"电影是在{place}拍的差" for place in ("印度", "伊拉克", "巴西")]
     before, after = (np.ptp(probabilities(f"{each}/model", new)[:, 0]) for each in ("zh", "run"))
     assert before > 0.1 and after < 1e-6
