@@ -7,8 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import BertConfig, BertForSequenceClassification
 
 from simreg.ranks import world
-from simreg.settings import Train
-from simreg.training.ds_config import Arithmetic, DeepSpeedConfig
+from simreg.settings import Precision, Train
+from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.engine import Engine
 
 
@@ -21,7 +21,7 @@ class _Counter(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def count_update(precision: Arithmetic, layers: int = 12) -> tuple[int, int]:
+def count_update(precision: Precision, layers: int = 12) -> tuple[int, int]:
     """The host reads and operations of ZeRO-0's second update, without the forward and backward pass."""
     world.join()
     config = BertConfig(vocab_size=50, hidden_size=12, intermediate_size=12, num_hidden_layers=layers)

@@ -37,6 +37,11 @@ class Margin(NamedTuple):
     standard_error: float
 
     @property
+    def luck(self) -> float:
+        """The released name of `standard_error`."""
+        return self.standard_error
+
+    @property
     def errors_removed(self) -> float:
         return (self.value - self.guess) / (1 - self.guess) if self.guess < 1 else 0.0
 

@@ -25,8 +25,6 @@ _SECTIONS = ("bf16", "bfloat16", "fp16", "optimizer", "scheduler", "torch_autoca
 _MONITORS = {"tensorboard": "tensorboard", "csv_monitor": "csv", "wandb": "wandb", "comet": "comet_ml"}
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
-# Under "bf16-mixed" the engine is in float32, and only the forward pass is under autocast.
-
 
 def default_precision() -> Precision:
     """For a new run. With bf16 weights, ZeRO-0 would check and clip each gradient in turn, on the host."""
@@ -89,6 +87,7 @@ class DeepSpeedConfig:
         return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(self.precision, torch.float32)
 
     def autocast(self) -> torch.autocast:
+        """Under "bf16-mixed" the engine is in float32, and only the forward pass is under this."""
         return torch.autocast(world.device().type, torch.bfloat16, self.precision == "bf16-mixed")
 
     @property

@@ -149,7 +149,8 @@ def test_a_rare_class_hides_no_shortcut_and_makes_none():
 def test_chance_seldom_passes_for_a_shortcut_with_a_rare_class():
     rng, gold = np.random.default_rng(0), np.repeat([0, 1], [970, 30])
     margins = [Score.of(gold, 0.5, rng.integers(2, size=1000)).margin for _ in range(500)]
-    assert np.std([each.value for each in margins]) == pytest.approx(margins[0].luck, rel=0.15)
+    assert np.std([each.value for each in margins]) == pytest.approx(margins[0].standard_error, rel=0.15)
+    assert margins[0].luck == margins[0].standard_error
     assert sum(each.is_clear for each in margins) <= 3
 
 

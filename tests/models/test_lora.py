@@ -9,7 +9,6 @@ import pytest
 import torch
 import transformers as tf
 from safetensors.torch import load_file
-from simreg.pipeline.max_loss import trace_curve
 from torch.testing import assert_close
 
 from bench.lora import weights_in_training
@@ -18,6 +17,7 @@ from simreg.models.head import output_layer
 from simreg.models.lora import blend_adapters
 from simreg.models.transformer import TransformerLearner
 from simreg.settings import Lora
+from simreg.verdict.choice import Point, Search
 from tests.models.folders import PAIRS, ROWS, logits_by, plain_logits, save_decoder, save_encoder, task_on
 from tests.regularizer.textbook import textbook_loss
 from tests.scale.runs import STEP, Mishap, Run, die
@@ -51,7 +51,7 @@ def test_the_last_layer_of_an_adapter_run_is_refitted_and_analysed(recipe, capsy
     before, after = (load_file(f"run/{stage}/model.safetensors") for stage in ("features", "model"))
     assert [name for name in after if not after[name].equal(before[name])] == ["score.weight"]
     assert main(["report", "run"]) == 0
-    assert "recovery: simreg" in (err := capsys.readouterr().err) and "heat-map: simreg" in err
+    assert "recovery: repaired" in (err := capsys.readouterr().err) and "heat-map: repaired" in err
 
 
 def trained_at_random(learner, seed):
@@ -161,9 +161,7 @@ def test_a_blend_of_adapters_is_the_blend_of_their_models(settings, tmp_path):
 
 def test_the_other_commands_take_a_lora_run(recipe, monkeypatch, capsys):
     # Which share fits is a matter of chance after three steps.
-    monkeypatch.setattr(
-        "simreg.pipeline.declared.trace_curve", lambda *given: trace_curve(*given) | {"share": 0.5}
-    )
+    monkeypatch.setattr("simreg.methods.choosing.search", lambda *_: Search(Point(0.5), []))
     assert main(["train", recipe, "max_loss=0"]) == 0
     for folder in ("run/model", "run/model/adapter"):
         assert_is_blend(folder, "run/baseline", "run/unblended", 0.5)
