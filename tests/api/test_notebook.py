@@ -16,5 +16,5 @@ def test_the_notebook_goes_from_a_frame_to_a_verdict_and_shows_tables_and_plots(
     )
     assert "<table" in findings["text/html"] and "courier" in findings["text/html"]
     assert "<table" in run["text/html"] and "<img" in run["text/html"]
-    assert verdict["text/plain"].startswith("Helped, in worst-group accuracy")
+    assert verdict["text/plain"].startswith("Helped: worst-group accuracy")
     assert answers["text/plain"].index("praise  ") < answers["text/plain"].index("complaint  ")
