@@ -8,8 +8,9 @@ import numpy as np
 
 from simreg.analysis.online_code import compression
 from simreg.analysis.properties import ProbeSet
-from simreg.analysis.states import Encoder
+from simreg.analysis.states import Encoder, chosen_layers
 from simreg.console import progress_bar
+from simreg.models.transformer import TransformerLearner
 from simreg.verdict.seeds import Seeds
 
 # Not the seed that deals out planted tokens, so that one shuffle cannot undo the other.
@@ -46,4 +47,26 @@ def probe(
         for layer, own in zip(layers, features, strict=True):
             results.append(Compression(compression(own, values, seeds), layer))
             advance("")
+    return results
+
+
+def probe_models(
+    models: Sequence[str],
+    sets: Sequence[ProbeSet],
+    layers: Sequence[int] | None,
+    tokens: str,
+    seeds: Sequence[int],
+    shuffle: bool,
+    allow_code: bool,
+) -> list[dict[str, list[Compression]]]:
+    """For each set, by model. Every model is checked before the first is read."""
+    learners = {
+        each: TransformerLearner.open(each, sets[0].examples, allow_code=allow_code) for each in models
+    }
+    chosen = {model: chosen_layers(learner, layers) for model, learner in learners.items()}
+    results: list[dict[str, list[Compression]]] = [{} for _ in sets]
+    for model, learner in learners.items():
+        encoder = Encoder(learner)
+        for rows, own in zip(sets, results, strict=True):
+            own[model] = probe(encoder, rows, chosen[model], tokens, seeds, shuffle)
     return results

@@ -13,6 +13,9 @@ from simreg.data.examples import Examples
 from simreg.data.groups import WORD_ATTRIBUTES, Groups, has_words
 from simreg.data.names import in_order
 from simreg.data.overlap import word_overlap
+from simreg.data.reader import read_and_describe
+from simreg.data.source import DataSource
+from simreg.data.word_list import read_words
 from simreg.data.wording import count_of, excerpt, listing
 from simreg.data.words import words
 from simreg.errors import InputError
@@ -47,6 +50,26 @@ def _overlap_feature(index: int) -> Callable[[pa.Table], np.ndarray]:
 
 
 _TESTS = {"overlap": _overlap_feature(0), "subsequence": _overlap_feature(1), "negation": _has_negation}
+
+
+def read_probe_sets(
+    source: DataSource,
+    properties: Sequence[str],
+    columns: Sequence[str],
+    listed: Sequence[str] | str | None,
+    most: int,
+) -> list[ProbeSet]:
+    """`listed` is words, or a file of them. With nothing named, the properties that the data has."""
+    for name in set(properties) & set(columns):
+        raise InputError(f"'{name}' is both a --property and a --column. Probe them one at a time.")
+    examples = read_and_describe(source, need_labels=False, default_split="train")
+    for name in set(columns) - set(examples.table.column_names):
+        raise InputError(f"{examples.name} has no column '{name}'.")
+    sets = [property_set(examples, name, most) for name in dict.fromkeys(properties)]
+    sets += [column_set(examples, name, most) for name in dict.fromkeys(columns)]
+    if listed:
+        sets.append(words_set(examples, read_words(listed), most))
+    return sets or natural_sets(examples, most)
 
 
 def property_set(examples: Examples, name: str, most: int) -> ProbeSet:

@@ -1,18 +1,22 @@
 """Bias recovery: what a model scores once its last layer is fitted afresh to the biased training data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from simreg.analysis.linear import fit, fit_scaler, new_classifier
+from simreg.audit.findings import eval_set
+from simreg.audit.recipe import short_names
 from simreg.console import say
 from simreg.data.labels import labels_to_tell_apart, match_labels
+from simreg.data.reader import read_and_describe, with_settings_of
+from simreg.data.source import DataSource
 from simreg.errors import InputError
 from simreg.models.last_layer import last_layer_inputs
 from simreg.models.transformer import TransformerLearner
-from simreg.pipeline.finished import Run
+from simreg.pipeline.finished import Run, models_in, runs_in
 from simreg.stages.task import Data
 
 # A weak penalty: the new layer is meant to use whatever the features offer.
@@ -41,6 +45,10 @@ class Recovery:
         if self.baseline is None or self.before - self.baseline < _LEAST_GAIN:
             return None
         return (self.after - self.baseline) / (self.before - self.baseline)
+
+
+# By model, then by evaluation set.
+Recoveries = dict[str, dict[str, Recovery]]
 
 
 class Retrainer:
@@ -73,7 +81,7 @@ class Retrainer:
             self._outcomes[key] = self._retrain(self.open(model))
         return self._outcomes[key]
 
-    def of_run(self, run: Run) -> dict[str, dict[str, Recovery]]:
+    def of_run(self, run: Run) -> Recoveries:
         """By stage: the baseline, as a control, and the main model."""
         wanted = ("baseline", "main") if run.is_one_model else ("baseline",)
         stages = [stage for stage in wanted if stage in run.metrics]
@@ -109,3 +117,39 @@ def recoveries(
         )
         for part, (name, rows) in parts.items()
     }
+
+
+def recover_runs(paths: Sequence[str], most_rows: int, seed: int, allow_code: bool) -> Recoveries:
+    """Each run's models are refitted and scored on that run's own data."""
+    runs = []
+    for path in paths:
+        if not (found := runs_in(path)):
+            raise InputError(f"{path} is not a run's folder. For a model, give --train DATA and --eval DATA.")
+        runs += found
+    retrainers = {
+        key: Retrainer(run.read_data(allow_code), most_rows, seed, allow_code)
+        for key, run in {run.data_key: run for run in runs}.items()
+    }
+    results = {
+        str(run.model(stage)): sets
+        for run in runs
+        for stage, sets in retrainers[run.data_key].of_run(run).items()
+    }
+    return {model: results[model] for model in models_in(paths)}
+
+
+def recover_models(paths: Sequence[str], baseline: str | None, retrainer: Retrainer) -> Recoveries:
+    baselines = [baseline] if baseline else []
+    models = models_in([*baselines, *paths])
+    for model in (*baselines, *models):
+        retrainer.open(model)
+    before = retrainer.outcomes(baseline) if baseline else None
+    parts = {name: (name, np.ones(len(each), dtype=bool)) for name, each in retrainer.data.evals.items()}
+    return {model: recoveries(retrainer.outcomes(model), before, parts) for model in models}
+
+
+def read_sets(train: DataSource, evals: Sequence[DataSource]) -> Data:
+    examples = read_and_describe(train, default_split="train")
+    sources = [with_settings_of(train, each) for each in evals]
+    sets = [eval_set(examples, read_and_describe(source)).examples for source in sources]
+    return Data(examples, dict(zip(short_names(sources), sets, strict=True)))

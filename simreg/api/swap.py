@@ -5,7 +5,7 @@ from typing import Any
 
 from simreg.api.process import left_as_found
 from simreg.console import say
-from simreg.data.reader import read_examples
+from simreg.data.reader import read_and_describe
 from simreg.data.source import source_of
 from simreg.data.swaps import GivenWords, Swaps
 from simreg.data.wording import count_of
@@ -59,7 +59,7 @@ def swap(
     if sample is not None and (not isinstance(sample, int) or sample < 1):
         raise InputError(f"sample must be a whole number of 1 or more, not {sample!r}.")
     swaps, source = Swaps.read(words), source_of(texts, **reading)
-    say((examples := read_examples(source, need_labels=False, as_written=True)).describe())
+    examples = read_and_describe(source, need_labels=False, as_written=True)
     templates, available = swaps.sample(examples, sample)
     drawn = f"; {len(templates):,} are drawn, and --sample N takes more" * (available > len(templates))
     say(f"  {count_of(available, 'text')} with one of the words or a slot{drawn}")

@@ -21,7 +21,7 @@ from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.groups import column_names
 from simreg.data.labels import labels_to_tell_apart
-from simreg.data.reader import read_examples, with_settings_of
+from simreg.data.reader import read_and_describe, read_examples, with_settings_of
 from simreg.data.source import DataSource, source_of
 from simreg.data.wording import printable
 from simreg.data.words import each_text
@@ -90,7 +90,7 @@ def find_shortcuts(
             raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
     keep = [] if column is None else column_names(column)
     source = source_of(data, **reading)
-    say((examples := read_examples(source, default_split="train", keep=keep)).describe())
+    examples = read_and_describe(source, default_split="train", keep=keep)
     source, role = source.model_copy(update={"split": examples.split}), examples.field_role(field)
     labels_to_tell_apart(examples)
     if "weight" in examples.table.column_names:

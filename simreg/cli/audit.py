@@ -3,19 +3,12 @@
 import argparse
 import json
 import shlex
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from simreg.audit import SAMPLE_ROWS, SMALL_MODEL
 from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import above_zero, add_phrase_flags, at_least, words_from
 from simreg.errors import InputError
-
-if TYPE_CHECKING:
-    from simreg.audit.api import Audit
-    from simreg.audit.results import ModelScores
 
 _OPTIONS = ("words", "column", "field", "ngrams", "top", "phrases_only", "sample", "seed", "model", "lr")
 
@@ -93,6 +86,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.recipe:
         check_output(arguments.recipe, overwrite=arguments.overwrite, suffixes=(".yaml", ".yml"))
 
+    from simreg.audit.advice import advise
     from simreg.audit.api import EvalSetError, find_shortcuts
     from simreg.cli.plain_tables import show
 
@@ -116,8 +110,12 @@ def run(arguments: argparse.Namespace) -> None:
             f"{error} If it is a model, run: simreg mend {shlex.quote(arguments.data)} DATA"
         ) from None
     if arguments.transformer:
-        audit = replace(audit, models=audit.models | _train_transformers(audit, arguments))
-    advice = _advise(audit, arguments.recipe)
+        from simreg.pipeline.partial_input import with_transformers
+
+        audit = with_transformers(
+            audit, arguments.transformer, arguments.model, arguments.lr, arguments.sample, arguments.seed
+        )
+    advice = advise(audit, arguments.recipe)
     if arguments.json:
         findings = audit.to_dict()
         print(json.dumps(findings | {"verdict": "\n".join([findings["verdict"], *advice])}))
@@ -129,61 +127,3 @@ def run(arguments: argparse.Namespace) -> None:
 def _is_model(path: str) -> bool:
     folder = Path(path).expanduser()
     return any((folder / name).is_file() for name in ("config.json", "adapter_config.json", "run.json"))
-
-
-def _train_transformers(audit: "Audit", arguments: argparse.Namespace) -> "dict[str, ModelScores]":
-    from simreg.audit.cheap_models import transformer_models
-    from simreg.audit.recipe import learning_rate
-    from simreg.audit.results import PRETRAINED, RANDOM
-    from simreg.pipeline.partial_input import partial_input_accuracy
-
-    names = {"pretrained": [PRETRAINED], "random": [RANDOM], "both": [PRETRAINED, RANDOM]}[
-        arguments.transformer
-    ]
-    train = partial(
-        partial_input_accuracy,
-        audit.examples,
-        field=audit.role,
-        model=(model := arguments.model or SMALL_MODEL),
-        lr=arguments.lr or learning_rate(model),
-        seed=arguments.seed,
-    )
-    return transformer_models(audit.examples, audit.role, names, train, arguments.sample, arguments.seed)
-
-
-def _advise(audit: "Audit", recipe_path: str | None) -> list[str]:
-    """Writes the recipe if one was asked for, and says what to do next."""
-    import yaml
-
-    from simreg.audit.recipe import bias_section, is_english, learning_rate
-    from simreg.audit.verdict import seen_in_words, shortcuts
-    from simreg.storage.files import replacing
-
-    if bias_section(audit) is None:
-        return ["No recipe was written."] if recipe_path else []
-    advice = []
-    if audit.named:
-        aim = "To train against the named shortcut"
-    elif found := shortcuts(audit):
-        aim = f"To train against the shortcut in {seen_in_words(audit, found[0])}"
-    else:
-        advice.append("To name a shortcut, add --words A,B or --column NAME.")
-        aim = "To train against whatever a weak model learns first, which may be the task itself"
-    if not recipe_path or not audit.recipe:
-        return [
-            *advice,
-            f"{aim}, {'leave out --phrases-only and ' * (not audit.models)}add --recipe FILE.yaml.",
-        ]
-    target = Path(recipe_path).expanduser()
-    with replacing(target) as file:
-        yaml.safe_dump(
-            audit.recipe | {"output": f"runs/{target.stem}"}, file, sort_keys=False, allow_unicode=True
-        )
-    if audit.recipe["data"]["eval"].get("train") == audit.recipe["data"]["train"]:
-        advice.append("The recipe scores the training rows; add held-out sets under data.eval.")
-    command = f"simreg train {shlex.quote(str(target))}"
-    if audit.model != SMALL_MODEL and is_english(audit.examples):
-        output = shlex.quote(f"output=runs/{target.stem}-trial")
-        trial = f"model={SMALL_MODEL} train.lr={learning_rate(SMALL_MODEL):g} {output}"
-        advice.append(f"For a quick trial with a 2-layer BERT, add to the command below: {trial}")
-    return [*advice, f"{aim}, run: {command}"]

@@ -64,29 +64,20 @@ def run(arguments: argparse.Namespace) -> None:
             f"--dev: the recipe has no evaluation set '{development}'. {suggest(development, names)}"
         )
 
-    from simreg.cli.comparison_files import tables, write_comparison
     from simreg.cli.plain_tables import print_table, show
     from simreg.pipeline.compare import run_grid
-    from simreg.pipeline.finished import verdict_of
-    from simreg.pipeline.summary import recommendation, summarize
+    from simreg.pipeline.summary import Comparison
     from simreg.ranks import world
+    from simreg.report.comparison import tables, write_comparison
 
     output, reuse = Path(str(entries["output"])).expanduser(), [Path(run) for run in arguments.reuse]
     results = run_grid(settings, output, reuse, arguments.overwrite, arguments.allow_code)
     if world.rank() == 0:
-        metrics = [[run.metrics for run in runs] for runs in results]
-        rows = summarize(settings, metrics, development, results[0][0].metric)
-        judged = {
-            each.name: verdict_of(runs, arguments.allow_code)
-            for each, runs in zip(settings, results, strict=True)
-        }
-        verdicts = {name: each.on(development) for name, each in judged.items() if each}
-        advice = recommendation(verdicts, development, arguments.max_loss)
-        for title, table in tables(rows, verdicts).items():
+        comparison = Comparison.of(settings, results, development, arguments.max_loss, arguments.allow_code)
+        for title, table in tables(comparison).items():
             print_table(title, *table)
-        show(advice)
-        written = write_comparison(rows, verdicts, advice, development, output)
-        print(f"Wrote {', '.join(map(str, written))}")
+        show(comparison.advice)
+        print(f"Wrote {', '.join(map(str, write_comparison(comparison, output)))}")
 
 
 def _values(text: str, flag: str) -> list[Any]:

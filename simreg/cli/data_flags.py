@@ -2,13 +2,11 @@
 
 import argparse
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
-    from simreg.data.examples import Examples
     from simreg.data.source import DataSource
 
 _COLUMN_HELP = {
@@ -90,11 +88,3 @@ def _parse_labels(text: str) -> list[str] | dict[str, str]:
             f"--labels {text}: give names in order (A,B), or one OLD=NEW for each label to rename."
         )
     return {old: new for old, _, new in renames}
-
-
-def read_and_describe(source: "DataSource", **reading: Any) -> "Examples":
-    from simreg.data.reader import read_examples
-
-    examples = read_examples(source, **reading)
-    print(examples.describe(), file=sys.stderr)
-    return examples

@@ -36,13 +36,11 @@ def run(arguments: argparse.Namespace) -> None:
     from simreg.analysis.figures import MEASURE_NAMES, plot_heatmap
     from simreg.analysis.heatmap import heatmap
     from simreg.cli.plain_tables import print_table
-    from simreg.console import say
-    from simreg.data.reader import read_examples
+    from simreg.data.reader import read_and_describe
     from simreg.models.transformer import TransformerLearner
     from simreg.plots import save_figure
 
-    examples = read_examples(source_from(arguments.data, arguments), need_labels=False)
-    say(examples.describe())
+    examples = read_and_describe(source_from(arguments.data, arguments), need_labels=False)
     examples, paths = examples.sample(arguments.rows), [arguments.first, arguments.second]
     models = [TransformerLearner.open(path, examples, allow_code=arguments.allow_code) for path in paths]
     found = heatmap(models, examples, arguments.measure, arguments.tokens)

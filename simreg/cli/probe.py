@@ -18,7 +18,6 @@ from simreg.errors import InputError
 
 if TYPE_CHECKING:
     from simreg.analysis.probe import Compression
-    from simreg.analysis.properties import ProbeSet
 
 EXAMPLES = """\
   simreg probe runs/demo demo:dev --property synthetic
@@ -64,25 +63,18 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--seeds cannot be negative.")
 
     from simreg.analysis.figures import plot_compression
-    from simreg.analysis.probe import probe
-    from simreg.analysis.states import Encoder, chosen_layers
-    from simreg.models.transformer import TransformerLearner
+    from simreg.analysis.probe import probe_models
+    from simreg.analysis.properties import read_probe_sets
     from simreg.pipeline.finished import models_in
     from simreg.plots import colours_of, save_figure
 
-    models, sets = models_in(arguments.models), _probe_sets(arguments)
-    learners = {
-        model: TransformerLearner.open(model, sets[0].examples, allow_code=arguments.allow_code)
-        for model in models
-    }
-    layers = {model: chosen_layers(learner, arguments.layers) for model, learner in learners.items()}
-    results: list[dict[str, list[Compression]]] = [{} for _ in sets]
-    for model, learner in learners.items():
-        encoder = Encoder(learner)
-        for rows, own in zip(sets, results, strict=True):
-            own[model] = probe(
-                encoder, rows, layers[model], arguments.tokens, arguments.seeds, arguments.shuffle
-            )
+    models = models_in(arguments.models)
+    # The reader keeps a column when it is a group, and the label anyway.
+    arguments.group_column = [name for name in dict.fromkeys(arguments.column) if name != "label"] or None
+    source, words = source_from(arguments.data, arguments), arguments.words and words_from(arguments.words)
+    sets = read_probe_sets(source, arguments.property, arguments.column, words, arguments.rows)
+    settings = arguments.layers, arguments.tokens, arguments.seeds, arguments.shuffle, arguments.allow_code
+    results = probe_models(models, sets, *settings)
 
     names = short_names(models)
     named = {
@@ -106,28 +98,6 @@ def run(arguments: argparse.Namespace) -> None:
             _print_compression(f"{title}, {len(rows.values):,} rows", own)
     if plot:
         save_figure(plot_compression(named, colours_of(names.values())), plot)
-
-
-def _probe_sets(arguments: argparse.Namespace) -> "list[ProbeSet]":
-    from simreg.analysis.properties import column_set, natural_sets, property_set, words_set
-    from simreg.console import say
-    from simreg.data.reader import read_examples
-    from simreg.data.word_list import read_words
-
-    properties, columns = dict.fromkeys(arguments.property), dict.fromkeys(arguments.column)
-    for name in properties.keys() & columns.keys():
-        raise InputError(f"'{name}' is both a --property and a --column. Probe them one at a time.")
-    # The reader keeps a column when it is a group, and the label anyway.
-    arguments.group_column = [name for name in columns if name != "label"] or None
-    examples = read_examples(source_from(arguments.data, arguments), need_labels=False, default_split="train")
-    say(examples.describe())
-    for name in columns.keys() - examples.table.column_names:
-        raise InputError(f"{examples.name} has no column '{name}'.")
-    sets = [property_set(examples, name, arguments.rows) for name in properties]
-    sets += [column_set(examples, name, arguments.rows) for name in columns]
-    if arguments.words:
-        sets.append(words_set(examples, read_words(words_from(arguments.words)), arguments.rows))
-    return sets or natural_sets(examples, arguments.rows)
 
 
 def _print_compression(title: str, models: "dict[str, list[Compression]]") -> None:

@@ -2,21 +2,16 @@
 
 import argparse
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from simreg.cli.analysis_flags import add_models, add_output_flags, checked_plot, short_names
-from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
+from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import at_least
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
-    from simreg.analysis.recover import Recovery
-    from simreg.stages.task import Data
-
-    # By model, then by evaluation set.
-    Results = dict[str, dict[str, Recovery]]
+    from simreg.analysis.recover import Recoveries
 
 EXAMPLES = """\
   simreg recover runs/demo
@@ -57,11 +52,17 @@ def run(arguments: argparse.Namespace) -> None:
         )
 
     from simreg.analysis.figures import plot_recovery
+    from simreg.analysis.recover import Retrainer, read_sets, recover_models, recover_runs
     from simreg.plots import save_figure
 
-    results = _of_models(arguments) if arguments.train else _of_runs(arguments)
+    settings = arguments.rows, arguments.seed, arguments.allow_code
+    if arguments.train:
+        data = read_sets(source_from(arguments.train, arguments), list(map(source_from, arguments.eval)))
+        results = recover_models(arguments.models, arguments.baseline, Retrainer(data, *settings))
+    else:
+        results = recover_runs(arguments.models, *settings)
     names = short_names(list(results))
-    sets: Results = {}
+    sets: Recoveries = {}
     for model, own in results.items():
         for name, each in own.items():
             sets.setdefault(name, {})[names[model]] = each
@@ -77,55 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
         save_figure(plot_recovery(sets), plot)
 
 
-def _of_runs(arguments: argparse.Namespace) -> "Results":
-    from simreg.analysis.recover import Retrainer
-    from simreg.pipeline.finished import models_in, runs_in
-
-    runs, retrainers = [], {}
-    for path in arguments.models:
-        if not (found := runs_in(path)):
-            raise InputError(f"{path} is not a run's folder. For a model, give --train DATA and --eval DATA.")
-        runs += found
-    for key, run in {run.data_key: run for run in runs}.items():
-        data = run.read_data(arguments.allow_code)
-        retrainers[key] = Retrainer(data, arguments.rows, arguments.seed, arguments.allow_code)
-    results = {
-        str(run.model(stage)): sets
-        for run in runs
-        for stage, sets in retrainers[run.data_key].of_run(run).items()
-    }
-    return {model: results[model] for model in models_in(arguments.models)}
-
-
-def _of_models(arguments: argparse.Namespace) -> "Results":
-    import numpy as np
-
-    from simreg.analysis.recover import Retrainer, recoveries
-    from simreg.pipeline.finished import models_in
-
-    baselines = [arguments.baseline] if arguments.baseline else []
-    models, data = models_in([*baselines, *arguments.models]), _read_data(arguments, arguments.eval)
-    retrainer = Retrainer(data, arguments.rows, arguments.seed, arguments.allow_code)
-    for model in (*baselines, *models):
-        retrainer.open(model)
-    baseline = retrainer.outcomes(arguments.baseline) if baselines else None
-    parts = {name: (name, np.ones(len(examples), dtype=bool)) for name, examples in data.evals.items()}
-    return {model: recoveries(retrainer.outcomes(model), baseline, parts) for model in models}
-
-
-def _read_data(arguments: argparse.Namespace, evals: Sequence[str]) -> "Data":
-    from simreg.audit.findings import eval_set
-    from simreg.audit.recipe import short_names as set_names
-    from simreg.data.reader import with_settings_of
-    from simreg.stages.task import Data
-
-    train = read_and_describe(source := source_from(arguments.train, arguments), default_split="train")
-    sources = [with_settings_of(source, source_from(path)) for path in evals]
-    sets = [eval_set(train, read_and_describe(source)).examples for source in sources]
-    return Data(train, dict(zip(set_names(sources), sets, strict=True)))
-
-
-def _print_recovery(sets: "Results") -> None:
+def _print_recovery(sets: "Recoveries") -> None:
     from simreg.cli.plain_tables import print_table
     from simreg.cli.tables import percent
 

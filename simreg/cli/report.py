@@ -44,23 +44,12 @@ def run(arguments: argparse.Namespace) -> None:
     output = check_output(name, overwrite=arguments.overwrite or is_own, suffixes=(".html", ".htm"))
     plots = _checked_folder(arguments)
 
-    from simreg.pipeline.finished import runs_in
-    from simreg.report.chapter import Chapter
+    from simreg.report.chapter import chapters_of
     from simreg.report.page import save_plots, write_page
-    from simreg.report.scores import choose_focus
-    from simreg.report.study import studies_of
 
-    runs = []
-    for path in arguments.runs:
-        if not (found := runs_in(path)):
-            raise InputError(f"{path} is not the folder of a run or of a comparison.")
-        runs += found
-    focuses = {
-        study: choose_focus(study, arguments.challenge) for study in studies_of(runs, arguments.allow_code)
-    }
-    chapters = [
-        Chapter(study, focus, arguments.quick, arguments.property) for study, focus in focuses.items()
-    ]
+    chapters = chapters_of(
+        arguments.runs, arguments.challenge, arguments.quick, arguments.property, arguments.allow_code
+    )
     write_page(chapters, output)
 
     from simreg.cli.plain_tables import show

@@ -5,7 +5,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from simreg.audit import PENALTY, PHRASES_PER_LABEL
-from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
+from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import add_phrase_flags, at_least
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from simreg.audit.balance import balance_report
     from simreg.audit.reweight import learn_weights
+    from simreg.data.reader import read_and_describe
     from simreg.data.writer import check_output, write_rows
 
     source = source_from(arguments.data, arguments)

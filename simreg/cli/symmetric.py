@@ -6,7 +6,7 @@ import shlex
 import sys
 from typing import Any
 
-from simreg.cli.data_flags import add_data_flags, read_and_describe, source_from
+from simreg.cli.data_flags import add_data_flags, source_from
 from simreg.cli.phrase_flags import at_least
 from simreg.console import say
 
@@ -49,6 +49,7 @@ def _export(arguments: argparse.Namespace) -> None:
     """Write a sheet in which a person adds the opposite claim and evidence to each row."""
     from simreg.audit.sheet import blank_sheet, opposite_labels
     from simreg.audit.symmetry import require_pairs
+    from simreg.data.reader import read_and_describe
     from simreg.data.wording import count_of, printable
     from simreg.data.writer import check_output, write_rows
 
@@ -94,6 +95,7 @@ def _build(arguments: argparse.Namespace) -> None:
 def _check(arguments: argparse.Namespace) -> None:
     """Check that every text of a set occurs equally often with every label."""
     from simreg.audit.symmetry import check_symmetry
+    from simreg.data.reader import read_and_describe
 
     report = check_symmetry(read_and_describe(source_from(arguments.data, arguments)))
     if arguments.json:

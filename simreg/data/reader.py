@@ -1,10 +1,12 @@
 """The one reader that every command shares."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from simreg.console import say
 from simreg.data.categories import (
     LIST_THE_CLASSES,
     MAX_CLASSES,
@@ -30,6 +32,12 @@ _MINUS_ONE = (
     "the label -1 means unlabelled; if it is a class, name it with "
     f"{how_to_set('labels: {-1: A, 1: B}', '--labels=-1=A,1=B')}"
 )
+
+
+def read_and_describe(source: DataSource, **reading: Any) -> Examples:
+    examples = read_examples(source, **reading)
+    say(examples.describe())
+    return examples
 
 
 def read_examples(

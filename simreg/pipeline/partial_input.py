@@ -1,11 +1,17 @@
 """How well a Transformer does on one field alone, for the audit."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from simreg.audit import SMALL_MODEL
+from simreg.audit.api import Audit
+from simreg.audit.cheap_models import transformer_models
+from simreg.audit.recipe import learning_rate
+from simreg.audit.results import PRETRAINED, RANDOM
 from simreg.data.examples import Examples, Role
 from simreg.ranks import world
 from simreg.settings import Train
@@ -14,6 +20,19 @@ from simreg.stages.stage import Stage
 from simreg.stages.task import Data, Task
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan
+
+_STARTS = {"pretrained": [PRETRAINED], "random": [RANDOM], "both": [PRETRAINED, RANDOM]}
+
+
+def with_transformers(
+    audit: Audit, weights: str, model: str | None, lr: float | None, sample: int, seed: int
+) -> Audit:
+    """With the scores of `model` added, from "pretrained" or "random" weights, or from "both"."""
+    model, examples = model or SMALL_MODEL, audit.examples
+    lr = lr or learning_rate(model)
+    train = partial(partial_input_accuracy, examples, field=audit.role, model=model, lr=lr, seed=seed)
+    added = transformer_models(examples, audit.role, _STARTS[weights], train, sample, seed)
+    return replace(audit, models=audit.models | added)
 
 
 def partial_input_accuracy(

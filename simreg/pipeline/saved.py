@@ -15,7 +15,7 @@ from simreg.console import say
 from simreg.data.answered import answered_table
 from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch, match_labels, yes_or_no
-from simreg.data.reader import read_examples, with_label_among
+from simreg.data.reader import read_and_describe, read_examples, with_label_among
 from simreg.data.source import DataSource
 from simreg.data.wording import printable
 from simreg.models.head import ClassNames, has_sigmoids, labels_of, with_stated_labels
@@ -95,7 +95,7 @@ def read_labelled(
 
 def predictions(model: str, source: DataSource, allow_code: bool = False) -> pd.DataFrame:
     """The source's table with the model's answers."""
-    say((examples := read_examples(source, need_labels=False, as_written=True)).describe())
+    examples = read_and_describe(source, need_labels=False, as_written=True)
     classifier = open_classifier(model, examples, source.labels, allow_code)
     probabilities, labels = classifier.probabilities(examples), classifier.learner.labels
     columns = {f"p({label})": probabilities[:, at].round(6) for at, label in enumerate(labels)}

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from simreg.data.scoring import metric_of
+from simreg.pipeline.finished import Run, verdict_of
 from simreg.pipeline.grid import Setting
 from simreg.pipeline.scores import Metrics
 from simreg.verdict.goal import USUAL_MAX_LOSS
@@ -19,6 +21,32 @@ class Row:
     cells: dict[str, Cell]
     # None for the baseline, the bias model and the guide.
     setting: Setting | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    development: str
+    rows: list[Row]
+    verdicts: dict[str, Verdict]
+    advice: str
+
+    @classmethod
+    def of(
+        cls,
+        settings: Sequence[Setting],
+        results: Sequence[Sequence[Run]],
+        development: str,
+        max_loss: float | None,
+        allow_code: bool,
+    ) -> Self:
+        metrics = [[run.metrics for run in runs] for runs in results]
+        verdicts = {
+            setting.name: verdict.on(development)
+            for setting, runs in zip(settings, results, strict=True)
+            if (verdict := verdict_of(runs, allow_code))
+        }
+        rows = summarize(settings, metrics, development, results[0][0].metric)
+        return cls(development, rows, verdicts, recommendation(verdicts, development, max_loss))
 
 
 def summarize(

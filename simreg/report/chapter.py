@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 from simreg.console import say
 from simreg.errors import InputError
+from simreg.pipeline.finished import runs_in
 from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
 from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_curves
-from simreg.report.scores import Focus, score_table
-from simreg.report.study import Study
+from simreg.report.scores import Focus, choose_focus, score_table
+from simreg.report.study import Study, studies_of
 from simreg.report.tables import group_tables
 from simreg.report.texts import changed_examples, find_phrases
 
@@ -85,6 +86,19 @@ class Chapter:
                 say(f"left out of the report: {error}")
                 self._told.add(str(error))
             return Missing(str(error))
+
+
+def chapters_of(
+    paths: Sequence[str], challenge: str | None, quick: bool, properties: Sequence[str], allow_code: bool
+) -> list[Chapter]:
+    """One for each set of data that the runs and comparisons at these paths were trained on."""
+    runs = []
+    for path in paths:
+        if not (found := runs_in(path)):
+            raise InputError(f"{path} is not the folder of a run or of a comparison.")
+        runs += found
+    focuses = {study: choose_focus(study, challenge) for study in studies_of(runs, allow_code)}
+    return [Chapter(study, focus, quick, properties) for study, focus in focuses.items()]
 
 
 def _splits(study: Study) -> list[tuple[dict[str, Any], Picture]]:

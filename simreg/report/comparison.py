@@ -1,27 +1,25 @@
 """A comparison as a table for the terminal, and as Markdown, CSV and a plot."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
 
 from simreg.data.scoring import METRIC_NAMES
 from simreg.data.writer import write_rows
 from simreg.pipeline.card import markdown_text
-from simreg.pipeline.summary import Row
+from simreg.pipeline.summary import Comparison, Row
 from simreg.plots import plot_trade_off, save_figure
 from simreg.storage.files import replacing
 from simreg.verdict.finding import CONFLICTING
-from simreg.verdict.rule import Verdict
 from simreg.verdict.seeds import Cell
 
 _WEIGHT = "method.weight"
 
 
-def tables(
-    rows: Sequence[Row], verdicts: Mapping[str, Verdict]
-) -> dict[str, tuple[list[str], list[list[str]]]]:
+def tables(comparison: Comparison) -> dict[str, tuple[list[str], list[list[str]]]]:
     """Header and rows, by title."""
+    rows, verdicts = comparison.rows, comparison.verdicts
     columns = list(dict.fromkeys(column for row in rows for column in row.cells))
     metric = METRIC_NAMES[next((each.finding.metric for each in verdicts.values()), "accuracy")]
 
@@ -45,21 +43,20 @@ def tables(
     }
 
 
-def write_comparison(
-    rows: Sequence[Row], verdicts: Mapping[str, Verdict], advice: str, development: str, output: Path
-) -> list[Path]:
+def write_comparison(comparison: Comparison, output: Path) -> list[Path]:
+    rows, development = comparison.rows, comparison.development
     markdown, sheet, picture = (
         output / name for name in ("comparison.md", "comparison.csv", "trade-off.png")
     )
     with replacing(markdown) as file:
-        for title, (header, body) in tables(rows, verdicts).items():
+        for title, (header, body) in tables(comparison).items():
             lines = [
                 map(markdown_text, header),
                 ["---", *["--:"] * (len(header) - 1)],
                 *(map(markdown_text, r) for r in body),
             ]
             file.write(f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n")
-        file.write(f"{markdown_text(advice)}\n")
+        file.write(f"{markdown_text(comparison.advice)}\n")
 
     cells = [(row.name, column, cell) for row in rows for column, cell in row.cells.items()]
     figures = {"mean": "mean", "deviation": "deviation", "gain": "gain", "margin": "gain_margin_95"}
