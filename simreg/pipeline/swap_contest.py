@@ -83,7 +83,7 @@ class SwapContest:
         if not winner.share:
             best = self._answering(ranked[0]), self._answering(replace(ranked[0], is_tied=False))
             rejected = self._trials.judge(*best)[0][self._trials.development]
-        rows = [_row(each, costs.get(each), each == winner) for each in [unchanged, *options]]
+        rows = [_row(each, costs.get(each), winner) for each in [unchanged, *options]]
         verdict = Verdict(
             self._trials.development, findings, limit, {}, (), winner.share, rejected, rows, winner.name
         )
@@ -132,10 +132,15 @@ def _save_tied(tying: Tying, baseline: Trained, folder: Path) -> None:
     _save(Answering(replace(baseline, learner=tying.learner), tying.applied_to(baseline.load())), folder)
 
 
-def _row(option: Option, cost: float | None, has_won: bool) -> dict[str, Any]:
-    result = (
-        "won" if has_won else "unchanged" if not option.share else "closes less" if cost is None else "lost"
-    )
+def _row(option: Option, cost: float | None, winner: Option) -> dict[str, Any]:
+    if option == winner:
+        result = "won"
+    elif not option.share:
+        result = "unchanged"
+    elif cost is not None:
+        result = "lost"
+    else:
+        result = "closes less" if option.merit < winner.merit else "closes about as much"
     cost = 0.0 if not option.share else cost and round(cost, 3)
     return {
         "name": option.name,

@@ -44,6 +44,8 @@ def test_the_words_stop_mattering_without_labels_and_the_rest_still_does(monkeyp
     assert {"baseline", "one-embedding", "swap-training", "simreg"} <= {
         x["name"] for x in verdict["candidates"]
     }
+    (best,) = (x["gain"] for x in verdict["candidates"] if x["result"] == "won")
+    assert all(x["gain"] < best for x in verdict["candidates"] if x["result"] == "closes less")
     assert "words that training never saw" in words_of("run/report.html")
     tokenizer = tf.AutoTokenizer.from_pretrained("own/model")
     trained_on = set(seen[0](np.arange(len(seen[0].lengths)))["input_ids"].unique().tolist())
