@@ -130,6 +130,11 @@ class TransformerLearner:
         return self.config.get_text_config().num_hidden_layers
 
     @property
+    def width(self) -> int:
+        """0 for a network whose config states none."""
+        return getattr(self.config.get_text_config(), "hidden_size", 0)
+
+    @property
     def trained_outputs(self) -> Outputs:
         """For each label, the output of the source's head that it starts from."""
         outputs = outputs_for(self.trained_labels, self.labels)

@@ -48,20 +48,21 @@ class Pipeline:
         """`data` spares reading and describing the recipe's files again."""
         world.join()
         folder = RunFolder(Path(recipe.output).expanduser(), allow_code)
-        records = [folder.record, *map(read_run, reuse)]
-        deepspeed = _deepspeed_config(recipe, folder)
+        records = [*filter(None, [folder.record]), *map(read_run, reuse)]
         course: LabelledCourse | SwapCourse
         if isinstance(recipe.bias, SwappedWords):
             course = SwapCourse.open(recipe, recipe.bias, allow_code)
         else:
             course = LabelledCourse.open(recipe, folder, allow_code, data)
+        folder.settle_precision(records, course.task.model.width)
+        deepspeed = _deepspeed_config(recipe, folder)
         inputs = {key: examples.fingerprint for key, examples in course.as_read.by_recipe_key().items()}
         inputs["deepspeed"] = fingerprint(deepspeed.entries)
         if recipe.bias and (outside := recipe.bias.outside_inputs(course.task)) is not None:
             inputs["bias"] = fingerprint(outside)
         recipe = folder.recipe_to_follow(recipe, inputs)
         runner = Runner(course.task, recipe.train, deepspeed, folder.path, reuse)
-        if former := next((each for each in records if each and each["format"] == 1), None):
+        if former := next((each for each in records if each["format"] == 1), None):
             runner.former_key = FormerKeys(recipe, runner, former["versions"])
         first, later = course.declare(recipe)
         for stages in later[-1].alternatives:
@@ -136,4 +137,6 @@ def _deepspeed_config(recipe: Recipe, folder: RunFolder) -> DeepSpeedConfig:
         )
     if deepspeed.precision == "bf16" and world.device().type == "cuda" and not world.gpu_has_bf16():
         say("warning: this GPU only emulates bf16, which is slower than float32. Set precision to fp16.")
+    if recipe.precision is None and deepspeed.precision != "fp32":
+        say(f"Training is in {deepspeed.precision}. Set `precision` to choose another.")
     return deepspeed

@@ -2,7 +2,7 @@
 
 import fcntl
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
@@ -49,6 +49,7 @@ class RunFolder(ExitStack):
         super().__init__()
         self.path, self._allow_code = path, allow_code
         self.format = FORMAT
+        self.default_precision: Precision = "fp32"
 
     def __enter__(self) -> Self:
         self.enter_context(stopping_at_once())
@@ -58,12 +59,10 @@ class RunFolder(ExitStack):
     def record(self) -> dict[str, Any] | None:
         return read_run(self.path) if (self.path / RUN_FILE).is_file() else None
 
-    @property
-    def default_precision(self) -> Precision:
-        """The device's, unless a run has begun in the folder: it goes on as it began, on any device."""
-        if record := self.record:
-            return record.get("default_precision", "fp32")
-        return default_precision()
+    def settle_precision(self, records: Sequence[Mapping[str, Any]], width: int) -> None:
+        """That of the run begun here, on any device; or else of one that lends stages; or the device's."""
+        stored = [each.get("default_precision", "fp32") for each in records]
+        self.default_precision = stored[0] if stored else world.on_first(lambda: default_precision(width))
 
     def trained_on(self, recipe: Recipe) -> str | None:
         """The fingerprint of the training set, if this recipe began here in an earlier format."""

@@ -5,17 +5,47 @@ short rows, by five times. Hardware multiplies bf16 operands and sums in float32
 same operands, rounded once, is the same arithmetic.
 """
 
+import time
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+# A narrower model spends half of its time, or more, outside the products.
+_LEAST_WIDTH = 256
+# A step has more work beside its products than one layer has, and a near tie must not decide.
+_LEAST_SPEED_UP = 1.3
+_TIMED_SHAPE, _TIMINGS = (16, 64), 4
 _aten = torch.ops.aten
 _ATTENTION = _aten._scaled_dot_product_flash_attention_for_cpu.default
 _ATTENTION_BACKWARD = _aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 _PRODUCTS = (_aten.mm.default, _aten.addmm.default, _aten.bmm.default, _aten.baddbmm.default)
+
+
+@cache
+def pays_off(width: int) -> bool:
+    """Whether this CPU trains a Transformer layer of this width clearly faster with bf16 products."""
+    if width < _LEAST_WIDTH or not _has_bf16_instructions():
+        return False
+    with torch.random.fork_rng(devices=[]):
+        layer = nn.TransformerEncoderLayer(width, 1, 4 * width, dropout=0, batch_first=True)
+        states = torch.randn(*_TIMED_SHAPE, width, requires_grad=True)
+    # In turn, so that a change in the machine's load falls on both.
+    timings = [[_seconds(layer, states, in_bf16) for in_bf16 in (False, True)] for _ in range(_TIMINGS)]
+    in_float32, in_bf16 = map(min, zip(*timings, strict=True))
+    return in_float32 >= _LEAST_SPEED_UP * in_bf16
+
+
+def _seconds(layer: nn.Module, states: Tensor, in_bf16: bool) -> float:
+    start = time.perf_counter()
+    with torch.enable_grad(), fast_products(states.device, in_bf16):
+        with torch.autocast("cpu", torch.bfloat16, in_bf16):
+            loss = layer(states).sum()
+        loss.backward()
+    return time.perf_counter() - start
 
 
 def fast_products(device: torch.device, in_bf16: bool) -> AbstractContextManager:

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from simreg.errors import InputError, suggest
 from simreg.ranks import world
 from simreg.settings import Precision, Train
+from simreg.training.bf16_products import pays_off
 from simreg.training.deepspeed_setup import import_deepspeed
 
 _SHIPPED = files("simreg.ds_configs")
@@ -26,9 +27,10 @@ _MONITORS = {"tensorboard": "tensorboard", "csv_monitor": "csv", "wandb": "wandb
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 
-def default_precision() -> Precision:
+def default_precision(width: int) -> Precision:
     """For a new run. With bf16 weights, ZeRO-0 would check and clip each gradient in turn, on the host."""
-    return "bf16-mixed" if world.gpu_has_bf16() else "fp32"
+    is_faster = world.gpu_has_bf16() or (world.device().type == "cpu" and pays_off(width))
+    return "bf16-mixed" if is_faster else "fp32"
 
 
 def shipped_configs() -> list[str]:

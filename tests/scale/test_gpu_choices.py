@@ -57,7 +57,7 @@ def test_the_recipe_and_the_users_file_come_before_the_default(tmp_path, content
 
 def test_a_gpu_s_default_update_costs_what_float32_s_does(monkeypatch):
     monkeypatch.setattr(world, "gpu_has_bf16", lambda: True)
-    precision = DeepSpeedConfig.open("zero0", None, default_precision()).precision
+    precision = DeepSpeedConfig.open("zero0", None, default_precision(64)).precision
     (reads, operations), (_, in_float32) = (count_update(each, layers=2) for each in (precision, "fp32"))
     assert precision != "fp32" and reads <= 4 and operations <= 1.2 * in_float32
 

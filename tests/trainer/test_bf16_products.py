@@ -5,7 +5,10 @@ import torch
 
 from examples import toy
 from simreg import Regularizer
+from simreg.cli.main import main
+from simreg.training import bf16_products
 from simreg.training.bf16_products import Float32Products, fast_products
+from simreg.training.ds_config import default_precision
 from tests.integrations.oracle import model_without_dropout
 
 
@@ -42,3 +45,56 @@ def test_products_are_widened_wherever_bf16_would_be_emulated(
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: accepted)
     assert (torch.ops.aten.mm.default in fast_products(torch.device("cpu"), in_bf16=True).widened) == widened
+
+
+@pytest.fixture
+def cpu_with_bf16(monkeypatch):
+    """Returns a function that sets the speed-up which this CPU seems to have. The layer really runs."""
+    real = bf16_products._seconds
+
+    def pretend(speed_up):
+        def seconds(layer, states, in_bf16):
+            assert real(layer, states[:1, :4], in_bf16) > 0
+            return 1 / speed_up if in_bf16 else 1
+
+        monkeypatch.setattr(bf16_products, "_seconds", seconds)
+        bf16_products.pays_off.cache_clear()
+
+    monkeypatch.setattr(bf16_products, "_has_bf16_instructions", lambda: True)
+    yield pretend
+    bf16_products.pays_off.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("width", "speed_up", "wanted"), [(256, 2, "bf16-mixed"), (256, 1.1, "fp32"), (128, 2, "fp32")]
+)
+def test_a_cpu_takes_bf16_only_for_a_wide_model_and_a_clear_gain(cpu_with_bf16, width, speed_up, wanted):
+    cpu_with_bf16(speed_up)
+    before = torch.get_rng_state()
+    assert default_precision(width) == wanted
+    assert torch.get_rng_state().equal(before)
+
+
+def test_a_cpu_without_the_instructions_stays_in_float32(cpu_with_bf16, monkeypatch):
+    cpu_with_bf16(2)
+    monkeypatch.setattr(bf16_products, "_has_bf16_instructions", lambda: False)
+    assert default_precision(768) == "fp32"
+
+
+def test_a_run_that_chose_bf16_scores_in_float32_and_lends_its_choice(cpu_with_bf16, small, capsys):
+    command = ["train", "small.yaml", "model={layers: 1, width: 256}", "bias=null", "method=none"]
+    seen = set()
+
+    def note(module, _, output):
+        if isinstance(module, torch.nn.Linear) and output.shape[-1] == 2:
+            seen.add((torch.is_grad_enabled() and module.training, output.dtype))
+
+    cpu_with_bf16(2)
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        assert main([*command, "train.max_steps=2"]) == 0
+    assert seen == {(True, torch.bfloat16), (False, torch.float32)}
+    assert "bf16-mixed" in capsys.readouterr().err
+
+    cpu_with_bf16(0.5)
+    assert main([*command, "train.max_steps=2", "output=other", "--reuse", "run"]) == 0
+    assert "baseline: the same as" in capsys.readouterr().err
