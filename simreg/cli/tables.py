@@ -63,6 +63,8 @@ def print_stages(stages: "Sequence[tuple[Stage, Trained | None]]", runner: "Runn
         changes = [f"{key}={value}" for key, value in stage.train.items()]
         action = f"reuse {finished.folder}" if finished else "put together" if stage.assemble else "train"
         source = stage.start or getattr(model, "source", None) or "new weights"
+        if stage.derive:
+            source, action = "", "compute"
         details = [source if not stage.assemble else "", ", ".join(stage.sources), " ".join(changes)]
         rows.append([stage.name, *details, action])
     print_table("Stages", ["", "starts from", "needs", "own settings", "action"], rows)

@@ -99,7 +99,7 @@ class Method(Settings):
 
 
 def _blend(evidence: Evidence) -> Blend:
-    return Blend(evidence.baseline(), evidence.stages.trained[UNBLENDED])
+    return Blend(evidence.baseline(), evidence.trained[UNBLENDED])
 
 
 def build_method(value: Any, info: ValidationInfo) -> Method | None:

@@ -38,7 +38,7 @@ class Chooser:
     """Every choice is made on the same part of the development set, which the verdict then leaves out."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._task = evidence, evidence.stages.task
+        self._evidence, self._task = evidence, evidence.task
         self.development = development_set(self._task.data.evals)
         self.rows = rows_that_choose(self._task.data, self._task.labels)
 

@@ -19,9 +19,9 @@ from simreg.methods.evidence import Evidence
 from simreg.methods.folding import Teacher, folding_stage
 from simreg.methods.repairs import Blend, RoughBlend
 from simreg.methods.subtract import Subtract
-from simreg.stages.stage import Assembly, Stage
+from simreg.stages.stage import Assembly, Stage, plan_of
 from simreg.stages.trained import Trained
-from simreg.storage.layout import CANDIDATES, LOG_FILE, NOTES
+from simreg.storage.layout import LOG_FILE, NOTES
 from simreg.training.plan import Plan
 from simreg.training.schedule import Schedule
 from simreg.verdict.choice import Point, Search
@@ -75,7 +75,7 @@ class Candidate:
 class Contest:
     def __init__(self, evidence: Evidence, entries: Sequence[tuple[Method, list[Stage]]]) -> None:
         self._evidence, self._chooser, self._baseline = evidence, Chooser(evidence), evidence.baseline()
-        self._bias_stages = [name for name in evidence.stages.trained if name != "baseline"]
+        self._bias_stages = [name for name in evidence.trained if name != "baseline"]
         # A baseline that was trained elsewhere is where every stage starts.
         self._is_mending = not (self._baseline.folder / NOTES / LOG_FILE).exists()
         seen: Counter[str] = Counter()
@@ -142,14 +142,7 @@ class Contest:
 
     def _train(self, candidate: Candidate, is_trial: bool) -> Trained:
         own, title = self._evidence.stages, candidate.name.replace(":", "-") + "-trial" * is_trial
-        runs = [own.output, *own.reuse]
-        runner = replace(
-            own,
-            output=own.output / CANDIDATES / title,
-            reuse=[*runs, *(folder for run in runs for folder in sorted(run.glob(f"{CANDIDATES}/*")))],
-            trained=dict(own.trained),
-            former_key=lambda *_: None,
-        )
+        runner = own.for_candidate(title)
         evidence = replace(self._evidence, stages=runner, warnings=candidate.warnings)
         if candidate.is_subtraction:
             stages = [folding_stage(evidence, _OVERSHOOT * (candidate.best.share or _STRENGTHS[1]))]
@@ -202,10 +195,9 @@ def _row(name: str, point: Point, result: str) -> dict[str, Any]:
 
 
 def _trial_plan(stage: Stage, evidence: Evidence) -> Plan:
-    runner = evidence.stages
-    plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(evidence)
-    rows = len(runner.task.data.train if stage.examples is None else stage.examples)
-    steps = Schedule.of(plan, rows, runner.settings.overridden({**stage.train, **plan.train})).steps
-    is_own_model = stage.model is None or stage.model is runner.task.model
+    plan = plan_of(stage, evidence)
+    rows = len(evidence.task.data.train if stage.examples is None else stage.examples)
+    steps = Schedule.of(plan, rows, evidence.settings.overridden(plan.train)).steps
+    is_own_model = stage.model is None or stage.model is evidence.task.model
     start = plan.start or (evidence.baseline().folder if is_own_model else None)
     return replace(plan, start=start, train=plan.train | {"max_steps": math.ceil(_TRIAL_SHARE * steps)})

@@ -23,7 +23,7 @@ class Teacher:
     evidence: Evidence
 
     def logits(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
-        evidence, sets = self.evidence, self.evidence.stages.task.data.evals
+        evidence, sets = self.evidence, self.evidence.task.data.evals
         known = (logits for name, logits in evidence.bias_logits.items() if sets[name] is examples)
         bias = next(known, None)
         return _subtracted(
@@ -33,7 +33,7 @@ class Teacher:
 
 def folding_stage(evidence: Evidence, strength: float) -> Stage:
     """One pass at most, without dropout: the targets are exact, so there is no noise to guard against."""
-    task, settings = evidence.stages.task, evidence.stages.settings
+    task, settings = evidence.task, evidence.settings
     train, random = task.data.train, np.random.default_rng(settings.seed)
     count = min(len(train), (settings.max_steps or math.inf) * settings.batch_size)
     assert evidence.bias is not None

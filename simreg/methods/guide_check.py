@@ -19,10 +19,10 @@ _FEW_STEPS = 200
 
 
 def check_guide(evidence: Evidence, has_unbiased_rows: bool) -> None:
-    stages, split, bias_logits = evidence.stages, evidence.known_split, evidence.bias_logits
-    development = development_set(stages.task.data.evals)
-    examples = stages.task.data.evals[development]
-    match = match_labels(examples, stages.task.labels)
+    split, bias_logits = evidence.known_split, evidence.bias_logits
+    development = development_set(evidence.task.data.evals)
+    examples = evidence.task.data.evals[development]
+    match = match_labels(examples, evidence.task.labels)
 
     def right(logits: np.ndarray) -> np.ndarray:
         return match.predicted_ids(logits) == match.gold_ids
@@ -35,10 +35,10 @@ def check_guide(evidence: Evidence, has_unbiased_rows: bool) -> None:
         biased = split.marks(right(logits), softmax(logits.astype(np.float64), axis=1).max(axis=1))
         if (~biased).sum() >= _LEAST_ROWS and len(np.unique(match.gold_ids[~biased])) > 1:
             rows, kind = ~biased, "unbiased rows"
-    skill = Skill.of(right(stages.trained["guide"].logits(examples))[rows], match.gold_ids[rows])
+    skill = Skill.of(right(evidence.trained["guide"].logits(examples))[rows], match.gold_ids[rows])
     if not skill.is_near_chance(*_NEAR_CHANCE):
         return
-    baseline = stages.trained.get("baseline")
+    baseline = evidence.trained.get("baseline")
     solves_task = (
         baseline is not None
         and bias_accuracy is not None
@@ -53,9 +53,8 @@ def check_guide(evidence: Evidence, has_unbiased_rows: bool) -> None:
 
 
 def _likely_cause(evidence: Evidence, split: Split | None, solves_task: bool) -> str:
-    stages = evidence.stages
-    steps = (stages.trained["guide"].folder / NOTES / LOG_FILE).read_bytes().count(b"\n")
-    if split and stages.task.data.clean_train is None:
+    steps = (evidence.trained["guide"].folder / NOTES / LOG_FILE).read_bytes().count(b"\n")
+    if split and evidence.task.data.clean_train is None:
         rows = int((~split.biased).sum())
         if solves_task:
             return (
@@ -64,7 +63,7 @@ def _likely_cause(evidence: Evidence, split: Split | None, solves_task: bool) ->
                 "a bias.kind that sees only the shortcut."
             )
         if starved := split.starved_classes():
-            return f"It saw almost no '{stages.task.labels[starved[0]]}' rows. Raise bias.threshold."
+            return f"It saw almost no '{evidence.task.labels[starved[0]]}' rows. Raise bias.threshold."
     if steps < _FEW_STEPS:
         return f"It had only {steps:,} steps. Raise method.guide.train.epochs."
     return (

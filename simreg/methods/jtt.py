@@ -25,9 +25,9 @@ class JustTrainTwice(Method):
         return [Stage("first", train={"epochs": 1} | self.train), Stage("main", self.plan, needs=("first",))]
 
     def plan(self, evidence: Evidence) -> Plan:
-        task = evidence.stages.task
+        task = evidence.task
         wrong = evidence.logits("first").argmax(axis=1) != task.gold
-        by_class = evidence.stages.settings.balance != "none"
+        by_class = evidence.settings.balance != "none"
         errors = np.mean(recalls(wrong, task.gold) if by_class else wrong)
         if errors * self.upweight > 1 - errors:
             evidence.warn(

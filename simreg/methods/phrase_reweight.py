@@ -25,6 +25,4 @@ class PhraseReweight(Method):
         task.data.train.field_role(self.field)
 
     def plan(self, evidence: Evidence) -> Plan:
-        return Plan(
-            weights=phrase_weights(evidence.stages.task.data.train, field=self.field, ngrams=self.ngrams)
-        )
+        return Plan(weights=phrase_weights(evidence.task.data.train, field=self.field, ngrams=self.ngrams))

@@ -57,7 +57,7 @@ class Refit(Method):
     def _refitted(self, held: Examples, evidence: Evidence) -> Assembly:
         from simreg.models.last_layer import last_layer_inputs
 
-        base = evidence.stages.trained[_FEATURES]
+        base = evidence.trained[_FEATURES]
         model = base.load()
         layer, features, _ = last_layer_inputs(model, base.learner.feed(held), base.classes, base.name)
         old = torch.column_stack(list(layer.parameters())).detach().cpu().double().numpy()
@@ -96,8 +96,8 @@ class DeepFeatureReweighting(Refit):
         from sklearn.preprocessing import StandardScaler
 
         task, seed, has_bias = (
-            evidence.stages.task,
-            evidence.stages.settings.seed,
+            evidence.task,
+            evidence.settings.seed,
             layer.shape[1] > features.shape[1],
         )
         ids, gold, random = task.data.groups(held).ids, task.gold_of(held), np.random.default_rng(seed)
@@ -130,7 +130,7 @@ class AutomaticFeatureReweighting(Refit):
     def fit_layer(
         self, features: np.ndarray, layer: np.ndarray, held: Examples, evidence: Evidence
     ) -> np.ndarray:
-        gold = evidence.stages.task.gold_of(held)
+        gold = evidence.task.gold_of(held)
         features = np.column_stack([features, np.ones(len(gold))])[:, : layer.shape[1]]
         shares = np.exp(-self.gamma * softmax(features @ layer.T, axis=1)[np.arange(len(gold)), gold])
         shares /= np.bincount(gold, shares)[gold] * len(np.unique(gold))

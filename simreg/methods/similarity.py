@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -22,7 +21,7 @@ from simreg.regularizer.layers import default_layers
 from simreg.regularizer.network import Network, resolve_number
 from simreg.settings import ModelSource, Settings, Train, TrainOverrides
 from simreg.stages.more_rows import read_more_rows
-from simreg.stages.stage import Stage
+from simreg.stages.stage import Stage, plan_of
 from simreg.training.plan import GRADIENT_RATIO, Plan, Regularization
 
 if TYPE_CHECKING:
@@ -103,6 +102,10 @@ class SimReg(Method):
         return self.model_copy(update=changes)
 
     @property
+    def uses_unbiased_rows(self) -> bool:
+        return self.direction == "toward" and self.guide.rows == "unbiased" and not self.guide.data
+
+    @property
     def needs_head(self) -> bool:
         return (self.target, self.direction) == ("gradients", "toward")
 
@@ -123,7 +126,7 @@ class SimReg(Method):
         place = max(place for place, stage in enumerate(stages) if not stage.assemble)
         own, guides = stages[place], [self._guide(task)] if self.direction == "toward" else []
         needs = (*(guide.name for guide in guides), *own.needs)
-        stages[place] = replace(own, plan=partial(self._regularized, own.plan), needs=needs)
+        stages[place] = replace(own, plan=partial(self._regularized, own), needs=needs)
         return guides + stages
 
     def _guide(self, task: Task) -> Stage:
@@ -132,18 +135,18 @@ class SimReg(Method):
             examples = read_more_rows(task, self.guide.data)
             if len(np.unique(task.gold_of(examples))) < 2:
                 raise InputError(f"method.guide.data: {examples.name} needs two classes or more.")
-        review = partial(check_guide, has_unbiased_rows=self.guide.rows == "unbiased" and not self.guide.data)
+        review = partial(check_guide, has_unbiased_rows=self.uses_unbiased_rows)
         return Stage(
             "guide", self._guide_plan, train=self.guide.train, model=learner, examples=examples, review=review
         )
 
-    def _regularized(self, plain: Plan | Callable[[Evidence], Plan], evidence: Evidence) -> Plan:
+    def _regularized(self, plain: Stage, evidence: Evidence) -> Plan:
         term = self.regularization(evidence)
-        return replace(plain if isinstance(plain, Plan) else plain(evidence), regularization=term)
+        return replace(plan_of(plain, evidence), regularization=term)
 
     def regularization(self, evidence: Evidence) -> Regularization:
-        task, rows = evidence.stages.task, self._regularized_rows(evidence)
-        guide = evidence.stages.trained["guide"] if self.direction == "toward" else evidence.bias_model
+        task, rows = evidence.task, self._regularized_rows(evidence)
+        guide = evidence.trained["guide"] if self.direction == "toward" else evidence.bias_model
         assert guide is not None
         same_inputs = task.model.reads_like(guide.learner)
         return Regularization(
@@ -164,7 +167,7 @@ class SimReg(Method):
 
     def _regularized_rows(self, evidence: Evidence) -> np.ndarray:
         if self.apply_to == "all":
-            return np.ones(len(evidence.stages.task.data.train), dtype=bool)
+            return np.ones(len(evidence.task.data.train), dtype=bool)
         if not evidence.split.biased.any():
             raise InputError(_no_biased_rows(evidence))
         return evidence.split.biased
@@ -184,7 +187,7 @@ class SimReg(Method):
         return GRADIENT_RATIO * float(np.clip(odds, 1, _MOST_ODDS))
 
     def _can_copy_head(self, evidence: Evidence, guide: Trained) -> bool:
-        model = evidence.stages.task.model
+        model = evidence.task.model
         if guide.learner.identity() == model.identity():
             return True
         obstacle = why_not_copyable(Network(model.build(None), "model"), Network(guide.load(), "guide"))
@@ -198,7 +201,7 @@ class SimReg(Method):
     def _guide_plan(self, evidence: Evidence) -> Plan:
         # Refuses now what the main model would refuse later.
         self._regularized_rows(evidence)
-        if self.guide.data or evidence.stages.task.data.clean_train is not None:
+        if self.guide.data or evidence.task.data.clean_train is not None:
             return Plan()
         split = evidence.split
         if self.guide.rows == "weighted":

@@ -44,10 +44,10 @@ class Subtract(Method):
         return [replace(stages[-1], assemble=partial(within_goal, self._repair))]
 
     def _repair(self, evidence: Evidence) -> Subtraction:
-        return Subtraction(evidence.baseline(), evidence.stages.trained["bias"], self.strength)
+        return Subtraction(evidence.baseline(), evidence.trained["bias"], self.strength)
 
     def _whole(self, evidence: Evidence) -> Assembly:
-        repair, sets = self._repair(evidence), evidence.stages.task.data.evals.values()
+        repair, sets = self._repair(evidence), evidence.task.data.evals.values()
         logits = {each.fingerprint: repair.logits(1.0, each, np.arange(len(each))) for each in sets}
         return Assembly([repair.identity(), 1.0], partial(repair.save, 1.0), logits)
 

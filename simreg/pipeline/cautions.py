@@ -2,14 +2,17 @@
 
 import numpy as np
 
+from simreg.bias.split import Split
 from simreg.console import say
 from simreg.data.labels import is_lopsided, match_labels
 from simreg.data.scoring import METRIC_NAMES
 from simreg.data.source import Holdout
 from simreg.methods.evidence import Evidence
+from simreg.methods.similarity import SimReg
 from simreg.plots import plot_confidence, save_figure
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
+from simreg.stages.runner import Runner
 from simreg.storage.files import write_json
 from simreg.storage.layout import HISTOGRAM_FILE, SPLIT_FILE
 from simreg.verdict.answers import Answers
@@ -18,25 +21,29 @@ from simreg.verdict.intervals import gain
 _LEAST_ROWS_FOR_LINEAR, _MOST_ROWS_FOR_LINEAR = 500, 20_000
 
 
-def announce_split(evidence: Evidence) -> None:
-    runner, split = evidence.stages, evidence.known_split
-    if split is None:
-        return
+def announce(recipe: Recipe, evidence: Evidence) -> None:
+    if evidence.known_split:
+        _announce_split(recipe, evidence.stages, evidence.split)
+    _warn_of_baseline(recipe, evidence)
+
+
+def _announce_split(recipe: Recipe, runner: Runner, split: Split) -> None:
     task, summary = runner.task, split.summary(runner.task.labels)
     world.on_first(lambda: write_json(runner.output / SPLIT_FILE, summary))
     world.on_first(lambda: save_figure(plot_confidence(summary), runner.output / HISTOGRAM_FILE))
     shares = ", ".join(f"{label} {share:.0%}" for label, share in summary["biased_share"].items())
     counts = f"{summary['biased']:,} of {summary['count']:,}"
     say(f"split: {counts} rows are biased at {split.threshold:.3g} ({shares})")
-    if task.data.clean_train is None and not split.biased.all():
+    has_guide = any(isinstance(each, SimReg) and each.uses_unbiased_rows for each in recipe.method.parts)
+    if has_guide and task.data.clean_train is None and not split.biased.all():
         for index in split.starved_classes():
             say(
                 f"warning: the unbiased part has almost no '{task.labels[index]}' rows. Raise bias.threshold."
             )
 
 
-def warn_of_baseline(recipe: Recipe, evidence: Evidence) -> None:
-    task, baseline = evidence.stages.task, evidence.stages.trained.get("baseline")
+def _warn_of_baseline(recipe: Recipe, evidence: Evidence) -> None:
+    task, baseline = evidence.task, evidence.trained.get("baseline")
     if isinstance(recipe.baseline, str):
         if any(isinstance(source, Holdout) for source in recipe.data.eval.values()):
             evidence.warn(
@@ -74,7 +81,7 @@ def warn_of_baseline(recipe: Recipe, evidence: Evidence) -> None:
 def _warn_if_below_linear(evidence: Evidence, logits: np.ndarray) -> None:
     from simreg.audit.cheap_models import linear_answers
 
-    task, metric = evidence.stages.task, evidence.goal.cost_metric
+    task, metric = evidence.task, evidence.goal.cost_metric
     train, development = task.data.train.sample(_MOST_ROWS_FOR_LINEAR), task.data.development
     answers = linear_answers(train, task.gold_of(train), development)[metric == "balanced_accuracy"]
     rows = Answers.of(logits, np.eye(len(task.labels))[answers], match_labels(development, task.labels))

@@ -1,12 +1,15 @@
 """A recipe as the goal of its run, and as the stages that lead there."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from simreg.data.labels import class_key, match_labels
 from simreg.errors import InputError, suggest
 from simreg.models.threshold import output_bias
+from simreg.pipeline.cautions import announce
 from simreg.recipes.schema import Recipe
 from simreg.stages.evaluation import rows_that_choose
 from simreg.stages.stage import Stage
@@ -25,16 +28,21 @@ def goal_of(recipe: Recipe, task: Task) -> Goal:
     return goal
 
 
-def declare_stages(recipe: Recipe, task: Task, goal: Goal) -> tuple[list[Stage], list[Stage]]:
-    """Those before the bias model splits the training set, and the method's."""
-    bias = recipe.bias.declare(task, recipe.train) if recipe.bias else []
-    method = recipe.method.keyed(recipe.method.declare(task, recipe.train), [stage.name for stage in bias])
+def declare_stages(recipe: Recipe, task: Task, goal: Goal, split: Stage) -> list[Stage]:
+    """The baseline, the bias model's stages, its `split` of the training rows, and the method's stages."""
+    first = recipe.bias.declare(task, recipe.train) if recipe.bias else []
+    if recipe.bias:
+        first = [*first, replace(split, needs=tuple(stage.name for stage in first))]
+    method = recipe.method.keyed(recipe.method.declare(task, recipe.train), [stage.name for stage in first])
     if goal.needs_choice:
         method = recipe.method.with_choice(method)
-    has_baseline = bool(recipe.baseline) or any("baseline" in stage.sources for stage in method)
     if isinstance(recipe.baseline, str):
-        return [_own_baseline(recipe, recipe.baseline, task, method), *bias], method
-    return [Stage("baseline")] * has_baseline + bias, method
+        first = [_own_baseline(recipe, recipe.baseline, task, method), *first]
+    elif recipe.baseline or any("baseline" in stage.sources for stage in method):
+        first = [Stage("baseline"), *first]
+    if first:
+        first[-1] = replace(first[-1], review=partial(announce, recipe))
+    return first + method
 
 
 def _own_baseline(recipe: Recipe, name: str, task: Task, method: Sequence[Stage]) -> Stage:

@@ -1,6 +1,6 @@
 """The course of a run that learns from labels: a bias model, its split of the rows, and the method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,6 @@ from simreg.bias.split import Split
 from simreg.data.labels import is_lopsided
 from simreg.errors import InputError
 from simreg.methods.evidence import Evidence
-from simreg.pipeline.cautions import announce_split, warn_of_baseline
 from simreg.pipeline.declared import declare_stages, goal_of
 from simreg.pipeline.finished import Run
 from simreg.pipeline.inputs import describe, open_task, read_data
@@ -17,7 +16,6 @@ from simreg.pipeline.run_folder import RunFolder
 from simreg.pipeline.scores import Metrics, bias_logits_by_set, score_stages
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
-from simreg.stages.runner import Runner
 from simreg.stages.stage import Stage
 from simreg.stages.task import Data, Task
 from simreg.storage.files import replacing
@@ -42,15 +40,9 @@ class LabelledCourse:
         task = open_task(recipe, data, allow_code)
         return cls(recipe, folder, data, task, goal_of(recipe, task))
 
-    def declare(self, recipe: Recipe) -> tuple[list[Stage], list[Stage]]:
-        return declare_stages(recipe, self.task, self.goal)
-
-    def evidence(self, runner: Runner) -> Evidence:
-        evidence = self._with_split(runner)
-        if not runner.is_dry:
-            announce_split(evidence)
-            warn_of_baseline(self.recipe, evidence)
-        return evidence
+    def declare(self, recipe: Recipe) -> list[Stage]:
+        # No plug-in's stage can have this name, which is no plain word.
+        return declare_stages(recipe, self.task, self.goal, Stage("bias/split", derive=self._with_split))
 
     def scores(self, run: Run, evidence: Evidence) -> Metrics:
         def keep_conflicting() -> None:
@@ -64,9 +56,9 @@ class LabelledCourse:
     def verdict(self, run: Run, evidence: Evidence) -> Verdict:
         return run.judge(self.task.data, evidence.conflicting, self.goal, evidence.warnings)
 
-    def _with_split(self, runner: Runner) -> Evidence:
-        if (bias := self.recipe.bias) is None:
-            return Evidence(runner, goal=self.goal)
+    def _with_split(self, evidence: Evidence) -> Evidence:
+        runner, bias = evidence.stages, self.recipe.bias
+        assert bias is not None
         task, model = self.task, bias.fit(runner)
         probabilities = np.asarray(bias.probabilities(runner, model), dtype=np.float64)
         shape = (len(task.data.train), len(task.labels))
@@ -82,4 +74,4 @@ class LabelledCourse:
         allow_for_prior = bias.is_named or (is_lopsided(task.gold) and self.folder.format > 1)
         split = Split.at(probabilities, task.gold, bias.threshold, allow_for_prior)
         logits = {name: split.without_prior(each) for name, each in bias_logits_by_set(runner, bias).items()}
-        return Evidence(runner, model, split, bias_logits=logits, bias=bias, goal=self.goal)
+        return replace(evidence, bias_model=model, found=split, bias_logits=logits, bias=bias)

@@ -36,8 +36,7 @@ class Pipeline:
     runner: Runner
     # What differs between a run that learns from labels and one that swaps words.
     course: LabelledCourse | SwapCourse
-    # Those before the evidence is gathered, and the method's.
-    stages: tuple[list[Stage], list[Stage]]
+    stages: list[Stage]
     # Digests of the files that it reads.
     inputs: dict[str, str]
 
@@ -64,26 +63,22 @@ class Pipeline:
         runner = Runner(course.task, recipe.train, deepspeed, folder.path, reuse)
         if former := next((each for each in records if each["format"] == 1), None):
             runner.former_key = FormerKeys(recipe, runner, former["versions"])
-        first, later = course.declare(recipe)
-        for stages in later[-1].alternatives:
-            runner.check([*first, *stages])
-        inputs |= {
-            f"the {name} stage's model or data": key for name, key in runner.check(first + later).items()
-        }
-        return cls(recipe, folder, runner, course, (first, later), inputs)
+        stages = course.declare(recipe)
+        for alternative in stages[-1].alternatives:
+            runner.check([*stages[:-1], *alternative])
+        inputs |= {f"the {name} stage's model or data": key for name, key in runner.check(stages).items()}
+        return cls(recipe, folder, runner, course, stages, inputs)
 
     def run(self, overwrite: bool = False, recipe_text: str | None = None) -> Run:
         """`recipe_text` is for a recipe that has no file yet, and is kept in the run's folder."""
-        recipe, runner, (first, later) = self.recipe, self.runner, self.stages
+        recipe, runner = self.recipe, self.runner
         with world.joined(), self.folder as folder:
             if world.on_first(lambda: folder.claim(recipe, self.inputs, overwrite, recipe_text)):
                 say(f"{folder.path} has finished already.")
                 return Run.open(folder.path)
-            for stage in first:
-                runner.run(stage)
-            evidence = self.course.evidence(runner)
-            for stage in later:
-                runner.run(stage, evidence)
+            evidence = Evidence(runner, goal=self.course.goal)
+            for stage in self.stages:
+                evidence = runner.advance(stage, evidence)
             run = Run(folder.path, recipe.model_dump(mode="json"), self.inputs, {})
             run = replace(run, metrics=self.course.scores(run, evidence))
 
@@ -105,17 +100,12 @@ class Pipeline:
             say(
                 f"It takes --overwrite to replace the run in {self.folder.path}, which differs in: {changes}."
             )
-        runner, (first, later) = self.runner, self.stages
-        runner.is_dry, evidence = True, Evidence(runner)
-        for stage in (*first, *later):
-            if stage is later[0] and all(each.name in ("baseline", *runner.trained) for each in first):
-                with suppress(NotTrained):
-                    evidence = self.course.evidence(runner)
-            is_known = stage not in later or evidence.known_split or not self.recipe.method.uses_bias
+        self.runner.is_dry, evidence = True, Evidence(self.runner, goal=self.course.goal)
+        for stage in self.stages:
             with suppress(NotTrained):
-                if is_known and not (stage.assemble and stage.sources):
-                    runner.run(stage, evidence)
-            yield stage, runner.trained.get(stage.name)
+                if not (stage.assemble and stage.sources):
+                    evidence = self.runner.advance(stage, evidence)
+            yield stage, self.runner.trained.get(stage.name)
 
     def explain_unused(self, lenders: Sequence[Path]) -> None:
         """Call it after `run` or `dry_run`. It says which of these runs had no stage to give, and why."""

@@ -18,7 +18,6 @@ from simreg.pipeline.scores import Metrics
 from simreg.pipeline.swap_trials import Answering, SwapTrials
 from simreg.stages.stage import Assembly, Stage
 from simreg.stages.trained import Trained
-from simreg.storage.layout import CANDIDATES
 from simreg.verdict.rule import Verdict
 
 _TIED = "one-embedding"
@@ -99,16 +98,8 @@ class SwapContest:
         rows = training_rows(runner.task, self._swaps, taught, runner.settings)
         for method in methods:
             say(f"auto: {method}")
-            lenders = [run / CANDIDATES / method for run in runner.reuse]
-            own = replace(
-                runner,
-                output=runner.output / CANDIDATES / method,
-                reuse=lenders,
-                trained=dict(runner.trained),
-            )
-            trained = runner.trained[f"{method}/main"] = own.run(
-                training_stage(rows, teacher, _TRAINED[method])
-            )
+            stage = training_stage(rows, teacher, _TRAINED[method])
+            trained = runner.trained[f"{method}/main"] = runner.for_candidate(method).run(stage)
             for share in _SHARES:
                 option = Option(method, trained, share, False)
                 answering = self._answering(option)

@@ -19,7 +19,6 @@ from simreg.pipeline.saved import Classifier, open_classifier, read_labelled
 from simreg.pipeline.scores import Metrics
 from simreg.pipeline.swap_contest import Outcome, SwapContest
 from simreg.recipes.schema import Recipe
-from simreg.stages.runner import Runner
 from simreg.stages.stage import Assembly, Stage
 from simreg.stages.task import Data, Task
 from simreg.verdict.goal import Goal
@@ -62,7 +61,7 @@ class SwapCourse:
         task = Task(replace(data, train=data.unscored(texts)), classifier.learner, None)
         return cls(data, task, classifier, swaps, Goal("gap", recipe.limit))
 
-    def declare(self, recipe: Recipe) -> tuple[list[Stage], list[Stage]]:
+    def declare(self, recipe: Recipe) -> list[Stage]:
         # Labels that do not fit the model are refused here, before any training.
         matches = {
             name: self.classifier.match(each)
@@ -76,10 +75,7 @@ class SwapCourse:
             return assembly
 
         main = Stage("main", needs=("baseline",), assemble=assemble)
-        return [Stage.of_classifier("baseline", self.task.model)], [main]
-
-    def evidence(self, runner: Runner) -> Evidence:
-        return Evidence(runner, goal=self.goal)
+        return [Stage.of_classifier("baseline", self.task.model), main]
 
     def scores(self, run: Run, evidence: Evidence) -> Metrics:
         return self._outcome.metrics

@@ -22,11 +22,11 @@ from simreg.models.stack import stack_of
 from simreg.models.transformer import TransformerLearner
 from simreg.ranks import world
 from simreg.settings import FREE_KEYS, Train
-from simreg.stages.stage import Assembly, Stage
+from simreg.stages.stage import Assembly, Stage, plan_of
 from simreg.stages.task import Task
 from simreg.stages.trained import Trained, fingerprint, is_whole, key_of
 from simreg.storage.files import drafting, remove
-from simreg.storage.layout import LOG_FILE, NOTES, WORK, stage_folder
+from simreg.storage.layout import CANDIDATES, LOG_FILE, NOTES, WORK, stage_folder
 from simreg.training.batches import Batches
 from simreg.training.deepspeed_setup import import_deepspeed
 from simreg.training.ds_config import DeepSpeedConfig
@@ -51,17 +51,20 @@ class Runner:
     # A dry run writes nothing. It takes finished stages where they lie, and raises NotTrained for others.
     is_dry: bool = False
     trained: dict[str, Trained] = field(default_factory=dict)
+    # The finished stages that leave no model.
+    derived: set[str] = field(default_factory=set)
     # For `train.top_layers`. A runner made by `dataclasses.replace` shares it.
     lower_states: StateCache = field(default_factory=StateCache)
 
     def check(self, stages: Sequence[Stage]) -> dict[str, str]:
         """Refuses what would fail later. Returns a digest of each stage's starting model and own data."""
         models: dict[str, str] = {}
-        for stage in stages:
+        derived = {stage.name for stage in stages if stage.derive}
+        for stage in (each for each in stages if not each.derive):
             if stage.name in (*models, WORK, "model") or not re.fullmatch(r"[a-z0-9][\w-]*", stage.name):
                 raise InputError(f"'{stage.name}' cannot name a stage: it is taken, or is no plain word.")
             try:
-                for name in set(stage.sources) - models.keys():
+                for name in set(stage.sources) - models.keys() - derived:
                     raise InputError(f"it needs '{name}', and no earlier stage has that name.")
                 own = stage.plan.train if isinstance(stage.plan, Plan) else {}
                 settings = self.settings.overridden({**stage.train, **own})
@@ -75,23 +78,41 @@ class Runner:
                 raise InputError(f"The {stage.name} stage: {error}") from None
         return models
 
-    def run(self, stage: Stage, evidence: Any = None) -> Trained:
-        if not self.trained.keys() >= set(stage.sources):
+    def advance(self, stage: Stage, evidence: Any) -> Any:
+        """Runs a stage, and returns the evidence for those after it."""
+        if not {*self.trained, *self.derived} >= set(stage.sources):
             raise NotTrained
         learner = stage.model or self.task.model
-        examples = self.task.data.train if stage.examples is None else stage.examples
-        if stage.assemble:
+        if stage.derive:
+            evidence = stage.derive(evidence)
+            self.derived.add(stage.name)
+        elif stage.assemble:
             self.former_key(stage, None)
-            trained = self._assemble(stage, learner, stage.assemble(evidence))
+            self.trained[stage.name] = self._assemble(stage, learner, stage.assemble(evidence))
         else:
-            plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(evidence)
-            start = self.trained[stage.start].folder if stage.start else plan.start
-            plan = replace(plan, start=start, train={**stage.train, **plan.train})
-            trained = self._train(stage, learner, examples, self._weighted(plan, examples))
-        self.trained[stage.name] = trained
+            examples = self.task.data.train if stage.examples is None else stage.examples
+            plan = plan_of(stage, evidence)
+            plan = replace(plan, start=self.trained[stage.start].folder if stage.start else plan.start)
+            self.trained[stage.name] = self._train(stage, learner, examples, self._weighted(plan, examples))
         if stage.review and not self.is_dry:
             stage.review(evidence)
-        return trained
+        return evidence
+
+    def run(self, stage: Stage, evidence: Any = None) -> Trained:
+        self.advance(stage, evidence)
+        return self.trained[stage.name]
+
+    def for_candidate(self, name: str) -> "Runner":
+        """It goes on from the stages so far in a folder of its own, and may reuse any other candidate's."""
+        runs = [self.output, *self.reuse]
+        others = (folder for run in runs for folder in sorted(run.glob(f"{CANDIDATES}/*")))
+        return replace(
+            self,
+            output=self.output / CANDIDATES / name,
+            reuse=[*runs, *others],
+            trained=dict(self.trained),
+            former_key=lambda *_: None,
+        )
 
     def train(
         self,
@@ -142,7 +163,7 @@ class Runner:
     def _train(self, stage: Stage, learner: Learner, examples: Examples, plan: Plan) -> Trained:
         settings = self.settings.overridden(plan.train)
         frozen = self._frozen(learner, settings)
-        sources = [self.trained[name].key for name in stage.sources]
+        sources = [self.trained[name].key for name in stage.sources if name not in self.derived]
         key = fingerprint(
             learner.identity(),
             examples.fingerprint,

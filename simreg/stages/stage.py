@@ -1,9 +1,9 @@
-"""One model of a run, as a method or a bias kind declares it."""
+"""One step of a run, most often a model, as a method or a bias kind declares it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +49,8 @@ class Stage:
     review: Callable[[Any], None] | None = None
     # The lists of stages that `assemble` may train, so that they too are checked before any training.
     alternatives: Sequence[Sequence[Stage]] = ()
+    # For a stage that leaves no model: given the `Evidence`, it returns that of the stages after it.
+    derive: Callable[[Any], Any] | None = None
 
     @classmethod
     def of_classifier(cls, name: str, learner: Learner) -> Stage:
@@ -63,3 +65,9 @@ class Stage:
     @property
     def sources(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.needs, *filter(None, [self.start])]))
+
+
+def plan_of(stage: Stage, evidence: Any) -> Plan:
+    """With the stage's own keys of `train`."""
+    plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(evidence)
+    return replace(plan, train={**stage.train, **plan.train})

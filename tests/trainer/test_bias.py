@@ -88,6 +88,9 @@ def test_a_cut_that_starves_the_guide_of_a_class_warns(small, capsys):
     assert read_json("run/split.json")["biased_share"] == {"REFUTES": 1, "SUPPORTS": 0}
     assert (small / "run/confidence.png").read_bytes().startswith(b"\x89PNG")
 
+    assert main(["train", "small.yaml", bias, "baseline=false", "method=poe", "output=no-guide"]) == 0
+    assert "almost no" not in capsys.readouterr().err
+
 
 def test_a_bias_model_that_is_the_baseline_warns(small, capsys):
     weak = "bias={kind: weak-model, model: {layers: 2, width: 16, heads: 2}}"

@@ -8,9 +8,12 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from simreg.cli.main import main
+from simreg.methods import Evidence
 from simreg.pipeline.grid import build_grid
-from simreg.recipes.load import read_recipe
+from simreg.pipeline.run import Pipeline
+from simreg.recipes.load import load_recipe, read_recipe
 from simreg.settings import Train
+from simreg.stages.runner import NotTrained
 from simreg.training.schedule import Schedule
 from tests.trainer.small import refusal
 
@@ -20,7 +23,10 @@ SAME = ["train", "small.yaml", "train.max_steps=20", "train.lr=3e-3"]
 def actions(capsys, *arguments):
     assert main([*arguments, "--dry-run"]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()[3:] if line.strip()]
-    return {words[0]: "reuse" if "reuse" in words else words[-1] for words in lines}
+    found = {words[0]: "reuse" if "reuse" in words else words[-1] for words in lines}
+    assert list(found) == ["baseline", "bias", "bias/split", "guide", "main"]
+    assert found.pop("bias/split") == "compute"
+    return found
 
 
 def test_a_dry_run_lists_what_would_be_reused_and_writes_nothing(finished, small, capsys):
@@ -89,3 +95,18 @@ def test_every_epoch_has_every_row_in_the_baseline_s_number_of_steps():
         assert set(np.bincount(np.concatenate([draw.rows for draw in draws]), minlength=count)) == {2}
         misplaced = sum((biased[draw.rows] != draw.regularized).sum() for draw in draws)
         assert misplaced < 2 * size and {draw.regularized for draw in draws} == set(biased)
+
+
+def test_a_method_reads_the_run_and_cannot_change_it_through_its_view(small):
+    pipeline = Pipeline.checked(load_recipe("small.yaml"))
+    evidence = Evidence(pipeline.runner)
+    with pytest.raises(NotTrained):
+        pipeline.runner.advance(pipeline.stages[2], evidence)
+    for stage in pipeline.stages[1:3]:
+        evidence = pipeline.runner.advance(stage, evidence)
+    assert list(evidence.trained) == ["bias"] and len(evidence.split.biased) == len(evidence.task.gold) == 96
+    with pytest.raises(TypeError):
+        evidence.trained["guide"] = evidence.trained["bias"]
+    for owner, name in ((evidence, "task"), (evidence.task, "data"), (evidence.settings, "lr")):
+        with pytest.raises((AttributeError, ValueError)):
+            setattr(owner, name, None)
