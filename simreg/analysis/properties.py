@@ -77,7 +77,7 @@ def property_set(examples: Examples, name: str, most: int) -> ProbeSet:
         return _planted_set(examples, most)
     if name != "negation" and len(examples.fields) < 2:
         raise InputError(f"{name} needs two texts per row, and {examples.name} has one.")
-    table = examples.table.with_format("arrow")[:]
+    table = examples.arrow
     return _balanced(examples, name, ("without", "with"), lambda rows: _TESTS[name](table.take(rows)), most)
 
 

@@ -13,10 +13,9 @@ from simreg.console import say
 from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.data.reader import read_and_describe, with_settings_of
 from simreg.data.source import DataSource
-from simreg.errors import InputError
 from simreg.models.last_layer import last_layer_inputs
 from simreg.models.transformer import TransformerLearner
-from simreg.pipeline.finished import Run, models_in, runs_in
+from simreg.pipeline.finished import Run, every_run_in, models_in
 from simreg.stages.task import Data
 
 # A weak penalty: the new layer is meant to use whatever the features offer.
@@ -67,8 +66,6 @@ class Retrainer:
     def open(self, model: str) -> TransformerLearner:
         """Refuses a model that could not be scored, before any is read."""
         learner = TransformerLearner.open(model, self.train, allow_code=self._allow_code)
-        if not learner.has_trained_head:
-            raise InputError(f"{model} has no trained classification head, so it has no score to lose.")
         learner.check_classifier()
         for examples in self.data.evals.values():
             if (match := match_labels(examples, learner.labels)).is_guess:
@@ -121,11 +118,7 @@ def recoveries(
 
 def recover_runs(paths: Sequence[str], most_rows: int, seed: int, allow_code: bool) -> Recoveries:
     """Each run's models are refitted and scored on that run's own data."""
-    runs = []
-    for path in paths:
-        if not (found := runs_in(path)):
-            raise InputError(f"{path} is not a run's folder. For a model, give --train DATA and --eval DATA.")
-        runs += found
+    runs = every_run_in(paths, " For a model, give --train DATA and --eval DATA.")
     retrainers = {
         key: Retrainer(run.read_data(allow_code), most_rows, seed, allow_code)
         for key, run in {run.data_key: run for run in runs}.items()

@@ -15,8 +15,6 @@ from simreg.pipeline.finished import Run
 from simreg.pipeline.saved import predictions
 from simreg.report.chapter import Chapter
 from simreg.report.page import excerpt_html, write_page
-from simreg.report.scores import choose_focus
-from simreg.report.study import Study
 from simreg.storage.layout import REPORT_FILE
 
 
@@ -76,7 +74,7 @@ class FinishedRun:
     def report(self, quick: bool = False) -> Report:
         """Write `report.html` in the run's folder. A quick one runs no model."""
         with left_as_found():
-            write_page([self._chapter(quick)], self.path / REPORT_FILE)
+            write_page([Chapter.of_run(self._run, self._allow_code, quick)], self.path / REPORT_FILE)
         return Report(self.path / REPORT_FILE)
 
     def predict(self, data: Any) -> pd.DataFrame:
@@ -90,12 +88,8 @@ class FinishedRun:
         with left_as_found():
             return predictions(str(self._run.model("main")), source, self._allow_code)
 
-    def _chapter(self, quick: bool) -> Chapter:
-        study = Study([self._run], self._allow_code)
-        return Chapter(study, choose_focus(study, None), quick)
-
     def __repr__(self) -> str:
         return f"{self.path}: {self.verdict or 'no baseline, so no verdict'}"
 
     def _repr_html_(self) -> str:
-        return excerpt_html(self._chapter(quick=True))
+        return excerpt_html(Chapter.of_run(self._run, self._allow_code, quick=True))

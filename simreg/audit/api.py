@@ -15,7 +15,7 @@ from simreg.audit.phrases import PhraseMatrix, is_unspaced
 from simreg.audit.recipe import is_development, learning_rate, model_for, recipe_for, short_names
 from simreg.audit.results import EvalSet
 from simreg.audit.shifts import shifts
-from simreg.audit.tables import element, tables_of
+from simreg.audit.tables import tables_of
 from simreg.audit.verdict import sees, shortcuts, verdict
 from simreg.console import say
 from simreg.data.examples import Examples
@@ -24,8 +24,8 @@ from simreg.data.labels import labels_to_tell_apart
 from simreg.data.reader import read_and_describe, read_examples, with_settings_of
 from simreg.data.source import DataSource, source_of
 from simreg.data.wording import printable
-from simreg.data.words import each_text
 from simreg.errors import InputError
+from simreg.tables import element
 
 
 class EvalSetError(InputError):
@@ -114,7 +114,7 @@ def find_shortcuts(
         from simreg.audit.cheap_models import cheap_models
 
         roles = examples.roles
-        folds = {each: Folds.by_text(each_text(examples.column(each)), sample, seed) for each in roles}
+        folds = {each: Folds.by_text(examples.texts_of(each), sample, seed) for each in roles}
         models, columns = cheap_models(examples, evals, folds), telling_columns(source, examples, folds[role])
     return Audit(
         examples,

@@ -1,6 +1,6 @@
 """Cheap models that see too little to solve the task. Whatever they get right is a shortcut."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,10 @@ from sklearn.linear_model import LogisticRegression
 
 from simreg.audit.folds import FOLDS, Folds
 from simreg.audit.phrases import PhraseMatrix, is_unspaced
-from simreg.audit.results import OVERLAP, PRETRAINED, EvalSet, ModelScores, Score, classes_that_count
+from simreg.audit.results import OVERLAP, EvalSet, ModelScores, Score, classes_that_count
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.labels import training_ids
 from simreg.data.overlap import word_overlap
-from simreg.data.words import each_text
-from simreg.errors import InputError
 
 _NGRAMS = (1, 2)
 _UNSPACED_NGRAMS = (1, 2, 3)
@@ -51,7 +49,7 @@ def linear_answers(train: Examples, gold: np.ndarray, other: Examples) -> tuple[
 
 def _phrases(examples: Examples, role: Role, rows: np.ndarray) -> PhraseMatrix:
     ngrams = _UNSPACED_NGRAMS if is_unspaced(examples, role) else _NGRAMS
-    return PhraseMatrix.of(each_text(examples.column(role).take(rows)), ngrams, punctuation=True)
+    return PhraseMatrix.of(examples.texts_of(role, rows), ngrams, punctuation=True)
 
 
 def _features(matrix: PhraseMatrix, role: Role) -> tuple[Any, Callable[[Examples], Any]]:
@@ -66,8 +64,7 @@ def _overlap_model(examples: Examples, folds: Folds, evals: Mapping[str, EvalSet
     """Logistic regression on how many words the two fields share."""
 
     def features(other: Examples, rows: np.ndarray | None = None) -> np.ndarray:
-        columns = (other.column(role) if rows is None else other.column(role).take(rows) for role in ROLES)
-        return word_overlap(*map(each_text, columns))
+        return word_overlap(*(other.texts_of(role, rows) for role in ROLES))
 
     return _run(examples, folds, features(examples, folds.rows), features, evals)
 
@@ -119,31 +116,3 @@ def _coverage(matrix: PhraseMatrix, folds: Folds) -> float | None:
     texts = matrix.holds[distinct].sum(axis=0)
     characters = texts * np.array([0 if " " in phrase else len(phrase) for phrase in matrix.phrases])
     return float(characters[texts > 1].sum() / max(characters.sum(), 1))
-
-
-def transformer_models(
-    examples: Examples,
-    role: Role,
-    names: Sequence[str],
-    train: Callable[..., float],
-    most_rows: int,
-    seed: int,
-) -> dict[str, ModelScores]:
-    """The Transformer on one field, with and without its pretraining, on the same held-out rows.
-
-    `train` takes `pretrained`, `train_rows` and `test_rows`, and returns the accuracy on the last.
-    """
-    folds = Folds.by_text(each_text(examples.column(role)), most_rows, seed)
-    train_rows, test_rows = (folds.rows[part] for part in next(folds.splits()))
-    if not len(train_rows):
-        raise InputError(
-            f"Every row of {examples.name} has the same {examples.field_name(role)}; none can be held out."
-        )
-    gold = training_ids(examples)[test_rows]
-    return {
-        name: ModelScores(
-            Score.of(gold, train(pretrained=name == PRETRAINED, train_rows=train_rows, test_rows=test_rows)),
-            {},
-        )
-        for name in names
-    }

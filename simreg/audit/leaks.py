@@ -11,7 +11,7 @@ from simreg.data.examples import Examples
 from simreg.data.labels import training_ids
 from simreg.data.reader import source_rows
 from simreg.data.source import DataSource
-from simreg.data.words import each_text, text_hashes
+from simreg.data.words import text_hashes
 
 _MOST_VALUES = 5000
 
@@ -55,5 +55,5 @@ def shared_rows(examples: Examples, evals: Mapping[str, EvalSet]) -> dict[str, i
 
 def _row_hashes(examples: Examples) -> np.ndarray:
     roles = examples.roles
-    hashes = [text_hashes(each_text(examples.column(role)), seed) for seed, role in enumerate(roles)]
+    hashes = [text_hashes(examples.texts_of(role), seed) for seed, role in enumerate(roles)]
     return np.bitwise_xor.reduce(hashes)

@@ -19,7 +19,6 @@ from simreg.data.groups import (
 )
 from simreg.data.labels import training_ids
 from simreg.data.word_list import WordList, read_words
-from simreg.data.words import each_text
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class NamedShortcut:
     ) -> "NamedShortcut":
         words = read_words(given)
         word_list, rows, holds = WordList(words), Counter[str](), []
-        for text in each_text(examples.column(role)):
+        for text in examples.texts_of(role):
             rows.update(found := word_list.found_in(text))
             holds.append(int(bool(found)))
         labels = training_ids(examples)

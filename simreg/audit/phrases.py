@@ -13,7 +13,7 @@ from scipy.special import xlogy
 
 from simreg.data.examples import Examples, Role
 from simreg.data.wording import listing
-from simreg.data.words import UNSPACED, each_text, phrases_in, spelt_words, words
+from simreg.data.words import UNSPACED, phrases_in, spelt_words, words
 from simreg.errors import InputError
 
 LONGEST_PHRASE = 5
@@ -67,11 +67,11 @@ class PhraseMatrix:
     def of_field(
         cls, examples: Examples, role: Role, ngrams: Sequence[int], *, stops: bool = False
     ) -> "PhraseMatrix":
-        return cls.of(each_text(examples.column(role)), ngrams, stops=stops)
+        return cls.of(examples.texts_of(role), ngrams, stops=stops)
 
     def in_field(self, examples: Examples, role: Role) -> "PhraseMatrix":
         """The same phrases, in other rows."""
-        texts = each_text(examples.column(role))
+        texts = examples.texts_of(role)
         return self.of(texts, self.ngrams, list(self.phrases), punctuation=self.punctuation, stops=self.stops)
 
     def label_counts(
@@ -124,7 +124,7 @@ class PhraseMatrix:
 def is_unspaced(examples: Examples, role: Role) -> bool:
     """Whether much of a field is in a script without spaces, whose phrases take more characters than two."""
     rows = np.arange(0, len(examples), max(len(examples) // _ROWS_FOR_SCRIPT, 1))
-    tokens = [token for text in each_text(examples.column(role).take(rows)) for token in words(text)]
+    tokens = [token for text in examples.texts_of(role, rows) for token in words(text)]
     return 3 * sum(map(bool, map(_UNSPACED.match, tokens))) > len(tokens)
 
 

@@ -10,12 +10,12 @@ from simreg.audit import SMALL_MODEL
 from simreg.audit.findings import Findings
 from simreg.audit.results import OVERLAP
 from simreg.audit.verdict import seen_in_words, sees, shortcuts
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import Examples
 from simreg.data.holdout import hold_out
 from simreg.data.labels import is_lopsided, training_ids
 from simreg.data.names import label_key
 from simreg.data.source import DataSource, Holdout, InMemory
-from simreg.data.words import each_text, words
+from simreg.data.words import words
 from simreg.errors import InputError
 from simreg.verdict.goal import USUAL_MAX_LOSS
 
@@ -106,12 +106,7 @@ def model_for(examples: Examples) -> str:
 
 def is_english(examples: Examples) -> bool:
     sample = examples.sample(_ROWS_FOR_LANGUAGE)
-    found = [
-        word
-        for role in ROLES[: len(sample.fields)]
-        for text in each_text(sample.column(role))
-        for word in words(text)
-    ]
+    found = [word for texts in sample.texts() for text in texts for word in words(text)]
     foreign = sum(word.isalpha() and not word.isascii() for word in found)
     common = sum(word in _ENGLISH_WORDS for word in found)
     return common >= _LEAST_ENGLISH_SHARE * len(found) > foreign

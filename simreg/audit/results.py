@@ -8,7 +8,7 @@ import numpy as np
 
 from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch
-from simreg.data.scoring import recalls
+from simreg.verdict.chance import Skill
 
 # The cheap models of one field go by its role, "first" or "second".
 OVERLAP = "overlap"
@@ -65,11 +65,9 @@ class Score:
         """`even_answers` are the model's predictions if it takes all classes to be equally common."""
         counts, balanced = np.bincount(gold), None
         if even_answers is not None:
-            classes = classes_that_count(counts)
-            rows, chance = np.isin(gold, classes), 1 / len(classes)
-            standard_error = chance * math.sqrt(chance * (1 - chance) * np.sum(1 / counts[classes]))
-            value = float(recalls((even_answers == gold)[rows], gold[rows]).mean())
-            balanced = Margin("balanced accuracy", value, chance, standard_error)
+            rows = np.isin(gold, classes_that_count(counts))
+            skill = Skill.of((even_answers == gold)[rows], gold[rows])
+            balanced = Margin("balanced accuracy", skill.balanced_accuracy, skill.chance, skill.noise / 2)
         return cls(float(accuracy), float(counts.max() / len(gold)), len(gold), balanced)
 
     @property

@@ -35,20 +35,13 @@ class Reweighting:
     ranked: list[np.ndarray]
 
 
-def phrase_weights(
+def learn_weights(
     examples: Examples,
     *,
     field: str | None = None,
     ngrams: Sequence[int] = (2,),
     phrases: int = PHRASES_PER_LABEL,
     penalty: float = PENALTY,
-) -> np.ndarray:
-    """1 + α for each row. Where the data has a weight column, multiply the two."""
-    return learn_weights(examples, field=field, ngrams=ngrams, phrases=phrases, penalty=penalty).factors
-
-
-def learn_weights(
-    examples: Examples, *, field: str | None, ngrams: Sequence[int], phrases: int, penalty: float
 ) -> Reweighting:
     """Balances each label's top `phrases`, with λ = penalty · phrases / √rows, to suit any size of data."""
     if not 0 < penalty < np.inf:

@@ -8,7 +8,6 @@ from scipy import sparse
 
 from simreg.data.examples import ROLES, Examples
 from simreg.data.labels import labels_to_tell_apart
-from simreg.data.words import each_text
 from simreg.errors import InputError
 
 _ROWS_SHOWN = 5
@@ -58,7 +57,7 @@ def check_symmetry(examples: Examples) -> dict[str, Any]:
 
 def _text_ids(examples: Examples, role: str) -> np.ndarray:
     ids: dict[str, int] = {}
-    return np.array([ids.setdefault(text_key(text), len(ids)) for text in each_text(examples.column(role))])
+    return np.array([ids.setdefault(text_key(text), len(ids)) for text in examples.texts_of(role)])
 
 
 def _label_counts(ids: np.ndarray, label_ids: np.ndarray) -> sparse.csr_array:

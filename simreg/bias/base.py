@@ -94,7 +94,7 @@ class Bias(Settings):
         # length, so that a kind which fits to its rows or reads their answers from a file cannot reply.
         count = len(examples)
         rows = np.arange(count + (count == len(task.data.train))) % count
-        table = examples.table.with_format("arrow")[:].take(rows).drop_columns("label")
+        table = examples.arrow.take(rows).drop_columns("label")
         shown = Examples.from_arrow(table, examples.name, examples.fields, (), examples.groups)
         view = replace(stages, task=replace(task, data=replace(task.data, train=shown)), is_dry=True)
         try:

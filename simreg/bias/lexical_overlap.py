@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -28,17 +29,9 @@ class LexicalOverlap(TrainedBias):
         """Each text, with a second one of its own words."""
         train = task.data.train
         places = random.integers(len(train), size=(len(ROLES), (count + 1) // 2))
-        texts = [
-            text
-            for role, rows in zip(ROLES, places, strict=True)
-            for text in train.column(role).take(rows).to_pylist()
-        ]
-        seconds = [_of_own_words(text, random) for text in texts]
-        return (
-            Examples.from_columns("made rows", texts, seconds, [task.labels[0]] * len(texts))
-            if count
-            else None
-        )
+        texts = chain(*map(train.texts_of, ROLES, places))
+        rows = [(text, _of_own_words(text, random)) for text in texts]
+        return Examples.from_rows("made rows", rows, task.labels[0]) if rows else None
 
 
 def _of_own_words(text: str, random: np.random.Generator) -> str:

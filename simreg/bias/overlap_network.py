@@ -50,10 +50,7 @@ class OverlapLearner:
         return ["lexical-overlap", self.embedder.identity()]
 
     def feed(self, examples: Examples) -> FeatureFeed:
-        pairs = zip(examples.column("first"), examples.column("second"), strict=True)
-        rows = (
-            overlap_features(first.as_py(), second.as_py(), self._unit_vectors) for first, second in pairs
-        )
+        rows = (overlap_features(first, second, self._unit_vectors) for first, second in examples.texts())
         return FeatureFeed(np.fromiter(rows, np.dtype((np.float32, len(FEATURES))), len(examples)))
 
     def build(self, dropout: float | None, start: Path | None = None) -> nn.Module:

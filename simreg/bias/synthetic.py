@@ -68,7 +68,7 @@ def _draw_tokens(examples: Examples, labels: tuple[str, ...], truthful: np.ndarr
 
 
 def with_tokens(examples: Examples, tokens: np.ndarray, name: str) -> Examples:
-    table = examples.table.with_format("arrow")[:]
+    table = examples.arrow
     prefixes = pa.array([*(f"<{token}> " for token in range(tokens.max() + 1)), ""])
 
     def planted() -> Iterator[pa.RecordBatch]:

@@ -88,7 +88,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from simreg.audit.advice import advise
     from simreg.audit.api import EvalSetError, find_shortcuts
-    from simreg.cli.plain_tables import show
+    from simreg.cli.printing import show
 
     try:
         audit = find_shortcuts(
@@ -120,8 +120,7 @@ def run(arguments: argparse.Namespace) -> None:
         findings = audit.to_dict()
         print(json.dumps(findings | {"verdict": "\n".join([findings["verdict"], *advice])}))
     else:
-        for line in (*str(audit).split("\n"), *advice):
-            show(line)
+        show(*str(audit).split("\n"), *advice)
 
 
 def _is_model(path: str) -> bool:

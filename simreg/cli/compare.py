@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"--dev: the recipe has no evaluation set '{development}'. {suggest(development, names)}"
         )
 
-    from simreg.cli.plain_tables import print_table, show
+    from simreg.cli.printing import print_table, show
     from simreg.pipeline.compare import run_grid
     from simreg.pipeline.summary import Comparison
     from simreg.ranks import world

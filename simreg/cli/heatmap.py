@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from simreg.analysis.figures import MEASURE_NAMES, plot_heatmap
     from simreg.analysis.heatmap import heatmap
-    from simreg.cli.plain_tables import print_table
+    from simreg.cli.printing import print_table
     from simreg.data.reader import read_and_describe
     from simreg.models.transformer import TransformerLearner
     from simreg.plots import save_figure

@@ -101,7 +101,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_compression(title: str, models: "dict[str, list[Compression]]") -> None:
-    from simreg.cli.plain_tables import print_table
+    from simreg.cli.printing import print_table
 
     cells = [{each.layer: str(each) for each in layers} for layers in models.values()]
     rows = [[str(layer), *(own.get(layer, "-") for own in cells)] for layer in sorted(set().union(*cells))]

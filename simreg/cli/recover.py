@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_recovery(sets: "Recoveries") -> None:
-    from simreg.cli.plain_tables import print_table
+    from simreg.cli.printing import print_table
     from simreg.cli.tables import percent
 
     for name, models in sets.items():

@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     write_page(chapters, output)
 
-    from simreg.cli.plain_tables import show
+    from simreg.cli.printing import show
     from simreg.cli.tables import print_verdict
 
     for chapter in chapters:
@@ -60,8 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
             print_verdict(chapter.answer.verdict)
         else:
             show(chapter.answer.headline)
-        for line in chapter.verdicts:
-            show(line)
+        show(*chapter.verdicts)
     show(f"Wrote {output}")
     if plots:
         show(f"Wrote {save_plots(chapters, plots, arguments.format)} figures to {plots}")

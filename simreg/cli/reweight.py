@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_report(report: dict[str, Any], output: str | None) -> None:
-    from simreg.cli.plain_tables import print_table, show
+    from simreg.cli.printing import print_table, show
 
     for label, phrases in report["phrases"].items():
         share = report["shares"][label]

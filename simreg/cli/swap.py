@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
 
     from simreg.api.swap import swap
-    from simreg.cli.plain_tables import show
+    from simreg.cli.printing import show
     from simreg.storage.files import replacing
 
     texts = source_from(arguments.data, arguments)
@@ -62,8 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(found.to_dict()))
     else:
-        for line in str(found).split("\n"):
-            show(line)
+        show(*str(found).split("\n"))
     if is_above := arguments.max_gap is not None and round(found.gap, 3) > arguments.max_gap:
         print(
             f"failed: the gap of {found.gap:.3f} points is above --max-gap {arguments.max_gap:g}.",

@@ -105,7 +105,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from simreg.cli.plain_tables import print_table, show
+    from simreg.cli.printing import print_table, show
     from simreg.data.wording import count_of, listing
 
     print_table(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from simreg.cli.plain_tables import print_table, show
+from simreg.cli.printing import print_table, show
 from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, metric_of, other_measures
 from simreg.report.tables import candidate_table, group_tables
 from simreg.storage.layout import REPORT_FILE
@@ -74,9 +74,8 @@ def print_verdict(verdict: Verdict) -> None:
     print()
     if verdict.candidates:
         print_table("What was tried, on the development rows that chose", *candidate_table(verdict))
-    show(verdict.summary, "bold")
-    for line in (*verdict.notes, verdict.advice, *(f"warning: {each}" for each in verdict.warnings)):
-        show(line)
+    show(verdict.summary, style="bold")
+    show(*verdict.notes, verdict.advice, *(f"warning: {each}" for each in verdict.warnings))
 
 
 def print_scores(name: str, scores: Mapping[str, Any]) -> None:

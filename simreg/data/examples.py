@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from datasets import Dataset
 
 from simreg.data.names import column_key, in_order
-from simreg.data.store import content_hash
+from simreg.data.store import BATCH_ROWS, content_hash
 from simreg.data.wording import count_of, printable
-from simreg.data.words import each_text
 from simreg.errors import InputError, suggest
 
 Role = Literal["first", "second"]
@@ -66,12 +65,22 @@ class Examples:
         label_names = in_order({str(label) for label in labels}) if labels is not None else []
         return cls.from_arrow(table, name, [role for role in ROLES if role in columns], label_names)
 
+    @classmethod
+    def from_rows(cls, name: str, rows: Sequence[tuple[str, ...]], label: str | None = None) -> "Examples":
+        """Each row is one text or two. A stage's rows need a `label`, though its loss may not read it."""
+        first, *second = zip(*rows, strict=True)
+        return cls.from_columns(name, first, second[0] if second else None, label and [label] * len(rows))
+
+    @property
+    def arrow(self) -> pa.Table:
+        return self.table.with_format("arrow")[:]
+
     def __len__(self) -> int:
         return len(self.table)
 
     def take(self, rows: np.ndarray, name: str | None = None, **changes: Any) -> "Examples":
         """The rows at these positions, as a data set of its own."""
-        table = self.table.with_format("arrow")[:].take(rows)
+        table = self.arrow.take(rows)
         part = Examples.from_arrow(table, self.name, self.fields, self.label_names)
         return replace(
             self, table=part.table, fingerprint=part.fingerprint, name=name or self.name, **changes
@@ -86,13 +95,19 @@ class Examples:
         """A column of `table` without a copy into Python objects."""
         return self.table.with_format("arrow", columns=[name])[:][name]
 
+    def texts_of(self, role: str, rows: np.ndarray | None = None) -> Iterator[str]:
+        """Only one batch is in Python objects at a time."""
+        column = self.column(role) if rows is None else self.column(role).take(rows)
+        for start in range(0, len(column), BATCH_ROWS):
+            yield from column.slice(start, BATCH_ROWS).to_pylist()
+
     @property
     def roles(self) -> tuple[Role, ...]:
         return ROLES[: len(self.fields)]
 
     def texts(self) -> Iterator[tuple[str, ...]]:
         """Each row's one text, or its two."""
-        return zip(*(each_text(self.column(role)) for role in self.roles), strict=True)
+        return zip(*map(self.texts_of, self.roles), strict=True)
 
     def label_counts(self) -> dict[str, int]:
         counts: Counter[str] = Counter()

@@ -12,7 +12,6 @@ from simreg.data.labels import training_ids
 from simreg.data.names import are_scores, column_key, in_order
 from simreg.data.word_list import WordList
 from simreg.data.wording import excerpt, listing
-from simreg.data.words import each_text
 from simreg.errors import InputError
 
 WORD_ATTRIBUTES = ("without words", "with words")
@@ -54,9 +53,7 @@ def has_words(examples: Examples, words: Sequence[str], field: str | None = None
     """Whether each row holds any of the words. `field` is a role or a column's name; None is either text."""
     word_list, found = WordList(words), np.zeros(len(examples), bool)
     for role in examples.roles if field is None else [examples.field_role(field)]:
-        found |= np.fromiter(
-            (bool(word_list.found_in(text)) for text in each_text(examples.column(role))), bool
-        )
+        found |= np.fromiter((bool(word_list.found_in(text)) for text in examples.texts_of(role)), bool)
     return found
 
 

@@ -10,7 +10,7 @@ from simreg.data.labels import labels_to_tell_apart, training_ids
 from simreg.data.reader import read_examples
 from simreg.data.source import DataSource, Holdout
 from simreg.data.wording import count_of, excerpt
-from simreg.data.words import each_text, text_hashes
+from simreg.data.words import text_hashes
 from simreg.errors import InputError
 
 
@@ -65,7 +65,7 @@ def _bundles(examples: Examples, most_rows: float) -> np.ndarray:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    hashes = [text_hashes(each_text(examples.column(role))) for role in examples.roles]
+    hashes = [text_hashes(examples.texts_of(role)) for role in examples.roles]
     if len(hashes) == 1:
         return hashes[0]
     texts, ends = np.unique(np.concatenate(hashes), return_inverse=True)

@@ -102,8 +102,7 @@ class Swaps:
 
     def copies(self, templates: Sequence[Template], name: str) -> Examples:
         """Each template filled with each set in turn, so answers reshape to (templates, sets, outputs)."""
-        first, *second = zip(*(each.filled(words) for each in templates for words in self.sets), strict=True)
-        return Examples.from_columns(name, first, second[0] if second else None, None)
+        return Examples.from_rows(name, [each.filled(words) for each in templates for words in self.sets])
 
     def sample(self, examples: Examples, most: int | None = None) -> tuple[list[Template], int]:
         """At most so many of a set's templates, the same every time, and how many it has."""

@@ -2,13 +2,10 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pyarrow as pa
 import regex
-
-from simreg.data.store import BATCH_ROWS
 
 # Scripts written without spaces, in which each character counts as a word. SA is Thai, Lao, Khmer and kin.
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Yi}\p{Javanese}\p{Balinese}\p{Line_Break=SA}]"
@@ -72,12 +69,6 @@ def phrases_in(
         for n in ngrams
         for start in range(len(tokens) - n + 1)
     ]
-
-
-def each_text(column: pa.ChunkedArray) -> Iterator[str]:
-    """Only one batch is in Python objects at a time."""
-    for start in range(0, len(column), BATCH_ROWS):
-        yield from column.slice(start, BATCH_ROWS).to_pylist()
 
 
 def text_hashes(texts: Iterable[str], seed: int = 0) -> np.ndarray:

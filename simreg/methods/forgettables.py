@@ -8,7 +8,7 @@ from pydantic import Field
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import SGDClassifier
 
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.methods.base import Method
 from simreg.settings import Train, TrainOverrides
@@ -48,10 +48,7 @@ def bag_of_words_history(examples: Examples, gold: np.ndarray, seed: int) -> np.
     words = HashingVectorizer(
         n_features=2**18, binary=True, norm=None, alternate_sign=False, token_pattern=r"\w+"
     )
-    bags = [
-        words.transform(text.as_py() for text in examples.column(role))
-        for role in ROLES[: len(examples.fields)]
-    ]
+    bags = [words.transform(examples.texts_of(role)) for role in examples.roles]
     if len(bags) == 2:
         bags.append(bags[0].multiply(bags[1]))
     features = scipy.sparse.hstack(bags, format="csr")

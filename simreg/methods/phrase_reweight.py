@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field, PositiveInt
 
-from simreg.audit.reweight import phrase_weights
+from simreg.audit.reweight import learn_weights
 from simreg.bias.base import Bias
 from simreg.methods.base import Evidence, Method
 from simreg.training.plan import Plan
@@ -25,4 +25,5 @@ class PhraseReweight(Method):
         task.data.train.field_role(self.field)
 
     def plan(self, evidence: Evidence) -> Plan:
-        return Plan(weights=phrase_weights(evidence.task.data.train, field=self.field, ngrams=self.ngrams))
+        found = learn_weights(evidence.task.data.train, field=self.field, ngrams=self.ngrams)
+        return Plan(weights=found.factors)

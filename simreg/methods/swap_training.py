@@ -38,15 +38,8 @@ def training_rows(task: Task, swaps: Swaps, taught: Sequence[WordSet], train: Tr
         made += [template.filled(taught[at]) for at in random.choice(len(taught), _COPIES, replace=False)]
     untaught = {word for each in swaps.sets for word in each} - {word for each in taught for word in each}
     held_out = WordList(sorted(untaught))
-    return examples_of([each for each in made if not any(map(held_out.found_in, each))], task.labels[0])
-
-
-def examples_of(rows: Sequence[Texts], label: str | None = None) -> Examples:
-    """A stage's rows need a label, though its loss may not read it."""
-    first, *second = zip(*rows, strict=True)
-    return Examples.from_columns(
-        "swapped copies", first, second[0] if second else None, label and [label] * len(rows)
-    )
+    kept = [each for each in made if not any(map(held_out.found_in, each))]
+    return Examples.from_rows("swapped copies", kept, task.labels[0])
 
 
 def training_stage(rows: Examples, teacher: Trained, holds_representations: bool) -> Stage:

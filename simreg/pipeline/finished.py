@@ -246,6 +246,13 @@ def runs_in(path: str | Path) -> list[Run]:
     return [Run.open(each) for each in [each for each in found if (each / METRICS_FILE).is_file()] or found]
 
 
+def every_run_in(paths: Sequence[str], advice: str = "") -> list[Run]:
+    found = {path: runs_in(path) for path in paths}
+    if empty := [path for path, runs in found.items() if not runs]:
+        raise InputError(f"{empty[0]} is not the folder of a run or of a comparison.{advice}")
+    return [run for runs in found.values() for run in runs]
+
+
 def models_in(paths: Sequence[str]) -> list[str]:
     """A run stands for its baseline and its main model. A baseline that runs share is listed once."""
     models: dict[str, str] = {}

@@ -1,7 +1,6 @@
 """How well a Transformer does on one field alone, for the audit."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,10 +8,10 @@ import numpy as np
 
 from simreg.audit import SMALL_MODEL
 from simreg.audit.api import Audit
-from simreg.audit.cheap_models import transformer_models
+from simreg.audit.folds import Folds
 from simreg.audit.recipe import learning_rate
-from simreg.audit.results import PRETRAINED, RANDOM
-from simreg.data.examples import Examples, Role
+from simreg.audit.results import PRETRAINED, RANDOM, ModelScores, Score
+from simreg.errors import InputError
 from simreg.ranks import world
 from simreg.settings import Train
 from simreg.stages.runner import Runner
@@ -28,34 +27,22 @@ def with_transformers(
     audit: Audit, weights: str, model: str | None, lr: float | None, sample: int, seed: int
 ) -> Audit:
     """With the scores of `model` added, from "pretrained" or "random" weights, or from "both"."""
-    model, examples = model or SMALL_MODEL, audit.examples
-    lr = lr or learning_rate(model)
-    train = partial(partial_input_accuracy, examples, field=audit.role, model=model, lr=lr, seed=seed)
-    added = transformer_models(examples, audit.role, _STARTS[weights], train, sample, seed)
-    return replace(audit, models=audit.models | added)
-
-
-def partial_input_accuracy(
-    examples: Examples,
-    *,
-    field: Role,
-    model: str,
-    pretrained: bool,
-    train_rows: np.ndarray,
-    test_rows: np.ndarray,
-    epochs: int = 3,
-    lr: float = 2e-4,
-    seed: int = 0,
-) -> float:
-    world.join()
-    task = Task.open(Data(examples, {}), model, None, allow_code=False)
-    learner = task.model.for_training(task.labels, [field])
-    if not pretrained:
-        learner = replace(learner, source=None)
-    plan = Plan(rows=np.isin(np.arange(len(examples)), train_rows))
-    with TemporaryDirectory() as scratch:
-        runner = Runner(
-            task, Train(epochs=epochs, lr=lr, seed=seed), DeepSpeedConfig.open("zero0", None), Path(scratch)
+    model, examples, role = model or SMALL_MODEL, audit.examples, audit.role
+    folds = Folds.by_text(examples.texts_of(role), sample, seed)
+    train_rows, test_rows = (folds.rows[part] for part in next(folds.splits()))
+    if not len(train_rows):
+        raise InputError(
+            f"Every row of {examples.name} has the same {examples.field_name(role)}; none can be held out."
         )
-        logits = runner.run(Stage("one-field", plan, model=learner)).logits(examples, test_rows)
-    return float((logits.argmax(axis=1) == task.gold[test_rows]).mean())
+    world.join()
+    task, added = Task.open(Data(examples, {}), model, None, allow_code=False), {}
+    learner, gold = task.model.for_training(task.labels, [role]), task.gold[test_rows]
+    plan = Plan(rows=np.isin(np.arange(len(examples)), train_rows))
+    settings = Train(lr=lr or learning_rate(model), seed=seed)
+    with TemporaryDirectory() as scratch:
+        runner = Runner(task, settings, DeepSpeedConfig.open("zero0", None), Path(scratch))
+        for name in _STARTS[weights]:
+            start = learner if name == PRETRAINED else replace(learner, source=None)
+            logits = runner.run(Stage(name, plan, model=start)).logits(examples, test_rows)
+            added[name] = ModelScores(Score.of(gold, np.mean(logits.argmax(axis=1) == gold)), {})
+    return replace(audit, models=audit.models | added)

@@ -15,7 +15,7 @@ from simreg.console import say
 from simreg.data.answered import answered_table
 from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch, match_labels, yes_or_no
-from simreg.data.reader import read_and_describe, read_examples, with_label_among
+from simreg.data.reader import read_and_describe, with_label_among
 from simreg.data.source import DataSource
 from simreg.data.wording import printable
 from simreg.models.head import ClassNames, has_sigmoids, labels_of, with_stated_labels
@@ -86,11 +86,8 @@ def read_labelled(
     """A set to score a saved model on. A column that is named after an output with a sigmoid is the label."""
     config, _ = Checkpoint(_parts(model, allow_code)[0], allow_code).open()
     outputs = labels_of(with_stated_labels(config)) if has_sigmoids(config) else ()
-    examples = read_examples(
-        with_label_among(outputs, source), keep=keep, need_labels=need_labels, as_written=True
-    )
-    say(examples.describe())
-    return examples
+    source = with_label_among(outputs, source)
+    return read_and_describe(source, keep=keep, need_labels=need_labels, as_written=True)
 
 
 def predictions(model: str, source: DataSource, allow_code: bool = False) -> pd.DataFrame:

@@ -11,7 +11,6 @@ from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch
 from simreg.data.scoring import score
 from simreg.data.swaps import Swaps, WordSet
-from simreg.methods.swap_training import examples_of
 from simreg.pipeline.saved import Classifier
 from simreg.pipeline.scores import Metrics
 from simreg.settings import development_set
@@ -71,7 +70,7 @@ class SwapTrials:
                     filled = [
                         each.filled(drawn) for each in templates for drawn in _drawn(words, count, random)
                     ]
-                    self._copies[use, is_held] = examples_of(filled), count
+                    self._copies[use, is_held] = Examples.from_rows("swapped copies", filled), count
 
     def merit(self, untied: Answering | None, is_tied: bool) -> float:
         """One embedding closes the whole gap between the listed words, and none beyond them."""

@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 
 from simreg.bias.swaps import SwappedWords
-from simreg.console import say
 from simreg.data.examples import Examples
-from simreg.data.reader import read_examples
+from simreg.data.reader import read_and_describe
 from simreg.data.source import Holdout
 from simreg.data.swaps import Swaps
 from simreg.data.words import text_hashes
@@ -41,8 +40,7 @@ class SwapCourse:
     def open(cls, recipe: Recipe, bias: SwappedWords, allow_code: bool) -> Self:
         assert isinstance(recipe.baseline, str)
         swaps, sources = Swaps.read(bias.words), recipe.data.eval
-        texts = read_examples(recipe.data.train, default_split="train", need_labels=False)
-        say(texts.describe())
+        texts = read_and_describe(recipe.data.train, default_split="train", need_labels=False)
         classifier = open_classifier(recipe.baseline, texts, recipe.data.train.labels, allow_code)
         if classifier.bias:
             raise InputError(f"{recipe.baseline} holds two models, and only one can be mended.")

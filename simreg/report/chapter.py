@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from simreg.console import say
 from simreg.errors import InputError
-from simreg.pipeline.finished import runs_in
+from simreg.pipeline.finished import Run, every_run_in
 from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
 from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_curves
@@ -64,6 +64,11 @@ class Chapter:
             self.probes = self._attempt(inside.run_probes, study, answer, properties, colours)
             self.recoveries = self._attempt(inside.run_recoveries, study, answer)
 
+    @classmethod
+    def of_run(cls, run: Run, allow_code: bool, quick: bool) -> Self:
+        study = Study([run], allow_code)
+        return cls(study, choose_focus(study, None), quick)
+
     @property
     def verdicts(self) -> list[str]:
         return [line for each in (self.probes, self.recoveries) for line in getattr(each, "verdicts", ())]
@@ -92,12 +97,7 @@ def chapters_of(
     paths: Sequence[str], challenge: str | None, quick: bool, properties: Sequence[str], allow_code: bool
 ) -> list[Chapter]:
     """One for each set of data that the runs and comparisons at these paths were trained on."""
-    runs = []
-    for path in paths:
-        if not (found := runs_in(path)):
-            raise InputError(f"{path} is not the folder of a run or of a comparison.")
-        runs += found
-    focuses = {study: choose_focus(study, challenge) for study in studies_of(runs, allow_code)}
+    focuses = {study: choose_focus(study, challenge) for study in studies_of(every_run_in(paths), allow_code)}
     return [Chapter(study, focus, quick, properties) for study, focus in focuses.items()]
 
 

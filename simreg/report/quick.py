@@ -6,8 +6,6 @@ from simreg.console import say
 from simreg.pipeline.finished import Run
 from simreg.report.chapter import Chapter
 from simreg.report.page import write_page
-from simreg.report.scores import choose_focus
-from simreg.report.study import Study
 from simreg.storage.layout import REPORT_FILE
 
 
@@ -16,8 +14,7 @@ def write_quick_report(folder: Path, allow_code: bool = False) -> Path | None:
     path = folder / REPORT_FILE
     try:
         if not path.exists():
-            study = Study([Run.open(folder)], allow_code)
-            write_page([Chapter(study, choose_focus(study, None), quick=True)], path)
+            write_page([Chapter.of_run(Run.open(folder), allow_code, quick=True)], path)
     except Exception as error:
         # Whatever went wrong here, the run has finished and its model is good.
         say(f"warning: the run has finished, but its report was not written: {error}")

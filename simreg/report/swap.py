@@ -2,11 +2,11 @@
 
 from matplotlib.figure import Figure
 
-from simreg.audit.tables import Table
 from simreg.data.wording import count_of, excerpt, printable
 from simreg.pipeline.swap import Swapped
 from simreg.plots import BLUE, ORANGE, as_text, caption, new_axes
 from simreg.report.page import templates
+from simreg.tables import Table
 from simreg.verdict.intervals import Estimate
 
 _WORDS_LISTED, _WORDS_DRAWN = 5, 15

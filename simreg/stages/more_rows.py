@@ -27,7 +27,7 @@ def with_more_rows(task: Task, examples: Examples, more: Examples) -> Examples:
     """One data set of both. The added rows have weight 1 unless they state one, and no group's value."""
     tables = []
     for part in (examples, more):
-        table = part.table.with_format("arrow")[:]
+        table = part.arrow
         labels = pa.array(task.labels).take(task.gold_of(part))
         tables.append(table.set_column(table.column_names.index("label"), "label", labels))
     both = pa.concat_tables(tables, promote_options="permissive")

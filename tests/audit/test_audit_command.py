@@ -3,11 +3,9 @@ import shlex
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from simreg.audit import SMALL_MODEL
-from simreg.audit.cheap_models import transformer_models
 from simreg.audit.findings import Findings
 from simreg.audit.folds import Folds
 from simreg.audit.results import PRETRAINED, RANDOM, ModelScores, Score
@@ -150,19 +148,6 @@ def test_an_evaluation_set_is_described_by_a_mapping(tmp_path, run):
     report, _ = run("audit", train, "--eval", f"{{path: {dev}, labels: [supports, refutes]}}", "--json")
     top = report["phrases"]["REFUTES"][0]
     assert top["eval"]["dev"] == {"count": top["count"], "p": top["p"]}
-
-
-def test_the_transformers_share_held_out_rows():
-    examples, calls = as_examples(planted("claim", rows=100)), []
-
-    def train(pretrained, train_rows, test_rows):
-        calls.append((train_rows, test_rows))
-        return 0.9 if pretrained else 0.6
-
-    models = transformer_models(examples, "second", [PRETRAINED, RANDOM], train, 1000, 0)
-    assert [models[name].held_out.accuracy for name in (PRETRAINED, RANDOM)] == [0.9, 0.6]
-    assert np.array_equal(calls[0][1], calls[1][1]) and len(calls[0][1]) == 20
-    assert sorted(np.concatenate(calls[0])) == list(range(100))
 
 
 @pytest.mark.parametrize(

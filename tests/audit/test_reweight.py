@@ -5,12 +5,16 @@ import pytest
 from scipy import optimize, sparse
 
 from simreg.audit.findings import give_aways
-from simreg.audit.reweight import SoftObjective, minimise, phrase_weights
+from simreg.audit.reweight import SoftObjective, learn_weights, minimise
 from simreg.data.examples import Examples
 from simreg.data.words import words
 from simreg.errors import InputError
 from tests.audit.planted import as_examples, as_file, planted
 from tests.data.helpers import SHARED, load_jsonl, needs_shared, read
+
+
+def phrase_weights(examples, **options):
+    return learn_weights(examples, **options).factors
 
 
 def small_problem(seed):

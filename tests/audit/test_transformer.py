@@ -15,8 +15,14 @@ def test_a_new_model_finds_the_planted_shortcut_in_its_field_alone(tmp_path, run
     path = as_file(tmp_path / "d.jsonl", columns)
     capsys.readouterr()
 
-    def accuracy(field):
-        flags = ["--transformer", "random", "--model", tmp_path / "model", "--lr", "5e-3", "--field", field]
-        return run("audit", path, *flags, "--json")[0]["models"]["transformer-random"]["accuracy"]
+    def models(field, weights):
+        flags = ["--transformer", weights, "--model", tmp_path / "model", "--lr", "5e-3", "--field", field]
+        return run("audit", path, *flags, "--json")[0]["models"]
 
-    assert accuracy("claim") > 0.7 and accuracy("evidence") < 0.6
+    both = models("claim", "both")
+    random, pretrained = both["transformer-random"], both["transformer-pretrained"]
+    assert min(random["accuracy"], pretrained["accuracy"]) > 0.7
+    # Both are scored on the same held-out fifth.
+    assert (random["count"], random["majority"]) == (pretrained["count"], pretrained["majority"])
+    assert 150 < random["count"] < 250
+    assert models("evidence", "random")["transformer-random"]["accuracy"] < 0.6
