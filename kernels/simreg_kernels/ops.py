@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from simreg_kernels.backends import Backend, Options, Route, fused_backend, value_dtype
 from simreg_kernels.measures import Measure
@@ -80,8 +81,15 @@ def save(ctx: Any, layers: _Layers, mask: Tensor | None, state: _Layers, flat: S
 def gradients(ctx: Any, grad: Tensor) -> tuple[Sequence[Tensor | None], Sequence[Tensor | None]]:
     count, (*_, z_grad, h_grad) = ctx.layer_count, ctx.flat
     mask, *saved = ctx.saved_tensors
-    grads = _backward_op(grad, saved[:count], saved[count : 2 * count], mask, saved[2 * count :], *ctx.flat)
+    run = _backward if _may_skip_dispatch(grad, *saved[: 2 * count]) else _backward_op
+    grads = run(grad, saved[:count], saved[count : 2 * count], mask, saved[2 * count :], *ctx.flat)
     return grads[:count] if z_grad else [None] * count, grads[-count:] if h_grad else [None] * count
+
+
+def _may_skip_dispatch(*tensors: Tensor) -> bool:
+    """The dispatcher is a tenth of a small batch's time. Tracing and second derivatives need it."""
+    is_watched = torch.is_grad_enabled() or torch.compiler.is_compiling() or is_in_torch_dispatch_mode()
+    return not is_watched and all(type(x) is Tensor and x.is_cpu for x in tensors)
 
 
 class _EagerSimilarity(torch.autograd.Function):
@@ -93,7 +101,8 @@ class _EagerSimilarity(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, mask: Tensor | None, flat: Sequence[Any], *layers: Tensor) -> Tensor:
         count = len(layers) // 2
-        values, state = _forward_op(layers[:count], layers[count:], mask, *flat)
+        run = _forward if _may_skip_dispatch(*layers) else _forward_op
+        values, state = run(layers[:count], layers[count:], mask, *flat)
         save(ctx, layers, mask, state, flat)
         return values
 

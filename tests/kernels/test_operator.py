@@ -5,6 +5,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor import config as inductor_config
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import simreg
@@ -128,3 +129,15 @@ def test_changing_an_input_before_backward_raises():
     h += 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         value.backward()
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_a_traced_step_holds_the_operators_and_replays_to_the_eager_bits(layers):
+    def step(z, h):
+        value = simreg.coscor([*z], [*h]).sum()
+        return value, *torch.autograd.grad(value, z)
+
+    first, second = torch.randn(2, 2, layers, 20, 8, generator=torch.Generator().manual_seed(0))
+    traced = make_fx(step)(first[0].requires_grad_(), first[1])
+    arguments = second[0].requires_grad_(), second[1]
+    assert all(map(torch.equal, traced(*arguments), step(*arguments)))
