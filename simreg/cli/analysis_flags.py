@@ -45,13 +45,6 @@ def checked_plot(arguments: argparse.Namespace) -> Path | None:
     return check_output(arguments.plot, overwrite=arguments.overwrite, suffixes=PLOT_SUFFIXES)
 
 
-def integers(text: str) -> list[int]:
-    try:
-        return list(dict.fromkeys(int(word) for word in text.split(",")))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a list of whole numbers such as 1,2") from None
-
-
 def short_names(paths: Sequence[str]) -> dict[str, str]:
     """Each path without the folders that all of them start with."""
     parts = [PurePath(path).parts for path in paths]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from simreg.audit import SAMPLE_ROWS, SMALL_MODEL
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import above_zero, add_phrase_flags, at_least, words_from
+from simreg.cli.shared_flags import add_phrase_flags
+from simreg.cli.values import above_zero, at_least, words_from
 from simreg.errors import InputError
 
 _OPTIONS = ("words", "column", "field", "ngrams", "top", "phrases_only", "sample", "seed", "model", "lr")

@@ -4,8 +4,8 @@ import argparse
 import json
 
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import words_from
-from simreg.cli.shared_flags import add_fail_on, add_model_and_data, points
+from simreg.cli.shared_flags import add_fail_on, add_model_and_data
+from simreg.cli.values import points, words_from
 from simreg.errors import InputError
 
 EXAMPLES = """\

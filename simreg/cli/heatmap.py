@@ -5,7 +5,7 @@ import json
 
 from simreg.cli.analysis_flags import add_output_flags, checked_plot, short_names
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import at_least
+from simreg.cli.values import at_least
 
 EXAMPLES = """\
   simreg heatmap runs/demo/model runs/demo/guide demo:dev

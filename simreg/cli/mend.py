@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import words_from
-from simreg.cli.shared_flags import add_fail_on, add_model_and_data, add_run_flags, points
+from simreg.cli.shared_flags import add_fail_on, add_model_and_data, add_run_flags
+from simreg.cli.values import points, words_from
 from simreg.errors import InputError
 
 EXAMPLES = """\

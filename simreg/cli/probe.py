@@ -9,11 +9,10 @@ from simreg.cli.analysis_flags import (
     add_output_flags,
     add_property_flag,
     checked_plot,
-    integers,
     short_names,
 )
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import at_least, words_from
+from simreg.cli.values import at_least, integers, words_from
 from simreg.errors import InputError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from simreg.cli.analysis_flags import add_models, add_output_flags, checked_plot, short_names
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import at_least
+from simreg.cli.values import at_least
 from simreg.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from simreg.audit import PENALTY, PHRASES_PER_LABEL
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import add_phrase_flags, at_least
+from simreg.cli.shared_flags import add_phrase_flags
+from simreg.cli.values import at_least
 
 if TYPE_CHECKING:
     from simreg.data.examples import Examples

@@ -3,6 +3,8 @@
 import argparse
 import os
 
+from simreg.cli.values import at_least, lengths
+
 
 def add_allow_code(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -18,12 +20,6 @@ def add_recipe_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_run_flags(parser)
     add_allow_code(parser)
-
-
-def points(text: str) -> float:
-    if not 0 <= (value := float(text)) <= 100:
-        raise argparse.ArgumentTypeError("must be from 0 to 100")
-    return value
 
 
 def add_fail_on(parser: argparse._ActionsContainer) -> None:
@@ -55,6 +51,28 @@ def recipe_and_overrides(arguments: argparse.Namespace) -> tuple[str, list[str]]
     if "=" in arguments.recipe and not os.path.exists(arguments.recipe):
         return "demo", [arguments.recipe, *arguments.overrides]
     return arguments.recipe, arguments.overrides
+
+
+def add_phrase_flags(parser: argparse.ArgumentParser, *, top: int, ngrams: list[int] | None) -> None:
+    """With no `ngrams`, the command chooses them by the data."""
+    usual = ",".join(map(str, ngrams)) if ngrams else "2 for pairs, 1,2 for single texts"
+    parser.add_argument(
+        "--field", metavar="NAME", help="the text column to search (default: the claim or hypothesis)"
+    )
+    parser.add_argument(
+        "--ngrams",
+        metavar="N,N",
+        type=lengths,
+        default=ngrams,
+        help=f"the lengths of phrases, in words (default: {usual})",
+    )
+    parser.add_argument(
+        "--top",
+        metavar="N",
+        type=at_least(1),
+        default=top,
+        help=f"phrases to show for each label (default: {top})",
+    )
 
 
 def add_model_and_data(parser: argparse.ArgumentParser) -> None:

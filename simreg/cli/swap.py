@@ -5,8 +5,8 @@ import json
 import sys
 
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import at_least, not_negative, words_from
 from simreg.cli.shared_flags import add_model_and_data
+from simreg.cli.values import at_least, not_negative, words_from
 
 EXAMPLES = """\
   simreg swap runs/reviews/model reviews.csv --words countries.txt

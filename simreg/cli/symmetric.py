@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from simreg.cli.data_flags import add_data_flags, source_from
-from simreg.cli.phrase_flags import at_least
+from simreg.cli.values import at_least
 from simreg.console import say
 
 EXAMPLES = """\
