@@ -128,5 +128,5 @@ def _deepspeed_config(recipe: Recipe, folder: RunFolder) -> DeepSpeedConfig:
     if deepspeed.precision == "bf16" and world.device().type == "cuda" and not world.gpu_has_bf16():
         say("warning: this GPU only emulates bf16, which is slower than float32. Set precision to fp16.")
     if recipe.precision is None and deepspeed.precision != "fp32":
-        say(f"Training is in {deepspeed.precision}. Set `precision` to choose another.")
+        say(f"The recipe sets no precision, so training is in {deepspeed.precision}.")
     return deepspeed

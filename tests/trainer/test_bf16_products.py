@@ -93,7 +93,7 @@ def test_a_run_that_chose_bf16_scores_in_float32_and_lends_its_choice(cpu_with_b
     with torch.nn.modules.module.register_module_forward_hook(note):
         assert main([*command, "train.max_steps=2"]) == 0
     assert seen == {(True, torch.bfloat16), (False, torch.float32)}
-    assert "bf16-mixed" in capsys.readouterr().err
+    assert "in bf16-mixed" in capsys.readouterr().err
 
     cpu_with_bf16(0.5)
     assert main([*command, "train.max_steps=2", "output=other", "--reuse", "run"]) == 0
