@@ -67,7 +67,9 @@ class Score:
         if even_answers is not None:
             rows = np.isin(gold, classes_that_count(counts))
             skill = Skill.of((even_answers == gold)[rows], gold[rows])
-            balanced = Margin("balanced accuracy", skill.balanced_accuracy, skill.chance, skill.noise / 2)
+            balanced = Margin(
+                "balanced accuracy", skill.balanced_accuracy, skill.chance, skill.standard_error
+            )
         return cls(float(accuracy), float(counts.max() / len(gold)), len(gold), balanced)
 
     @property

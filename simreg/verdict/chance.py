@@ -12,16 +12,17 @@ from simreg.data.scoring import recalls
 class Skill:
     balanced_accuracy: float
     chance: float
-    # Two standard errors of a guessing model's score.
-    noise: float
+    # Of a guessing model's score.
+    standard_error: float
 
     @classmethod
     def of(cls, right: np.ndarray, gold: np.ndarray) -> Self:
         counts = np.unique(gold, return_counts=True)[1]
         chance = 1 / len(counts)
         error = np.sqrt((chance * (1 - chance) / counts).sum()) * chance
-        return cls(float(recalls(right, gold).mean()), chance, float(2 * error))
+        return cls(float(recalls(right, gold).mean()), chance, float(error))
 
     def is_near_chance(self, least: float, most: float) -> bool:
-        """Near is within the noise, held between `least` and `most`. Rows of one class cannot tell."""
-        return self.chance < 1 and self.balanced_accuracy <= self.chance + min(max(self.noise, least), most)
+        """Near is two standard errors, held between `least` and `most`. Rows of one class cannot tell."""
+        margin = min(max(2 * self.standard_error, least), most)
+        return self.chance < 1 and self.balanced_accuracy <= self.chance + margin
