@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench gpu-check gpu-pack
 
 demo: .venv/train.done
 	$(BIN)/simreg train demo
@@ -19,9 +19,13 @@ lint: .venv/dev.done
 bench: .venv/bench.done
 	$(BIN)/python -m bench.loss
 
-# Installs nothing, since a GPU machine may have no network. It uses .venv if there is one.
+# Installs nothing, since a GPU machine may have no network. It uses .venv and .gpu where they exist.
 gpu-check:
-	PYTHONPATH=.:kernels $(or $(wildcard $(BIN)/python),$(PYTHON)) -m bench.gpu_check $(if $(PART),--part $(PART))
+	PYTHONPATH=$(CURDIR):$(CURDIR)/kernels$(if $(wildcard $(BIN)/python),,:$(CURDIR)/.gpu/packages) \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m bench.gpu_check $(if $(PART),--part $(PART)) $(if $(REHEARSE),--rehearse)
+
+gpu-pack: .venv/train.done
+	$(BIN)/python -m bench.gpu_pack
 
 # torch goes first: DeepSpeed looks for it while it builds, and a GPU build brings the Triton that it needs.
 .venv/train.done: setup.py constraints.txt
@@ -34,6 +38,7 @@ gpu-check:
 
 .venv/dev.done: .venv/train.done
 	$(INSTALL) --editable '.[train,dev]'
+	$(INSTALL) --no-deps --ignore-requires-python ttsem
 	touch $@
 
 .venv/bench.done: .venv/dev.done bench/requirements.txt

@@ -4,8 +4,8 @@ from setuptools import find_packages, setup
 KERNEL_PACKAGES = find_packages("kernels")
 
 setup(
-    packages=[*find_packages(include=["simreg*"]), *KERNEL_PACKAGES, "simreg.ds_configs"],
-    package_dir={"simreg_kernels": "kernels/simreg_kernels", "simreg.ds_configs": "ds_configs"},
+    packages=[*find_packages(include=["simreg*"]), *KERNEL_PACKAGES],
+    package_dir={"simreg_kernels": "kernels/simreg_kernels"},
     package_data={
         "": ["py.typed"],
         "simreg.recipes": ["*.yaml"],

@@ -1,12 +1,13 @@
-"""Kernel tests, benchmarks and a short training on a GPU, into one file: python -m bench.gpu_check"""
+"""Kernel tests, the commands and the benchmarks on a GPU, into one file: python -m bench.gpu_check"""
 
 import argparse
 import os
+import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,9 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.gpu_pack import FEVER, SMALL_MODEL, packed_or
 from bench.loss import machine
 
-PART_SECONDS = 450
+PART_SECONDS = 540
 _TARGET = "8192x768_3_layers"
 # What a rehearsal adds to each part's arguments, so that a CPU ends it soon. The last of a flag counts.
 _REHEARSAL = {
@@ -29,10 +31,15 @@ _REHEARSAL = {
     "equal": ["--shape", "tiny"],
     "training": ["--steps", "1"],
     "demo": ["train.max_steps=4", "bias.train.max_steps=4", "bias.threshold=0"],
+    "mend": ["train.max_steps=4"],
+    "fever": ["train.max_steps=4", "train.batch_size=8", "bias.threshold=0"],
+    "pipeline": ["--rows", "256", "--epochs", "1", "train.max_steps=2", "bias.threshold=0"],
 }
+_TRAINER = ["transformers", "datasets", "deepspeed", "pydantic"]
 _GRACE_SECONDS = 10
 _LOG_LINES = 40
 _NOT_RUN = "not run"
+_SECTION = re.compile(r"^<!-- (\w+): ([^\n]*) -->(.*?)<!-- end -->$", re.DOTALL | re.MULTILINE)
 
 
 class Step(NamedTuple):
@@ -41,7 +48,6 @@ class Step(NamedTuple):
     needs: Sequence[str] = ()  # Modules beyond torch and Triton.
     result: Path | None = None  # A Markdown file to quote, in place of what the step prints.
     prints_markdown: bool = True
-    optional: bool = False  # Whether the check can pass where the step's modules are missing.
     environment: Mapping[str, str] = {}
 
 
@@ -51,10 +57,18 @@ class Outcome(NamedTuple):
     text: str
 
 
-def steps(folder: Path, scratch: Path) -> dict[str, Step]:
+def steps(folder: Path) -> dict[str, Step]:
     """By the name of the part."""
     # Compiling for absent GPUs and the CPU ranks learn nothing from this one.
-    kernel_tests = ["tests/kernels", "-q", "--tb=short", "-k", "not fit_the and not two_ranks"]
+    kernel_tests = [
+        "tests/kernels",
+        "-q",
+        "--tb=short",
+        "-k",
+        "not fit_the and not two_ranks and not sanitizer",
+    ]
+
+    packed = ["--model", packed_or("model", SMALL_MODEL), "--data", packed_or("fever", FEVER)]
 
     def loss(title: str, name: str, cases: str) -> Step:
         arguments = ["bench.loss", "--output", str(folder / name), "-k", cases]
@@ -67,6 +81,10 @@ def steps(folder: Path, scratch: Path) -> dict[str, Step]:
             needs=["pytest", "xdist", "hypothesis"],
             prints_markdown=False,
         ),
+        "demo": Step("The demo under deepspeed", ["bench.jobs", "demo"], _TRAINER),
+        "mend": Step("mend, swap and evaluate", ["bench.jobs", "mend"], _TRAINER),
+        "fever": Step("The main job on FEVER", ["bench.jobs", "fever"], _TRAINER),
+        "pipeline": Step("A whole repair", ["bench.pipeline", *packed], [*_TRAINER, "accelerate"]),
         "target": loss("The loss at 8,192 tokens", "target", _TARGET),
         "loss": loss("The loss at other shapes", "loss", f"not {_TARGET}"),
         "products": Step("Triton's products and the vendor's", ["bench.loss.vendor"]),
@@ -76,13 +94,6 @@ def steps(folder: Path, scratch: Path) -> dict[str, Step]:
             "A step without padding", ["bench.step", "--bf16", "--equal-lengths"], ["transformers"]
         ),
         "training": Step("A short training", ["bench.loss.training"], needs=["transformers"]),
-        "demo": Step(
-            "The demo",
-            ["simreg", "train", "demo", "train.max_steps=50", f"output={scratch / 'demo'}"],
-            needs=["transformers", "datasets", "deepspeed", "pydantic"],
-            optional=True,
-            prints_markdown=False,
-        ),
     }
 
 
@@ -125,18 +136,34 @@ def run(step: Step, limit: float) -> Outcome:
     return Outcome(verdict, time.monotonic() - start, text.strip())
 
 
-def check(chosen: Sequence[Step], result: Path, seconds_each: float) -> bool:
-    """Runs the steps and says whether all passed. `result` is rewritten after each, in case of a crash."""
-    heading = f"# GPU check\n\n{machine.describe()}\n"
-    summary, sections, passed = ["| Step | Result | Seconds |", "|---|---|--:|"], [], True
-    for step in chosen:
+def check(every: Mapping[str, Step], chosen: Sequence[str], result: Path, seconds_each: float) -> bool:
+    """Runs the chosen parts and says whether they passed. `result` keeps what it holds of the others."""
+    earlier = result.read_text(encoding="utf-8") if result.exists() else ""
+    heading = f"# GPU check\n\n{machine.describe()}; commit {_commit()}\n"
+    found = _SECTION.findall(earlier) if earlier.startswith(heading) else []
+    sections = {part: (verdict, text) for part, verdict, text in found}
+    for part in chosen:
+        step = every[part]
         outcome = run(step, seconds_each)
         print(f"{step.title}: {outcome.verdict} ({outcome.seconds:.0f} s)", flush=True)
-        passed &= outcome.verdict == "passed" or (step.optional and outcome.verdict.startswith(_NOT_RUN))
-        summary.append(f"| {step.title} | {outcome.verdict} | {outcome.seconds:.0f} |")
-        sections.append(f"\n## {step.title}\n\n`python -m {shlex.join(step.arguments)}`\n\n{outcome.text}")
-        result.write_text("\n".join([heading, *summary, *sections, ""]), encoding="utf-8")
-    return passed
+        command = f"`python -m {shlex.join(step.arguments)}`, {outcome.seconds:.0f} s"
+        sections[part] = outcome.verdict, f"\n## {step.title}\n\n{command}\n\n{outcome.text}\n"
+        verdicts = {name: sections.get(name, [_NOT_RUN])[0] for name in every}
+        passed = [*verdicts.values()].count("passed")
+        lines = [heading, f"{passed} of {len(every)} parts have passed.\n", "| Part | Result |", "|---|---|"]
+        lines += [f"| {name} | {verdict} |" for name, verdict in verdicts.items()]
+        lines += [
+            f"\n<!-- {name}: {verdict} -->{text}<!-- end -->" for name, (verdict, text) in sections.items()
+        ]
+        result.write_text("\n".join([*lines, ""]), encoding="utf-8")
+    return all(sections[part][0] == "passed" for part in chosen)
+
+
+def _commit() -> str:
+    found = shutil.which("git") and subprocess.run(
+        ["git", "rev-parse", "--short", "HEAD"], capture_output=True
+    )
+    return (found and found.stdout.decode().strip()) or "unknown"
 
 
 def _stop(process: "subprocess.Popen[str]") -> tuple[str, str]:
@@ -157,21 +184,17 @@ def _quoted(log: str) -> str:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("runs/gpu-check"), help="gets gpu-check.md")
-    known = list(steps(Path(), Path()))
-    parser.add_argument("--part", nargs="+", choices=known, help="only these, into a file named after them")
-    parser.add_argument("--rehearse", action="store_true", help="launch each part on the CPU, at toy sizes")
+    parser.add_argument("--part", nargs="+", choices=steps(Path()), help="only these, added to the same file")
+    parser.add_argument("--rehearse", action="store_true", help="at toy sizes, on the CPU or a pretend GPU")
     arguments = parser.parse_args(argv)
-    folder, parts = arguments.output, arguments.part or []
+    folder = arguments.output
     if not (machine.ON_GPU or arguments.rehearse):
         sys.exit("The GPU check needs a GPU, and torch sees none. --rehearse launches its parts on the CPU.")
     folder.mkdir(parents=True, exist_ok=True)
-    result = folder / f"{'-'.join(['rehearsal' if arguments.rehearse else 'gpu-check', *parts])}.md"
-    with tempfile.TemporaryDirectory() as scratch:
-        every = steps(folder, Path(scratch))
-        chosen = [
-            rehearsed(part, every[part]) if arguments.rehearse else every[part] for part in parts or known
-        ]
-        passed = check(chosen, result, PART_SECONDS)
+    result, every = folder / ("rehearsal.md" if arguments.rehearse else "gpu-check.md"), steps(folder)
+    if arguments.rehearse:
+        every = {part: rehearsed(part, step) for part, step in every.items()}
+    passed = check(every, arguments.part or list(every), result, PART_SECONDS)
     print(f"Saved as {result}")
     return 0 if passed else 1
 

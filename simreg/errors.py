@@ -1,11 +1,18 @@
 """The errors that commands print as one line, with no traceback."""
 
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """Something that the user gave is wrong. The message names the cause and what to change."""
+
+
+def require_posix() -> None:
+    """For all but the loss and the `Regularizer`, which work wherever torch does."""
+    if sys.platform == "win32":
+        raise InputError("SimReg's commands need Linux or macOS, so on Windows run them under WSL 2.")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

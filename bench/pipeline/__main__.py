@@ -1,4 +1,4 @@
-"""Plain training and a whole repair, beside the Transformers Trainer: python -m bench.pipeline"""
+"""Training and a repair beside the Transformers Trainer, as whole processes: python -m bench.pipeline"""
 
 import argparse
 import json
@@ -8,8 +8,6 @@ import time
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-from transformers import AutoConfig
 
 from bench.loss.machine import describe
 
@@ -26,15 +24,18 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.pipeline", description=__doc__)
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--data", type=Path, default=Path("../shared/data/fever"), help="as JSON lines")
-    parser.add_argument("--rows", type=int, default=4096, help="to train on; a sixteenth as many are scored")
+    parser.add_argument("--rows", type=int, default=4096, help="to train on; a quarter as many are scored")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--max-length", type=int, default=256)
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--precision", choices=["fp32", "bf16-mixed"], default="fp32")
+    parser.add_argument("keys", nargs="*", metavar="key=value", help="for the repair")
     return parser.parse_args()
 
 
 def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
     """Every contender reads its settings from this one file."""
-    for name, rows in (("train.jsonl", arguments.rows), ("dev.jsonl", arguments.rows // 16)):
+    for name, rows in (("train.jsonl", arguments.rows), ("dev.jsonl", arguments.rows // 4)):
         with (arguments.data / name).open("rb") as lines:
             (folder / name).write_bytes(b"".join(islice(lines, rows)))
     recipe = {
@@ -46,7 +47,7 @@ def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
         },
         "bias": {"kind": "partial-input", "field": "claim"},
         "method": {"name": "simreg"},
-        "train": {"epochs": 1, "batch_size": 64, "lr": 1e-4},
+        "train": {"epochs": arguments.epochs, "batch_size": 64, "lr": 1e-4, "seed": arguments.seed},
         "precision": arguments.precision,
         "baseline": False,
         "output": str(folder / "run"),
@@ -57,24 +58,19 @@ def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
 
 def main() -> None:
     arguments, results = parse_arguments(), {}
-    top = f"train.top_layers={AutoConfig.from_pretrained(arguments.model).num_hidden_layers // 2}"
-    for name, (module, *keys) in (CONTENDERS | {f"The same, {top}": ["bench.pipeline.repair", top]}).items():
+    for name, (module, *keys) in CONTENDERS.items():
         with TemporaryDirectory() as scratch:
             recipe, start = write_recipe(arguments, Path(scratch)), time.perf_counter()
-            subprocess.run([sys.executable, "-m", module, recipe, *keys], check=True, stdout=sys.stderr)
+            command = [sys.executable, "-m", module, recipe, *(keys or arguments.keys * (name != RIVAL))]
+            subprocess.run(command, check=True, stdout=sys.stderr)
             whole = time.perf_counter() - start
             results[name] = json.loads(recipe.with_name("result.json").read_text()) | {"whole": whole}
-    print(f"{describe()}. {arguments.model}, {arguments.rows:,} rows.\n")
-    print(
-        "| Run | Training, s | × Trainer | Whole run, s | × Trainer | Accuracy |\n|---|--:|--:|--:|--:|--:|"
-    )
-    for result in results.values():
-        result["training"] = sum(spent for part, spent in result["parts"].items() if "training" in part)
+            results[name]["parts"]["start-up and the rest"] = whole - sum(results[name]["parts"].values())
+    print(f"{describe()}. {arguments.model}, {arguments.rows:,} rows, {arguments.precision}.\n")
+    print("| Run | Whole process, s | × Trainer | Accuracy |\n|---|--:|--:|--:|")
     for name, result in results.items():
-        times = (
-            f"{result[key]:.1f} | {result[key] / results[RIVAL][key]:.2f}" for key in ("training", "whole")
-        )
-        print(f"| {name} | {' | '.join(times)} | {result['accuracy']:.1%} |")
+        whole = result["whole"]
+        print(f"| {name} | {whole:.0f} | {whole / results[RIVAL]['whole']:.2f} | {result['accuracy']:.1%} |")
     for name, result in results.items():
         print(f"\n{name}:", ", ".join(f"{part} {spent:.1f} s" for part, spent in result["parts"].items()))
 

@@ -5,10 +5,9 @@ import json
 import time
 from pathlib import Path
 
+import torch
 from datasets import Dataset
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
-
-from simreg.training.deepspeed_setup import import_deepspeed
 
 
 def main() -> None:
@@ -37,7 +36,9 @@ def main() -> None:
             num_train_epochs=settings["epochs"],
             per_device_train_batch_size=settings["batch_size"],
             learning_rate=settings["lr"],
-            bf16=recipe["precision"] == "bf16",
+            bf16=recipe["precision"] == "bf16-mixed",
+            use_cpu=not torch.cuda.is_available(),
+            seed=settings["seed"],
             train_sampling_strategy="group_by_length",
             save_strategy="no",
             report_to="none",
@@ -45,8 +46,6 @@ def main() -> None:
         train_dataset=train,
         processing_class=tokenizer,
     )
-    # Accelerate would import it while the clock runs.
-    import_deepspeed()
     start = time.perf_counter()
     trainer.train()
     trainer.save_model()

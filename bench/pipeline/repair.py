@@ -12,7 +12,6 @@ from typing import Any
 from unittest import mock
 
 from simreg.cli.main import main as simreg
-from simreg.training.deepspeed_setup import import_deepspeed
 
 # None of these calls another. Training counts its checks, starting the engine and saving.
 _WORK = {
@@ -34,8 +33,6 @@ def main(recipe: Path, keys: list[str]) -> None:
 
         return call
 
-    # Imports belong to the whole run, as the Trainer's do.
-    import_deepspeed()
     with ExitStack() as stack:
         for path, name in _WORK.items():
             stack.enter_context(mock.patch(path, clocked(pkgutil.resolve_name(path), name)))

@@ -10,8 +10,8 @@ from torch import nn
 from bench.step.textbook import WEIGHT, textbook_loss
 from bench.step.workload import CLASSES, Batch
 from simreg import Regularizer
-from simreg.regularizer.device import send
 from simreg.regularizer.layers import default_layers
+from simreg_kernels.peers import send
 
 TARGETS = ("representations", "gradients")
 

@@ -1,4 +1,4 @@
-"""The ranks that hold the other rows of a batch, and every way to exchange with them."""
+"""The ranks that hold the other rows of a batch, and every way to exchange with them and with the device."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,25 @@ class Peers:
         return sum(self.counts)
 
 
+def send(value: Tensor, device: torch.device) -> Tensor:
+    """A plain copy from the host would first wait for all the work that the device has queued."""
+    if not value.is_cpu or device.type == "cpu":
+        return value.to(device)
+    sent = (value.pin_memory() if device.type == "cuda" else value).to(device, non_blocking=True)
+    vars(sent)["as_sent"] = value
+    return sent
+
+
+def as_sent(value: Tensor) -> Tensor:
+    """An input on the host. If it came by `send`, that takes no wait."""
+    return vars(value)["as_sent"] if "as_sent" in vars(value) else value.cpu()
+
+
+def messenger(group: "dist.ProcessGroup | None", device: torch.device) -> torch.device:
+    """Where numbers that the host has are exchanged. Through a GPU, reading the answer is a wait."""
+    return torch.device("cpu") if "cpu:" in dist.get_backend_config(group) else device
+
+
 def gather(x: Tensor, group: "dist.ProcessGroup") -> Tensor:
     """Every rank's `x`, stacked."""
     gathered = x.new_empty(dist.get_world_size(group), *x.shape)
@@ -28,7 +47,9 @@ def gather(x: Tensor, group: "dist.ProcessGroup") -> Tensor:
 
 def gather_numbers(numbers: list, group: "dist.ProcessGroup | None", device: torch.device) -> list:
     """Each rank's numbers, in rank order. With no group this rank is alone."""
-    return [numbers] if group is None else gather(torch.tensor(numbers, device=device), group).tolist()
+    if group is None:
+        return [numbers]
+    return gather(torch.tensor(numbers, device=messenger(group, device)), group).tolist()
 
 
 def gather_rows(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from simreg.cli.failures import explain_failure
-from simreg.errors import InputError
+from simreg.errors import InputError, require_posix
 
 JOBS = {
     "mend your model": ("mend",),
@@ -69,6 +69,7 @@ def _run(argv: Sequence[str] | None) -> int:
     elif extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     try:
+        require_posix()
         return arguments.run(arguments) or 0
     except BrokenPipeError:
         raise

@@ -46,6 +46,8 @@ class Model:
     found: Search
     # A rough search has blended the logits, and not yet the weights.
     is_rough: bool
+    # Whether it was trained from the baseline's weights.
+    is_near: bool
 
 
 @dataclass
@@ -107,7 +109,10 @@ class Contest:
             candidate, model = max(models, key=lambda entry: _promise(entry[1].found))
             if not (model.is_rough and (share := model.found.best.share)):
                 return candidate, model
-            model.found, model.is_rough = self._chooser.search(model.blend, sorted({share, 1.0})), False
+            model.found, model.is_rough = (
+                self._chooser.search(model.blend.near(), sorted({share, 1.0})),
+                False,
+            )
         return None
 
     def _attempt(self, candidate: Candidate, is_trial: bool) -> None:
@@ -121,7 +126,7 @@ class Contest:
                 is_near = is_trial or candidate.is_subtraction or self._is_mending
                 blend = Blend(self._baseline, trained)
                 found = self._roughly(trained) if is_near else self._chooser.search(blend)
-                candidate.models.append(Model(blend, found, is_rough=is_near))
+                candidate.models.append(Model(blend, found, is_rough=is_near, is_near=is_near))
         except InputError as error:
             candidate.result = f"failed: {error}"
             say(f"auto: {candidate.name} {candidate.result}")
@@ -171,7 +176,7 @@ class Contest:
         self._evidence.warnings.extend(dict.fromkeys(winner.warnings))
         say(f"auto: {kept} wins" + f", with {share:.0%} of its repair" * bool(share))
         shares = [0.0, 1.0] if model.is_rough else [each.share for each in found.tried]
-        points = self._chooser.curve(blend, shares, on_every_set=False)
+        points = self._chooser.curve(blend.near() if model.is_near else blend, shares, on_every_set=False)
         record = {"share": share, "points": points, "method": kept, "candidates": rows}
         return self._chooser.assembly(blend, share, record)
 

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from simreg.stages.trained import Trained
 
 
+# The share of the rows, those nearest to a tie, that a blend may answer otherwise than both of its ends.
+_CLOSE = 0.15
+
+
 class Scalable(Protocol):
     def logits(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray: ...
 
@@ -50,6 +54,12 @@ class Blend:
             )
         return logits[places]
 
+    def near(self) -> Blend:
+        """For a search. The logits that it computes exactly are kept here too."""
+        near = NearBlend(self._baseline, self._repaired)
+        near._known = self._known
+        return near
+
     def save(self, share: float, folder: Path) -> None:
         from simreg.models.lora import ADAPTER, blend_adapters
 
@@ -79,6 +89,22 @@ class RoughBlend(Blend):
     def logits(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
         start, end = super().logits(0, examples, places), super().logits(1, examples, places)
         return start + share * (end - start)
+
+
+class NearBlend(RoughBlend):
+    """As `RoughBlend`, but it runs the blended weights on the rows whose answer can change."""
+
+    def logits(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
+        logits, ends = (
+            super().logits(share, examples, places),
+            [Blend.logits(self, t, examples, places) for t in (0, 1)],
+        )
+        leads = np.diff(np.sort(logits, axis=1)[:, -2:], axis=1)[:, 0]
+        can_change = (ends[0].argmax(axis=1) != ends[1].argmax(axis=1)) | (
+            leads <= np.quantile(leads, _CLOSE)
+        )
+        logits[can_change] = Blend.logits(self, share, examples, places[can_change])
+        return logits
 
 
 def _merged(stage: Trained) -> torch.nn.Module:

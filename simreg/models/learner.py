@@ -15,6 +15,7 @@ from simreg.models.lower_states import Frozen
 from simreg.models.savings import Savings
 from simreg.ranks import world
 from simreg.regularizer.device import without_cudnn_attention
+from simreg_kernels.peers import send
 
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
 
@@ -52,11 +53,11 @@ def predict_logits(
     """One row of logits for each of `rows`, by default the whole data set. Each rank takes its share."""
     model.to(world.device()).eval()
     rows = np.arange(len(feed.lengths)) if rows is None else rows
-    logits = torch.zeros(len(rows), classes)
+    logits = torch.zeros(len(rows), classes, device=world.device())
     with savings_for(model, feed, frozen).applied():
         for places in each_batch(feed.lengths[rows], title, token_budget, shared=True):
-            logits[places] = logits_of(model, feed(rows[places])).cpu()
-    return world.total(logits).numpy()
+            logits[send(torch.from_numpy(places), logits.device)] = logits_of(model, feed(rows[places]))
+    return world.total(logits).cpu().numpy()
 
 
 def savings_for(model: nn.Module, feed: Feed, frozen: Frozen | None = None) -> Savings:
@@ -77,7 +78,7 @@ def logits_of(model: nn.Module, inputs: dict[str, Tensor]) -> Tensor:
 
 
 def on_device(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: value.to(world.device()) for name, value in inputs.items()}
+    return {name: send(value, world.device()) for name, value in inputs.items()}
 
 
 def each_batch(

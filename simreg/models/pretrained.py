@@ -1,6 +1,7 @@
 """A checkpoint's config, tokenizer and weights. They load whole, or an error says what is wrong."""
 
 import copy
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -125,15 +126,18 @@ class Checkpoint:
                 drawn -= {f"{embeddings_name(model)}.weight"}
             model, replaced = adapter.merge_into(model)
             return model, drawn - replaced, _in_base_model(model, unused)
-        model, report = AutoModelForSequenceClassification.from_pretrained(
-            self.source,
-            config=config,
-            ignore_mismatched_sizes=True,
-            use_safetensors=None if self.allow_code else True,
-            output_loading_info=True,
-            dtype=torch.float32,
-            trust_remote_code=self.allow_code,
-        )
+        with _without_conversion():
+            model, report = AutoModelForSequenceClassification.from_pretrained(
+                self.source,
+                config=config,
+                ignore_mismatched_sizes=True,
+                use_safetensors=None if self.allow_code else True,
+                output_loading_info=True,
+                dtype=torch.float32,
+                trust_remote_code=self.allow_code,
+                # By default a GPU would fetch kernels from the Hub, and run them.
+                use_kernels=False,
+            )
         # Buffers of integers, such as positions, are computed and never learned.
         computed = {name for name, buffer in model.named_buffers() if not buffer.is_floating_point()}
         drawn = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])} - computed
@@ -175,6 +179,18 @@ def _check_folder(source: str) -> None:
         raise InputError(f"{source} is a run's folder. Its model is {folder / 'model'}.")
     if not folder.exists() and (source.startswith((".", "/")) or source.count("/") > 1):
         raise InputError(f"The model folder {source} does not exist.")
+
+
+@contextmanager
+def _without_conversion() -> Iterator[None]:
+    """For pickled weights Transformers would have the Hub open a pull request, and then load that."""
+    switch = "DISABLE_SAFETENSORS_CONVERSION"
+    before, os.environ[switch] = os.environ.get(switch), "1"
+    try:
+        yield
+    finally:
+        del os.environ[switch]
+        os.environ.update({} if before is None else {switch: before})
 
 
 @contextmanager

@@ -1,15 +1,17 @@
 """Work that a forward pass can skip. Each saving is tried first, and kept only if it changes no result."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import masking_utils
 
 from simreg.errors import is_out_of_memory
+from simreg.models.cpu_products import gains_from_onednn, onednn_linear
 from simreg.models.dropout import dropout_of
 from simreg.models.lower_states import Frozen, LowerStates
 from simreg.models.packing import Packing
@@ -29,14 +31,19 @@ class Savings:
         self.lower: LowerStates | None = None
         self.packing: Packing | None = None
         self.reads_first_token = False
-        self._dropouts: list[nn.Module] = []
+        # Modules that run in a quicker way.
+        self._forwards: dict[nn.Module, Callable] = {}
         if frozen and frozen.top_layers < len(self._layers):
             lower = LowerStates(model, frozen)
             self.lower = lower if self._agrees(lower.applied()) else None
         # A GPU is bound by launches, which the rest would only add to.
         if self._network.device.type != "cpu":
             return
-        self._dropouts = [each for each in model.modules() if type(each) is nn.Dropout and not each.inplace]
+        for each in model.modules():
+            if type(each) is nn.Dropout and not each.inplace:
+                self._forwards[each] = partial(dropout_of, each)
+            elif gains_from_onednn(each):
+                self._forwards[each] = partial(onednn_linear, each)
         if self._layers and _may_pack(self._network):
             packing = Packing(self._network.backbone, self._layers)
             # NaN shows any use of what is not computed, even through weights of zero.
@@ -53,8 +60,10 @@ class Savings:
         # A named module may lie anywhere, and must see the batch as it is.
         are_numbers, start = len(numbers) == len(layers), 0
         with ExitStack() as stack:
-            for module in self._dropouts:
-                stack.enter_context(running_as(module, partial(dropout_of, module)))
+            for module, forward in self._forwards.items():
+                stack.enter_context(running_as(module, forward))
+            if self._network.device.type != "cpu":
+                stack.enter_context(_masks_unread())
             if are_numbers and self.lower and all(each >= self.lower.cut + gradients for each in numbers):
                 stack.enter_context(self.lower.applied())
                 start = self.lower.cut
@@ -85,7 +94,21 @@ class Savings:
         hook = self._layers[-1].register_forward_hook(lambda *call: states.append(call[2]))
         with hook, torch.no_grad(), self._network.evaluating(), saving:
             logits = self._network.logits_of(self._network.module(**self._sample))
-        return [logits, *((each if isinstance(each, Tensor) else each[0])[:, 0] for each in states)]
+        firsts = ((each if isinstance(each, Tensor) else each[0])[:, 0] for each in states)
+        return [each.cpu() for each in (logits, *firsts)]
+
+
+@contextmanager
+def _masks_unread() -> Iterator[None]:
+    """Transformers would wait for the device in each pass, to ask whether the batch has any padding."""
+    masks = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS
+    usual = masks["sdpa"]
+    never = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    masks["sdpa"] = lambda *args, **options: usual(*args, **options | never)
+    try:
+        yield
+    finally:
+        masks["sdpa"] = usual
 
 
 def _may_pack(network: Network) -> bool:

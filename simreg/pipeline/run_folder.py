@@ -34,12 +34,13 @@ from simreg.storage.layout import (
     STAGE_FILE,
     TABLES,
     VERDICT_FILE,
+    VERSION,
     WORK,
     stage_folder,
 )
 from simreg.training.ds_config import default_precision
 
-_PACKAGES = ("simreg", "torch", "transformers", "deepspeed", "datasets")
+_PACKAGES = ("torch", "transformers", "deepspeed", "datasets")
 
 
 class RunFolder(ExitStack):
@@ -113,7 +114,8 @@ class RunFolder(ExitStack):
         clear_leftovers(self.path)
         for name in (METRICS_FILE, VERDICT_FILE, CURVE_FILE, SPLIT_FILE, HISTOGRAM_FILE, REPORT_FILE):
             (self.path / name).unlink(missing_ok=True)
-        versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+        versions = {"python": platform.python_version(), "simreg": VERSION}
+        versions |= {name: version(name) for name in _PACKAGES}
         record = {
             "format": self.format,
             "recipe": recipe.model_dump(mode="json"),

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.distributed.distributed_c10d import _abort_process_group
 
 from simreg.errors import InputError
+from simreg_kernels.peers import messenger
 
 Result = TypeVar("Result")
 
@@ -23,11 +24,12 @@ def join() -> None:
     os.environ.setdefault("LOCAL_RANK", "0")
     if dist.is_initialized():
         return
+    own, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     backend = "gloo"
     if device().type == "cuda":
-        backend = "nccl"
+        # gloo carries what the host knows. Between machines it may need to be told its network interface.
+        backend = "cpu:gloo,cuda:nccl" if ranks > 1 and _is_one_machine() else "nccl"
         torch.cuda.set_device(device())
-    own, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     if ranks > 1:
         dist.init_process_group(backend, store=_loopback_store(own, ranks), rank=own, world_size=ranks)
         _share_cores()
@@ -48,17 +50,20 @@ def joined() -> Iterator[None]:
     try:
         yield
     except BaseException:
-        if size() > 1 and dist.get_backend() == "nccl":
+        if size() > 1 and "nccl" in dist.get_backend():
             atexit.unregister(dist.destroy_process_group)
             atexit.unregister(_abort_process_group)
             atexit.register(_abort_process_group)
         raise
 
 
+def _is_one_machine() -> bool:
+    return os.environ.get("MASTER_ADDR") in (_LOOPBACK, "localhost")
+
+
 def _loopback_store(own: int, ranks: int) -> dist.Store | None:
     """For ranks on one machine. torch's own meeting point would listen on every network interface."""
-    is_local = os.environ.get("MASTER_ADDR") in (_LOOPBACK, "localhost")
-    if not is_local or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+    if not _is_one_machine() or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return None
     port = int(os.environ["MASTER_PORT"])
     try:
@@ -107,7 +112,7 @@ def largest(number: int) -> int:
 def _reduced(value: torch.Tensor, operation: Any) -> torch.Tensor:
     if size() == 1:
         return value
-    result = value.to(device(), copy=True)
+    result = value.to(messenger(None, device()) if value.is_cpu else value.device, copy=True)
     dist.all_reduce(result, operation)
     return result.to(value.device)
 

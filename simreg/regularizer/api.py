@@ -86,7 +86,6 @@ class Regularizer:
         self._token_budget, self._micro_batch = token_budget, micro_batch
         self.keep_bytes = keep_bytes
         self._process_group = process_group
-        # How many times larger than the device's default the trainer wants its chunks.
         self._chunk_factor = 1
         defaults = dict(zip(_GUIDE_SETTINGS, (layers, direction, weight, measure, tokens), strict=True))
         guides = list(guide) if isinstance(guide, list | tuple) else [guide]
@@ -155,6 +154,12 @@ class Regularizer:
             for term in self._terms:
                 term.guide.rows(batch, self._criterion, order, self._budget())
         return any(term.guide.has_room for term in self._terms)
+
+    def _for_trainer(self, chunk_factor: int) -> None:
+        """Chunks so many times the device's default, and guides that nobody else holds or could change."""
+        self._chunk_factor = chunk_factor
+        for term in self._terms:
+            term.guide.cache.is_guide_fixed = True
 
     def _deferred(self, step: Step, ranks: Ranks) -> Tensor:
         step.first_pass(self._bytes_to_keep())

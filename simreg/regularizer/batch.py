@@ -11,7 +11,7 @@ from torch import Tensor
 
 from simreg.errors import InputError
 from simreg.regularizer.chunking import Budget, cut
-from simreg.regularizer.device import send
+from simreg_kernels.peers import send
 
 UNLABELLED = -100
 # The inputs that `attention_mask` is known to describe. Any other of its width may be a second text.

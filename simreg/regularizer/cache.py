@@ -26,6 +26,7 @@ class FeatureCache:
         self.budget_bytes = budget_bytes
         self.used_bytes = 0
         self.is_full = budget_bytes == 0
+        self.is_guide_fixed = False
         self._entries: dict[bytes, list[Tensor]] = {}
         self._made_by: Hashable = None
         # A few values of each of the guide's tensors, and whether they have differed since. On its device.
@@ -43,7 +44,7 @@ class FeatureCache:
         self._has_moved = self._has_moved | (sample != self._sample).any()
         found = {place: self._entries[key] for place, key in enumerate(keys) if key in self._entries}
         # Reading that flag waits for the device, so it is read only when an entry is about to be used.
-        if found and self._has_moved:
+        if found and not self.is_guide_fixed and self._has_moved:
             self._start_anew(made_by, sample)
             return {}
         return found

@@ -5,15 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-
-
-def send(value: Tensor, device: torch.device) -> Tensor:
-    """A plain copy from the host would first wait for all the work that the device has queued."""
-    if not value.is_cpu or device.type == "cpu":
-        return value.to(device)
-    return (value.pin_memory() if device.type == "cuda" else value).to(device, non_blocking=True)
 
 
 def free_bytes(device: torch.device) -> int:

@@ -13,13 +13,14 @@ from simreg.errors import InputError
 from simreg.regularizer.batch import Batch, Criterion, is_per_example
 from simreg.regularizer.cache import FeatureCache, example_keys
 from simreg.regularizer.chunking import Budget
-from simreg.regularizer.device import kernels_for, send
+from simreg.regularizer.device import kernels_for
 from simreg.regularizer.forward import Autocast, Selection, run_chunk
 from simreg.regularizer.hooks import LayerHooks
 from simreg.regularizer.invariance import InvarianceCheck, Invariances
 from simreg.regularizer.layers import Layers
 from simreg.regularizer.network import Network
 from simreg.regularizer.rows import Rows, concatenate
+from simreg_kernels.peers import send
 
 # (model rows, guide rows) -> a scalar
 Measure = Callable[[Tensor, Tensor], Tensor]
@@ -52,12 +53,12 @@ class GuideReader:
         self.inputs = inputs
         self._selections = selections
         self._target = target
-        self._cache = FeatureCache(cache_bytes)
+        self.cache = FeatureCache(cache_bytes)
         self._check = InvarianceCheck(network, selections, is_frozen=True, stop_early=target != "gradients")
 
     @property
     def has_room(self) -> bool:
-        return not self._cache.is_full
+        return not self.cache.is_full
 
     def rows(
         self,
@@ -75,14 +76,14 @@ class GuideReader:
             return [rows.take(order) for rows in whole]
         batch = invariances.applied_to(batch).take(order)
         with_targets = self._target == "gradients" and criterion is not None
-        keys = example_keys(batch, with_targets) if cached and self._cache.budget_bytes else None
+        keys = example_keys(batch, with_targets) if cached and self.cache.budget_bytes else None
         if keys is None:
             return self._compute(batch, invariances, budget)
 
-        found = self._cache.look_up(keys, self.network.module, Autocast.current(self.network.device))
+        found = self.cache.look_up(keys, self.network.module, Autocast.current(self.network.device))
         if missing := [row for row in range(len(batch)) if row not in found]:
             computed = self._compute(batch.take(missing), invariances, budget)
-            self._cache.put([keys[row] for row in missing], computed)
+            self.cache.put([keys[row] for row in missing], computed)
             if not found:
                 return computed
             pieces = [rows.values.split(rows.counts) for rows in computed]

@@ -25,7 +25,7 @@ from simreg.regularizer.layers import Layer
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.replay import RandomState
-from simreg_kernels.peers import gather_numbers
+from simreg_kernels.peers import gather_numbers, send
 
 # The relative difference that rounding explains between passes of different shapes. Float64 models often
 # normalise in float32.
@@ -89,6 +89,8 @@ class InvarianceCheck:
 
 
 class _Result(NamedTuple):
+    """On the host."""
+
     # For each example: its logits, or with token-level labels their losses.
     outputs: list[Tensor]
     # For each layer and example: its rows.
@@ -149,14 +151,14 @@ class _Trial:
             # A layer that the user chose must line up with the batch in every shape.
             with suppress(InputError) if exit_early or layer in self._top else ExitStack():
                 found = rows_of(self._network, states, Selection(layer, "all"), batch, False)
-                rows[layer] = found.values.split(found.counts)
+                rows[layer] = found.values.cpu().split(found.counts)
         if output is None:
             return _Result([], rows)
         logits = self._network.logits_of(output)
         if not batch.has_token_labels:
-            return _Result(list(logits), rows) if logits.shape[:1] == (len(batch),) else None
+            return _Result(list(logits.cpu()), rows) if logits.shape[:1] == (len(batch),) else None
         losses = self._network.cross_entropies(logits, batch.labels.to(logits.device))
-        return _Result([each[each != 0] for each in losses], rows)
+        return _Result([each[each != 0] for each in losses.cpu()], rows)
 
     def _reference(self) -> _Result | None:
         """The sample's results, in the most telling set-up that works."""
@@ -270,7 +272,7 @@ class _Trial:
 def _difference(got: Tensor, wanted: Tensor, least_size: float = 0.0) -> float:
     if got.shape != wanted.shape:
         return torch.inf
-    got, wanted = got.cpu().double(), wanted.cpu().double()
+    got, wanted = got.double(), wanted.double()
     size = max(float(wanted.norm()), least_size * wanted.numel() ** 0.5, sys.float_info.min)
     return float((got - wanted).norm().nan_to_num(torch.inf)) / size
 
@@ -305,15 +307,25 @@ def undisturbed(network: Network) -> Iterator[None]:
             module._buffers.update(
                 {name: each.clone() for name, each in module._buffers.items() if each is not None}
             )
-            # cuDNN would move a recurrent layer's other weights next to a replaced one.
-            for name, weight in (
-                () if is_sharded or isinstance(module, nn.RNNBase) else module._parameters.items()
-            ):
-                # A weight that starts at zero hides a path that training will open.
-                if weight is not None and weight.requires_grad and not weight.any():
-                    drawn = 0.1 * torch.randn(weight.shape, generator=generator, device="cpu")
-                    module._parameters[name] = nn.Parameter(drawn.to(weight))
+        # A weight that starts at zero hides a path that training will open.
+        for module, name in () if is_sharded else _zero_weights(network.module):
+            weight = module.get_parameter(name)
+            drawn = 0.1 * torch.randn(weight.shape, generator=generator, device="cpu")
+            module._parameters[name] = nn.Parameter(send(drawn.to(weight.dtype), weight.device))
         yield
+
+
+def _zero_weights(root: nn.Module) -> list[tuple[nn.Module, str]]:
+    """In one wait for the device. cuDNN would move a recurrent layer's weights next to a replaced one."""
+    used = {
+        (module, name): weight.any()
+        for module in root.modules()
+        for name, weight in module._parameters.items()
+        if weight is not None and weight.requires_grad and not isinstance(module, nn.RNNBase)
+    }
+    first = next(iter(used.values()), None)
+    flags = [] if first is None else torch.stack([each.to(first) for each in used.values()]).tolist()
+    return [place for place, is_used in zip(used, flags, strict=True) if not is_used]
 
 
 def _restore(saved: list[tuple[dict, dict]]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from simreg.regularizer.device import send
+from simreg_kernels.peers import send
 
 
 class Rows(NamedTuple):

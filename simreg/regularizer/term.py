@@ -14,14 +14,13 @@ from torch.autograd.graph import get_gradient_edge
 
 from simreg.errors import InputError, suggest
 from simreg.loss import cka, coscor
-from simreg.regularizer.device import send
 from simreg.regularizer.forward import Selection, nodes_before
 from simreg.regularizer.guide import Guide, GuideReader, Measure
 from simreg.regularizer.layers import Layer, as_pair, default_layers
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.rows import Rows
-from simreg_kernels.peers import gather_numbers
+from simreg_kernels.peers import gather_numbers, send
 
 _SIGNS = {"toward": -1.0, "away": 1.0}
 _MEASURES: dict[str, Any] = {"coscor": coscor, "cka": cka}

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+VERSION = "0.1.0"
 FORMAT = 3
 READABLE_FORMATS = (1, 2, 3)
 RUN_FILE = "run.json"

@@ -46,7 +46,7 @@ class Batches:
         losses, places = torch.zeros(len(draw.rows)), self._own_places(draw)
         if logits is not None and len(places):
             gold = torch.from_numpy(self.gold[draw.rows[places]])
-            losses[places] = F.cross_entropy(logits.float().cpu(), gold, reduction="none")
+            losses[places] = F.cross_entropy(logits, gold, reduction="none")
         return self.plan.state.updated(state, draw.rows, world.total(losses).double().numpy())
 
     def _own_places(self, draw: Draw) -> np.ndarray:

@@ -69,4 +69,4 @@ class CollapseWatch:
                 logits_of(model, cast(self._feed(self._rows[places]), self._dtype))
                 for places in each_batch(self._feed.lengths[self._rows], None)
             ]
-        return torch.cat(parts)
+        return torch.cat(parts).cpu()

@@ -14,9 +14,9 @@ import torch
 from pydantic import ValidationError
 
 from simreg.errors import InputError, suggest
+from simreg.models.cpu_products import gains_from_bf16
 from simreg.ranks import world
 from simreg.settings import Precision, Train
-from simreg.training.bf16_products import pays_off
 from simreg.training.deepspeed_setup import import_deepspeed
 
 _SHIPPED = files("simreg.ds_configs")
@@ -29,7 +29,7 @@ _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 def default_precision(width: int) -> Precision:
     """For a new run. With bf16 weights, ZeRO-0 would check and clip each gradient in turn, on the host."""
-    is_faster = world.gpu_has_bf16() or (world.device().type == "cpu" and pays_off(width))
+    is_faster = world.gpu_has_bf16() or (world.device().type == "cpu" and gains_from_bf16(width))
     return "bf16-mixed" if is_faster else "fp32"
 
 
@@ -123,7 +123,14 @@ class DeepSpeedConfig:
             "managed_gradient_accumulation": coalesces,
             "zero_force_ds_cpu_optimizer": False,
         }
-        config = EngineConfig(self.name, _without_auto(entries), self.stage, micro_batch, betas, epsilon)
+        # Its timer waits for the device twice a step.
+        entries.setdefault("timers", {"throughput": {"enabled": False}})
+        clipping = 0.0
+        if self.stage == 0 and self.weights_dtype == torch.float32:
+            # Here DeepSpeed would launch two kernels for each weight, and wait for the device twice.
+            clipping, entries["gradient_clipping"] = _without_auto(entries).get("gradient_clipping", 1.0), 0.0
+        entries = _without_auto(entries)
+        config = EngineConfig(self.name, entries, self.stage, micro_batch, betas, epsilon, clipping)
         if self.name not in shipped_configs() or self.precision in ("bf16", "fp16"):
             self._ask_deepspeed(config)
         return config
@@ -201,6 +208,8 @@ class EngineConfig:
     micro_batch: int | None
     betas: tuple[float, float]
     epsilon: float
+    # The norm to clip the gradient to. 0 where nothing is clipped, or DeepSpeed does it.
+    clipping: float
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from simreg.settings import Train
 from simreg.training.deepspeed_setup import import_deepspeed, load_without_code
 from simreg.training.ds_config import EngineConfig, refusals_explained
 from simreg.training.schedule import learning_rate_factor
+from simreg_kernels.peers import send
 
 
 class NonFiniteGradient(ArithmeticError):
@@ -59,7 +60,9 @@ class Engine:
         self._has_frozen = bool(frozen)
         # The engine may round them to half precision, and they are to be saved as they came.
         self._frozen = {} if self._is_adapter else {id(each): each.detach().cpu() for each in frozen}
-        optimizer = _optimizer(model, config, settings)
+        optimizer, self._clipping = _optimizer(model, config, settings), config.clipping
+        self._norms: list[Tensor] = []
+        self._hook = optimizer.register_step_pre_hook(self._measure_and_clip)
         factor = partial(learning_rate_factor, steps=steps, warmup=settings.warmup)
         with refusals_explained(config.name):
             self._engine = import_deepspeed().initialize(
@@ -98,7 +101,7 @@ class Engine:
     @contextmanager
     def update(self) -> Iterator[Callable[[Tensor], object]]:
         """Yields the backward function. Up to ZeRO-2, ranks reduce once, however many passes each made."""
-        engine = self._engine
+        engine, self._norms = self._engine, []
         for weight, gradient in self._dense_gradients:
             weight.grad = gradient.zero_()
         with engine.coalesce_grad_reduction() if engine.managed_gradient_accumulation() else nullcontext():
@@ -120,6 +123,18 @@ class Engine:
             raise
         if not (engine.was_step_applied() or may_skip):
             raise NonFiniteGradient
+
+    def gradient_norm(self) -> Tensor:
+        """On the device. If it is not finite on any rank, the last update has spoilt the weights."""
+        return world.total(sum(self._norms, torch.zeros((), device=world.device())))
+
+    def _measure_and_clip(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        """Runs after reduction and unscaling, whatever the stage. Loss scaling skips overflows earlier."""
+        weights = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        norm = nn.utils.get_total_norm([weight.grad for weight in weights])
+        self._norms.append(send(norm, world.device()))
+        if self._clipping:
+            nn.utils.clip_grads_with_norm_(weights, self._clipping, norm)
 
     def save_checkpoint(self, folder: Path) -> None:
         self._engine.save_checkpoint(
@@ -155,6 +170,7 @@ class Engine:
         """Also breaks DeepSpeed's reference cycles, which would keep every tensor until a collection."""
         engine = self._engine
         engine.destroy()
+        self._hook.remove()
         for each in (engine.basic_optimizer, engine.optimizer, engine, *self._parameters):
             vars(each).clear()
 
@@ -176,15 +192,6 @@ def _optimizer(model: nn.Module, config: EngineConfig, settings: Train) -> torch
         {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
         {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
     ]
-    optimizer = torch.optim.AdamW(
+    return torch.optim.AdamW(
         [group for group in groups if group["params"]], settings.lr, config.betas, config.epsilon, fused=True
     )
-    optimizer.register_step_pre_hook(_refuse_non_finite)
-    return optimizer
-
-
-def _refuse_non_finite(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """Runs after reduction and unscaling, whatever the stage. Loss scaling skips its overflows earlier."""
-    gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-    if world.anywhere(not torch.nn.utils.get_total_norm(gradients).isfinite()):
-        raise NonFiniteGradient

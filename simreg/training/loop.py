@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -11,13 +10,13 @@ from torch import Tensor, nn
 
 from simreg.console import progress_bar, say
 from simreg.errors import InputError, Stopped, is_out_of_memory
+from simreg.models.cpu_products import fast_products
 from simreg.models.stack import train_only_top
 from simreg.models.used_rows import UsedRows
 from simreg.ranks import world
 from simreg.ranks.signals import stop_requests
 from simreg.regularizer import Regularizer, StepStats
 from simreg.storage.layout import LOG_FILE
-from simreg.training.bf16_products import fast_products
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch
 from simreg.training.engine import Engine, NonFiniteGradient
@@ -69,7 +68,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             except NonFiniteGradient:
                 raise InputError(
                     f"The {job.name} model's loss or gradient is not finite at step {step:,}, so training "
-                    f"stopped before that update. {_advice(job)}"
+                    f"stopped, and that update is not kept. {_advice(job)}"
                 ) from None
 
             state = job.batches.next_state(state, draw, stats.logits)
@@ -111,10 +110,8 @@ def _update(
                 engine.update() as backward,
                 objective.running(regularizer := regularizers[draw.regularized]),
             ):
-                stats = _on_host(regularizer.backward(batch, through=backward))
-                if not stats.loss.isfinite():
-                    raise NonFiniteGradient
-            return stats
+                stats = regularizer.backward(batch, through=backward)
+            return _on_host(stats, engine.gradient_norm())
         except (RuntimeError, MemoryError) as error:
             # Other ranks, or ZeRO's shards, would hold a part of the abandoned step.
             can_repeat = stats is None and world.size() == 1 and not engine.has_sharded_state
@@ -125,10 +122,15 @@ def _update(
         say(f"warning: {job.name} ran out of memory at step {step:,}, and goes on {change}.")
 
 
-def _on_host(stats: StepStats) -> StepStats:
-    """What is checked and logged, for one wait on the device."""
-    values = torch.cat([stats.loss[None], stats.cross_entropy[None], stats.similarity]).cpu()
-    return replace(stats, loss=values[0], cross_entropy=values[1], similarity=values[2:])
+def _on_host(stats: StepStats, gradient_norm: Tensor) -> StepStats:
+    """The step's one wait for the device. It comes after the update, but before anything is saved."""
+    assert stats.logits is not None
+    parts = gradient_norm, stats.loss, stats.cross_entropy, stats.similarity, stats.logits
+    read = torch.cat([each.flatten().float() for each in parts]).cpu().split([each.numel() for each in parts])
+    norm, loss, cross_entropy, similarity, logits = map(Tensor.view_as, read, parts)
+    if not (norm + loss).isfinite():
+        raise NonFiniteGradient
+    return StepStats(loss, cross_entropy, similarity, logits, stats.chunks)
 
 
 def _judge(job: Job, step: int, collapse: Collapse | None) -> Exception | None:

@@ -98,11 +98,10 @@ class Objective:
         steps = {False: Regularizer(model, [], **self._shared)}
         if self._guide:
             steps[True] = Regularizer(model, self._guide, weight=self.weight, **self._shared | self._options)
-        if self._savings and self._savings[0].packing:
-            # Packed, padding costs little, and a narrow model's time goes to each chunk's overhead.
-            factor = min(max(_BASE_WIDTH // self._savings[0].packing.width, 1), 4)
-            for step in steps.values():
-                step._chunk_factor = factor
+        # Packed, padding costs little, and a narrow model's time goes to each chunk's overhead.
+        packing = self._savings[0].packing if self._savings else None
+        for step in steps.values():
+            step._for_trainer(min(max(_BASE_WIDTH // packing.width, 1), 4) if packing else 1)
         return steps
 
     def use_less_memory(self, steps: dict[bool, Regularizer], model: nn.Module) -> str | None:

@@ -39,24 +39,26 @@ def test_the_table_marks_a_loss(tmp_path):
 def test_the_gpu_check_reports_each_way_a_step_can_end(tmp_path):
     stale = tmp_path / "stale.md"
     stale.write_text("an earlier result")
-    steps = [
-        gpu_check.Step("good", ["calendar", "2000", "1"]),
-        gpu_check.Step("bad", ["calendar", "never"], result=stale),
-        gpu_check.Step("absent", ["calendar"], needs=["no_such_module"]),
-    ]
-    assert not gpu_check.check(steps, tmp_path / "result.md", 600)
-    text = (tmp_path / "result.md").read_text()
+    steps = {
+        "good": gpu_check.Step("Good", ["calendar", "2000", "1"]),
+        "bad": gpu_check.Step("Bad", ["calendar", "never"], result=stale),
+        "absent": gpu_check.Step("Absent", ["calendar"], needs=["no_such_module"]),
+    }
+    result = tmp_path / "result.md"
+    assert gpu_check.check(steps, ["good"], result, 600)
+    assert "1 of 3 parts have passed" in result.read_text() and "| bad | not run |" in result.read_text()
+    assert not gpu_check.check(steps, ["absent"], result, 600)
+    assert not gpu_check.check(steps, ["bad"], result, 600)
+    text = result.read_text()
     for words in ("| good | passed", "January 2000", "| bad | failed", "invalid int", "needs no_such_module"):
         assert words in text
     assert "an earlier result" not in text
-    assert not gpu_check.check(steps[2:], tmp_path / "result.md", 600)
-    assert gpu_check.check([steps[0], steps[2]._replace(optional=True)], tmp_path / "result.md", 600)
-    assert not gpu_check.check([steps[1], steps[0]], tmp_path / "result.md", 600)
-    assert "| good | passed" in (tmp_path / "result.md").read_text()
+    assert not gpu_check.check(steps, ["bad", "good"], result, 600)
+    assert result.read_text().count("January 2000") == 1
     endless = gpu_check.Step("slow", ["timeit", "import time; time.sleep(600)"])
     assert gpu_check.run(endless, 1).verdict == "stopped after 1 s"
 
 
 def test_a_rehearsal_launches_a_part_without_a_gpu(tmp_path):
     assert gpu_check.main(["--rehearse", "--part", "routes", "--output", str(tmp_path)]) == 0
-    assert "| Routes | passed" in (tmp_path / "rehearsal-routes.md").read_text()
+    assert "| routes | passed" in (tmp_path / "rehearsal.md").read_text()

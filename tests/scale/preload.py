@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import transformers
 
+from bench import pretend_gpu  # noqa: F401
 from simreg.cli.main import build_parser
 from simreg.training.deepspeed_setup import import_deepspeed
 from tests.regularizer.models import build

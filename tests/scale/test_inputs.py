@@ -1,6 +1,9 @@
 """Data is tokenized once and scored once, and a model or recipe brings no code unless asked."""
 
+import contextlib
+import importlib
 import json
+import os
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from simreg.bias.overlap_network import FeatureFeed
 from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.models.learner import predict_logits
+from simreg.models.pretrained import Checkpoint
 from simreg.models.transformer import TransformerLearner
 from simreg.ranks import world
 from simreg.recipes.load import load_recipe
@@ -68,6 +72,28 @@ def test_pickled_weights_need_asking(saved, tmp_path):
         TransformerLearner.open(str(tmp_path), examples()).build(None)
     loaded = TransformerLearner.open(str(tmp_path), examples(), allow_code=True).build(None)
     assert torch.equal(loaded.classifier.weight, saved.classifier.weight)
+
+
+@pytest.mark.parametrize("allow_code", [False, True])
+def test_the_hub_is_not_asked_to_convert_pickled_weights(saved, tmp_path, monkeypatch, allow_code):
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(saved.state_dict(), tmp_path / "pytorch_model.bin")
+    asked, loading = [], importlib.import_module("transformers.modeling_utils")
+    stand_ins = {
+        "cached_file": lambda _, name, **__: str(tmp_path / name) if (tmp_path / name).exists() else None,
+        "has_file": lambda _, name, **__: (tmp_path / name).exists(),
+        "is_offline_mode": lambda: False,
+        "auto_conversion": lambda *_, **__: asked.append(True) or (None, "main", False),
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(loading, name, stand_in)
+    monkeypatch.setattr(loading, "find_adapter_config_file", lambda *_, **__: None, raising=False)
+    monkeypatch.setattr("transformers.integrations.peft.find_adapter_config_file", lambda *_, **__: None)
+    monkeypatch.setattr("simreg.models.adapter._file_on_hub", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with contextlib.nullcontext() if allow_code else pytest.raises(InputError, match="--allow-code"):
+        Checkpoint("someone/pickled", allow_code).load(saved.config, needs_head=True)
+    assert not asked and "DISABLE_SAFETENSORS_CONVERSION" not in os.environ
 
 
 def test_a_models_own_code_is_not_run(saved, tmp_path):

@@ -1,7 +1,7 @@
 """The backend for any device: PyTorch's matrix products on chunks of rows, with a hand-written backward.
 
-It reads scalars back to the host. Every product is in place or has `out`, which autocast leaves alone.
-Inference mode makes each of the many small steps cheaper; results are allocated outside it.
+On a GPU it waits once, for the sums of all layers. Every product is in place or has `out`, which autocast
+leaves alone. Inference mode makes each of the many small steps cheaper; results are allocated outside it.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from simreg_kernels.backends import Options, value_dtype
-from simreg_kernels.peers import Peers
+from simreg_kernels.peers import Peers, send
 from simreg_kernels.torch_backend import layer, stacked
 from simreg_kernels.torch_backend.algebra import Outcome
 from simreg_kernels.torch_backend.rows import live_rows
@@ -38,13 +38,11 @@ def forward(
         values = stacked.forward(zs, hs, options, shared) if live is None else None
         if values is None:
             shared.zero_()
-            values = [
-                layer.forward(pair, live, options, state) for *pair, state in zip(zs, hs, states, strict=True)
-            ]
+            values = layer.forward([*zip(zs, hs, strict=True)], live, options, states)
         else:
             for state in states:
-                state.fill_(Outcome.STACKED)
-    return shared.new_tensor(values), [*states, shared]
+                layer.mark(state.zero_(), Outcome.STACKED)
+    return _like(shared, values), [*states, shared]
 
 
 def forward_across_ranks(
@@ -56,11 +54,12 @@ def forward_across_ranks(
     ):
         for precision in (dtype, torch.float64):
             state = zs[0].new_empty(size, dtype=precision)
-            if (value := layer.attempt(pair, None, options, state, peers)) is not None:
+            (value,) = layer.attempt([pair], None, options, [state], peers)
+            if value is not None:
                 break
         values.append(value)
         states.append(state)
-    return zs[0].new_tensor(values, dtype=dtype), states
+    return _like(state, values).to(dtype), states
 
 
 def backward(
@@ -74,11 +73,13 @@ def backward(
     live = live_rows(mask)
     grads = [[x.new_empty(x.shape) for x in (zs, hs)[side]] for side in options.grad_sides]
     with torch.inference_mode():
-        if state[0][0].item() == Outcome.STACKED:
+        if layer.outcome_of(state[0]) is Outcome.STACKED:
             stacked.backward(grad, zs, hs, options, state[-1], grads)
         else:
-            for upstream, z, h, saved, *outs in zip(
-                grad.tolist(), zs, hs, state[: len(zs)], *grads, strict=True
-            ):
+            for upstream, z, h, saved, *outs in zip(grad, zs, hs, state[: len(zs)], *grads, strict=True):
                 layer.backward(upstream, (z, h), live, options, saved, outs)
     return [out for side in grads for out in side]
+
+
+def _like(state: Tensor, values: Sequence[float | None]) -> Tensor:
+    return send(torch.tensor(values, dtype=state.dtype, device="cpu"), state.device)

@@ -43,39 +43,68 @@ def state_size(count: int, widths: Sequence[int], masked: bool, options: Options
     return size + (1 - on_tiles) * moments
 
 
-def forward(pair: Sequence[Tensor], live: Tensor | None, options: Options, state: Tensor) -> float:
-    """The value. Fills `state`, whose dtype is the working precision, unless it is empty."""
-    value = attempt(pair, live, options, state)
-    if value is None:
-        no_grad = options._replace(z_grad=False, h_grad=False)
-        return forward(pair, live, no_grad, state.new_empty(0, dtype=torch.float64))
-    return value
+def forward(
+    pairs: Sequence[Sequence[Tensor]], live: Tensor | None, options: Options, states: Sequence[Tensor]
+) -> list[float]:
+    """Each layer's value. Fills the `states`, whose dtype is the working precision, unless they are empty."""
+    no_grad = options._replace(z_grad=False, h_grad=False)
+    return [
+        forward([pair], live, no_grad, [state.new_empty(0, dtype=torch.float64)])[0]
+        if value is None
+        else value
+        for pair, state, value in zip(pairs, states, attempt(pairs, live, options, states), strict=True)
+    ]
 
 
 def attempt(
-    pair: Sequence[Tensor], live: Tensor | None, options: Options, state: Tensor, peers: Peers | None = None
-) -> float | None:
-    """As `forward`, but None if the rows need float64. With `peers`, their rows count too."""
-    count, measure = live_count(pair[0], live), options.measure
-    if peers is None and count < measure.min_rows:
-        finite = all((x if live is None else x[live]).isfinite().all() for x in pair)
-        return _without_factors(state, Outcome.FLAT if finite else Outcome.NAN)
+    pairs: Sequence[Sequence[Tensor]],
+    live: Tensor | None,
+    options: Options,
+    states: Sequence[Tensor],
+    peers: Peers | None = None,
+) -> list[float | None]:
+    """As `forward`, but None where the rows need float64. With `peers`, their rows count too."""
+    if peers is None and live_count(pairs[0][0], live) < options.measure.min_rows:
+        finite = (all((x if live is None else x[live]).isfinite().all() for x in pair) for pair in pairs)
+        outcomes = (Outcome.FLAT if each else Outcome.NAN for each in finite)
+        return list(map(_without_factors, states, outcomes))
+    products = (_products(pair, live, options, states[0].dtype, peers) for pair in pairs)
+    if pairs[0][0].is_cpu:
+        # One layer at a time stays in the cache.
+        return [
+            _finish(each, each.sums, options, state) for each, state in zip(products, states, strict=True)
+        ]
+    queued = list(products)
+    sums = torch.stack([each.sums for each in queued]).cpu()
+    return [
+        _finish(each, read, options, state) for each, read, state in zip(queued, sums, states, strict=True)
+    ]
 
-    sides = [scale_and_centre(x, live, measure.unit_rows, state.dtype, peers) for x in pair]
-    if _route(count, [side.width for side in sides], options) is Tiles:
-        return _finish(Tiles(sides, measure), sides, options, state)
+
+def _products(
+    pair: Sequence[Tensor], live: Tensor | None, options: Options, precision: torch.dtype, peers: Peers | None
+) -> Tiles | Moments:
+    measure = options.measure
+    sides = [scale_and_centre(x, live, measure.unit_rows, precision, peers) for x in pair]
+    if _route(sides[0].count, [side.width for side in sides], options) is Tiles:
+        return Tiles(sides, measure)
     if peers is None and bf16_moments.suits(sides, measure) and _is_far_from_one(sides, options):
-        value = _finish(Bf16Moments(sides, measure), sides, options, state)
-        if value is not None:
-            return value
-    return _finish(Moments(sides, measure, peers), sides, options, state)
+        return Bf16Moments(sides, measure)
+    return Moments(sides, measure, peers)
 
 
-def _finish(
-    products: Tiles | Moments, sides: Sequence[Side], options: Options, state: Tensor
-) -> float | None:
-    """From a route's products to the value and the state. None if they need more precision."""
-    cross, variations, measure = products.cross, products.variations, options.measure
+def _finish(products: Tiles | Moments, sums: Tensor, options: Options, state: Tensor) -> float | None:
+    """From a route's products, and their `sums` on the host, to the value and the state."""
+    value = _value(products, sums, options, state)
+    if value is None and isinstance(products, Bf16Moments):
+        exact = Moments(products.sides, options.measure)
+        return _value(exact, exact.sums, options, state)
+    return value
+
+
+def _value(products: Tiles | Moments, sums: Tensor, options: Options, state: Tensor) -> float | None:
+    """None if the products need more precision."""
+    (cross, variations), sides, measure = products.measured(sums), products.sides, options.measure
     if isinstance(products, Moments) and _needs_float64(variations, state):
         return _without_factors(state, Outcome.NEEDS_FLOAT64)
     outcome = classify(cross, variations, state.dtype)
@@ -86,8 +115,8 @@ def _finish(
     value = beta * cross
     if options.grad_sides:
         sizes = _part_sizes(type(products), sides[0].count, [side.width for side in sides], options)
-        header, scales, means, *factors, unused = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
-        header.fill_(Outcome.REGULAR_IN_BF16 if isinstance(products, Bf16Moments) else outcome)
+        _, scales, means, *factors, unused = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
+        mark(state, Outcome.REGULAR_IN_BF16 if isinstance(products, Bf16Moments) else outcome)
         torch.cat([side.scale for side in sides], out=scales.unsqueeze(1))
         torch.cat([side.mean for side in sides], out=means)
         for side, factor in zip(options.grad_sides, factors, strict=True):
@@ -100,8 +129,20 @@ def _finish(
     return value
 
 
+def mark(state: Tensor, outcome: Outcome) -> None:
+    """Also on the host, so that the backward pass need not wait for the device."""
+    state[:1].fill_(outcome)
+    vars(state)["outcome"] = outcome
+
+
+def outcome_of(state: Tensor) -> Outcome:
+    """A state that was copied on its way, as offloading does, has only its first number to say."""
+    known = vars(state).get("outcome")
+    return Outcome(int(state[0])) if known is None else known
+
+
 def backward(
-    upstream: float,
+    upstream: Tensor,
     pair: Sequence[Tensor],
     live: Tensor | None,
     options: Options,
@@ -109,13 +150,13 @@ def backward(
     grads: Sequence[Tensor],
 ) -> None:
     """Writes `upstream` times the value's gradient to `grads`, one for each side in `options.grad_sides`."""
-    outcome = state[0].item()
+    outcome = outcome_of(state)
     widths = [x.shape[1] for x in pair]
     count = live_count(pair[0], live)
     if outcome == Outcome.NEEDS_FLOAT64:
         state = state.new_empty(state.shape, dtype=torch.float64)
-        forward(pair, live, options, state)
-        outcome = state[0].item()
+        forward([pair], live, options, [state])
+        outcome = outcome_of(state)
 
     if live is not None or outcome == Outcome.FLAT:
         for grad in grads:
@@ -151,7 +192,7 @@ def _is_far_from_one(sides: Sequence[Side], options: Options) -> bool:
     """Whether the similarity of a few rows leaves hope for bf16 products."""
     few = sides[0].take(bf16_moments.sample(sides[0].count))
     value_only = Options(options.measure, "tiles", z_grad=False, h_grad=False)
-    value = forward([side.x for side in sides], few.live, value_only, few.mean.new_empty(0))
+    (value,) = forward([[side.x for side in sides]], few.live, value_only, [few.mean.new_empty(0)])
     return 0 < value < bf16_moments.MAX_SIMILARITY
 
 
@@ -163,7 +204,7 @@ def _part_sizes(
 
 
 def _without_factors(state: Tensor, outcome: Outcome) -> float | None:
-    state.fill_(outcome)
+    mark(state.zero_(), outcome)
     return {Outcome.NAN: math.nan, Outcome.FLAT: 0.0}.get(outcome)
 
 

@@ -15,6 +15,7 @@ from simreg_kernels.measures import Measure
 from simreg_kernels.peers import Peers, add_up
 from simreg_kernels.torch_backend.algebra import (
     ROW_TERMS,
+    Variation,
     centred_inner,
     effect_rate,
     moment_variation,
@@ -25,16 +26,18 @@ from simreg_kernels.torch_backend.rows import Side, chunks
 
 
 class Moments:
-    """The second moments of the centred rows of z and h, set side by side."""
+    """The second moments of the centred rows of z and h, set side by side. It is read as `Tiles` is."""
 
     operands: torch.dtype | None = None  # Of the large products, where not the working precision.
 
     def __init__(self, sides: Sequence[Side], measure: Measure, peers: Peers | None = None) -> None:
         z, h = sides
+        self.sides, self.measure = sides, measure
         count = z.count if peers is None else peers.count
         self.columns = (slice(0, z.width), slice(z.width, z.width + h.width))
         terms, weighted = self._add_rows(sides)
-        wide_terms = terms.flatten(0, 1).cpu().double()  # Not every device has float64.
+        # MPS has no float64.
+        wide_terms = (terms.cpu() if terms.is_mps else terms).flatten(0, 1).double()
         term_sums = wide_terms @ wide_terms.T
         if peers is not None:
             add_up([*lower_panels(self.moments), weighted], peers.group, terms.device)
@@ -42,21 +45,26 @@ class Moments:
         mirror(self.moments)
 
         by_row = torch.stack([torch.linalg.vector_norm(self.moments[:, s], dim=1) for s in self.columns])
-        squares = torch.stack([by_row[:, s].square().sum(dim=1) for s in self.columns]).tolist()
-        sums = term_sums.view(2, ROW_TERMS, 2, ROW_TERMS).transpose(1, 2).tolist()
-        self.cross = centred_inner(squares[0][1], sums[0][1], measure)
-        self.variations = [
-            moment_variation(squares[i][i], sums[i][i], side.mean_trace(count), measure, terms.dtype)
-            for i, side in enumerate(sides)
-        ]
+        squares = torch.stack([by_row[:, s].square().sum(dim=1) for s in self.columns])
+        mean_traces = torch.stack([side.mean_trace(count) for side in sides])
+        term_sums = term_sums.view(2, ROW_TERMS, 2, ROW_TERMS)
+        self.sums = torch.cat([each.flatten().to(term_sums) for each in (term_sums, squares, mean_traces)])
 
-        trace, mean_term = terms.new_tensor([[[sums[i][i][term][2]] for i in (0, 1)] for term in (0, 1)])
-        mean_term /= count
+        trace, mean_term = term_sums.diagonal(dim1=0, dim2=2)[:2, 2, :, None].to(terms)
+        mean_term = mean_term / count
         rate = effect_rate(count, measure)
         # Centred rows sum to zero only up to rounding, which the mean effect would magnify.
         self.biases = rate * (weighted[:, 1] - mean_term * weighted[:, 2])
         self.row_sums = count * rate * (terms[:, 1] - mean_term)
         self.row_sums += trace * (measure.drops_diagonal / (count - 1))
+
+    def measured(self, sums: Tensor) -> tuple[float, list[Variation]]:
+        terms = sums[:-6].view(2, ROW_TERMS, 2, ROW_TERMS).transpose(1, 2).tolist()
+        *squares, mean_traces = sums[-6:].view(3, 2).tolist()
+        return centred_inner(squares[0][1], terms[0][1], self.measure), [
+            moment_variation(squares[i][i], terms[i][i], mean_traces[i], self.measure, self.moments.dtype)
+            for i in (0, 1)
+        ]
 
     def _add_rows(self, sides: Sequence[Side]) -> tuple[Tensor, Tensor]:
         """Forms the moments. Returns each side's `row_terms`, and the rows summed with those as weights."""

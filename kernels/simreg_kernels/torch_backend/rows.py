@@ -44,8 +44,8 @@ class Side:
     def width(self) -> int:
         return self.x.shape[1]
 
-    def mean_trace(self, count: int) -> float:
-        return count * self.mean.dot(self.mean).item()
+    def mean_trace(self, count: int) -> Tensor:
+        return count * self.mean.dot(self.mean)
 
     def take(self, rows: Tensor) -> "Side":
         """Some of the live rows, with the mean of all."""
@@ -61,7 +61,7 @@ def scale_and_centre(
 ) -> Side:
     """Finds the scale and mean: rows get unit length, or share a power of two that brings them below 1."""
     count = live_count(x, live)
-    scale, sums, peak = x.new_empty(count, 1, dtype=dtype), [], 0.0
+    scale, sums, peak = x.new_empty(count, 1, dtype=dtype), [], x.new_zeros(1, dtype=dtype)
     spans = chunks(count, x.shape[1])
     buffer = scale.new_empty(spans[0].stop, x.shape[1])
     for span in spans:
@@ -71,16 +71,17 @@ def scale_and_centre(
             rows = torch.mul(rows, _inverse_norms(rows, out=rows_in(scale, span)), out=spare)
         elif count:
             low, high = torch.aminmax(rows)
-            peak = max(peak, -low.item(), high.item())
+            peak = peak.fmax(-low).fmax(high)
         # `sum` adds pairwise; a matrix-vector product would drift on nearly parallel rows.
         sums.append(rows.sum(dim=0))
     total = sums[0] if len(sums) == 1 else torch.stack(sums).sum(dim=0)
     if peers is not None:
-        by_rank = gather(torch.cat([total, total.new_tensor([peak])]), peers.group)
-        total, peak, count = by_rank[:, :-1].sum(dim=0), by_rank[:, -1].max().item(), peers.count
+        by_rank = gather(torch.cat([total, peak]), peers.group)
+        total, peak, count = by_rank[:, :-1].sum(dim=0), by_rank[:, -1].max(), peers.count
     if not unit_rows:
-        shared = math.ldexp(1.0, -math.frexp(max(peak, torch.finfo(dtype).tiny))[1])
-        scale.fill_(shared)
+        peak = peak.clamp(min=torch.finfo(dtype).tiny)
+        shared = torch.frexp(peak).mantissa / peak
+        scale.copy_(shared)
         total *= shared
     return Side(x, live, scale, total.div_(count))
 
@@ -122,9 +123,10 @@ def _inverse_norms(rows: Tensor, out: Tensor) -> Tensor:
     """One over each row's length, or 0 for a zero row."""
     limits = torch.finfo(rows.dtype)
     norms = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
-    if squares_fit(norms):
+    # On a GPU, asking would cost more than the careful way.
+    if rows.is_cpu and squares_fit(norms):
         return torch.reciprocal(norms, out=out)
-    # Some squares left the dtype's range: measure each row in units of its largest entry.
+    # Some squares may leave the dtype's range: measure each row in units of its largest entry.
     peak = rows.abs().amax(dim=1, keepdim=True).clamp_(min=limits.tiny)
     norms = torch.linalg.vector_norm(rows / peak, dim=1, keepdim=True).mul_(peak)
     return torch.reciprocal(norms, out=out).masked_fill_(norms < limits.tiny, 0)

@@ -33,8 +33,8 @@ def forward(
 ) -> list[float] | None:
     """The values, or None for layers that this route does not take."""
     layers, count, measure = len(zs), len(zs[0]), options.measure
-    # One layer gains nothing, and MPS has no float64.
-    if layers == 1 or zs[0].is_mps or options.route == "moments":
+    # One layer gains nothing, and a GPU would be kept waiting.
+    if layers == 1 or not zs[0].is_cpu or options.route == "moments":
         return None
     if not measure.min_rows <= count <= _MOST_ROWS:
         return None

@@ -30,11 +30,11 @@ def centre_rsms(grams: Tensor, is_zero: Tensor | bool, measure: Measure) -> None
 
 
 class Tiles:
-    """Both centred RSMs."""
+    """Both centred RSMs. Nothing is read from the device but `sums`, by the caller, for `measured`."""
 
     def __init__(self, sides: Sequence[Side], measure: Measure) -> None:
         count = sides[0].count
-        self.measure = measure
+        self.sides, self.measure = sides, measure
         both = sides[0].mean.new_empty(2, count, count)
         self.rsms = both.unbind()
         for rsm, side in zip(self.rsms, sides, strict=True):
@@ -42,15 +42,19 @@ class Tiles:
             mirror(rsm)
 
         sq_norm = both.diagonal(dim1=1, dim2=2)
-        trace = sq_norm.sum(dim=1, keepdim=True)
-        lengths = torch.linalg.vector_norm(sq_norm, dim=1).tolist()
+        traces, lengths = sq_norm.sum(dim=1), torch.linalg.vector_norm(sq_norm, dim=1)
         centre_rsms(both, torch.cat([side.scale for side in sides]).view(2, count) == 0, measure)
+        cross = torch.mul(*self.rsms).sum().expand(2)
+        inners = torch.linalg.vector_norm(both, dim=2).square_().sum(dim=1)
+        mean_traces = torch.stack([side.mean_trace(count) for side in sides])
+        self.sums = torch.stack([cross, inners, lengths, traces, mean_traces], dim=1)
 
-        self.cross = torch.mul(*self.rsms).sum().item()
-        inners = torch.linalg.vector_norm(both, dim=2).square_().sum(dim=1).tolist()
-        self.variations = [
-            Variation(inner, count * (rounding(both.dtype) * length) ** 2, total, side.mean_trace(count))
-            for side, inner, length, (total,) in zip(sides, inners, lengths, trace.tolist(), strict=True)
+    def measured(self, sums: Tensor) -> tuple[float, list[Variation]]:
+        """The RSMs' inner product, and how much each varies."""
+        by_side, noise = sums.tolist(), self.sides[0].count * rounding(self.rsms[0].dtype) ** 2
+        return by_side[0][0], [
+            Variation(inner, noise * length**2, trace, mean_trace)
+            for _, inner, length, trace, mean_trace in by_side
         ]
 
     @staticmethod

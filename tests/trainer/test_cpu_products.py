@@ -6,8 +6,8 @@ import torch
 from examples import toy
 from simreg import Regularizer
 from simreg.cli.main import main
-from simreg.training import bf16_products
-from simreg.training.bf16_products import Float32Products, fast_products
+from simreg.models import cpu_products
+from simreg.models.cpu_products import Float32Products, fast_products, onednn_linear
 from simreg.training.ds_config import default_precision
 from tests.integrations.oracle import model_without_dropout
 
@@ -49,36 +49,53 @@ def test_products_are_widened_wherever_bf16_would_be_emulated(
 
 @pytest.fixture
 def cpu_with_bf16(monkeypatch):
-    """Returns a function that sets the speed-up which this CPU seems to have. The layer really runs."""
-    real = bf16_products._seconds
+    def pretend(has_it):
+        monkeypatch.setattr(cpu_products, "_has_avx512", lambda: True)
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_it)
 
-    def pretend(speed_up):
-        def seconds(layer, states, in_bf16):
-            assert real(layer, states[:1, :4], in_bf16) > 0
-            return 1 / speed_up if in_bf16 else 1
-
-        monkeypatch.setattr(bf16_products, "_seconds", seconds)
-        bf16_products.pays_off.cache_clear()
-
-    monkeypatch.setattr(bf16_products, "_has_bf16_instructions", lambda: True)
-    yield pretend
-    bf16_products.pays_off.cache_clear()
+    return pretend
 
 
 @pytest.mark.parametrize(
-    ("width", "speed_up", "wanted"), [(256, 2, "bf16-mixed"), (256, 1.1, "fp32"), (128, 2, "fp32")]
+    ("width", "has_it", "wanted"), [(256, True, "bf16-mixed"), (256, False, "fp32"), (128, True, "fp32")]
 )
-def test_a_cpu_takes_bf16_only_for_a_wide_model_and_a_clear_gain(cpu_with_bf16, width, speed_up, wanted):
-    cpu_with_bf16(speed_up)
-    before = torch.get_rng_state()
+def test_a_cpu_takes_bf16_only_for_a_wide_model_and_with_the_instructions(
+    cpu_with_bf16, width, has_it, wanted
+):
+    cpu_with_bf16(has_it)
     assert default_precision(width) == wanted
-    assert torch.get_rng_state().equal(before)
 
 
-def test_a_cpu_without_the_instructions_stays_in_float32(cpu_with_bf16, monkeypatch):
-    cpu_with_bf16(2)
-    monkeypatch.setattr(bf16_products, "_has_bf16_instructions", lambda: False)
+def test_a_build_without_onednn_as_on_apple_silicon_trains(monkeypatch, small):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
+    monkeypatch.setattr(torch.ops, "mkldnn", None)
     assert default_precision(768) == "fp32"
+    keys = "model={layers: 1, width: 256}", "bias=null", "method=none", "baseline=false", "train.max_steps=1"
+    assert main(["train", "small.yaml", *keys, "precision=bf16-mixed"]) == 0
+
+
+def test_windows_gets_one_sentence(monkeypatch, capsys):
+    monkeypatch.setattr("sys.platform", "win32")
+    assert main(["train", "demo"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "WSL" in line
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_onednn_s_layer_has_torch_s_first_and_second_derivatives(has_bias):
+    torch.manual_seed(0)
+    layer, rows = torch.nn.Linear(24, 40, has_bias), torch.randn(3, 24, 7, requires_grad=True)
+
+    def derivatives(forward):
+        output = forward(layer, rows.mT).tanh()
+        (slope,) = torch.autograd.grad(output.sum(), rows, create_graph=True)
+        return output, slope, *torch.autograd.grad(slope.square().sum(), [rows, *layer.parameters()])
+
+    torch.testing.assert_close(
+        derivatives(onednn_linear), derivatives(torch.nn.Linear.forward), rtol=1e-4, atol=1e-4
+    )
 
 
 def test_a_run_that_chose_bf16_scores_in_float32_and_lends_its_choice(cpu_with_bf16, small, capsys):
@@ -89,12 +106,12 @@ def test_a_run_that_chose_bf16_scores_in_float32_and_lends_its_choice(cpu_with_b
         if isinstance(module, torch.nn.Linear) and output.shape[-1] == 2:
             seen.add((torch.is_grad_enabled() and module.training, output.dtype))
 
-    cpu_with_bf16(2)
+    cpu_with_bf16(True)
     with torch.nn.modules.module.register_module_forward_hook(note):
         assert main([*command, "train.max_steps=2"]) == 0
     assert seen == {(True, torch.bfloat16), (False, torch.float32)}
     assert "in bf16-mixed" in capsys.readouterr().err
 
-    cpu_with_bf16(0.5)
+    cpu_with_bf16(False)
     assert main([*command, "train.max_steps=2", "output=other", "--reuse", "run"]) == 0
     assert "baseline: the same as" in capsys.readouterr().err

@@ -1,0 +1,113 @@
+"""What users run, each as a process of its own and with its result checked: python -m bench.jobs JOB
+
+Without a GPU they run on the pretend one.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from bench.gpu_pack import FEVER, SMALL_MODEL, packed_or
+from bench.loss.machine import ON_GPU
+
+_ON_DEVICE = [] if ON_GPU else ["-m", "bench.pretend_gpu"]
+_ANIMALS = "fox,crow,otter"
+# Of a step's loss, between the two backends. Adam lets rounding grow from step to step.
+_TOLERANCE = 2e-2
+
+
+def run(*words: object) -> str:
+    command, start = [sys.executable, *map(str, words)], time.perf_counter()
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    print(f"- {time.perf_counter() - start:.0f} s: `python {shlex.join(command[1:])}`", flush=True)
+    return output
+
+
+def simreg(*words: object) -> str:
+    return run(*_ON_DEVICE, "-m", "simreg", *words)
+
+
+def deepspeed(*words: object) -> str:
+    program = ["train.py"] if ON_GPU else ["--module", "bench.pretend_gpu", "train.py"]
+    return run("-m", "deepspeed.launcher.runner", "--num_gpus=1", *program, *words)
+
+
+def require(is_met: bool, claim: str) -> None:
+    print(f"- {'Holds' if is_met else 'FAILS'}: {claim}.", flush=True)
+    if not is_met:
+        sys.exit(1)
+
+
+def demo(folder: Path, keys: list[str]) -> None:
+    """The demo under the launcher. With `keys` it is too short to learn."""
+    deepspeed("demo", f"output={folder}", *keys)
+    verdict = json.loads((folder / "verdict.json").read_text())
+    require(bool(keys) or verdict["outcome"] == "helped", verdict["summary"].rstrip("."))
+
+
+def mend(folder: Path, keys: list[str]) -> None:
+    """A classifier of four layers, so that mending freezes two. It is mended twice, tested and compared."""
+    own, plain = folder / "own/model", ["method=none", "bias=null", "baseline=false"]
+    simreg("train", "demo", "model.layers=4", *plain, f"output={own.parent}", *keys)
+    for name, shortcut in {"pairs": ["bias.kind=partial-input"], "swaps": ["--swap", _ANIMALS]}.items():
+        simreg("mend", own, "demo:train", "--eval", "demo:dev", *shortcut, "-o", folder / name, *keys)
+    before, after = (
+        json.loads(simreg("swap", model, "demo:dev", "--words", _ANIMALS, "--json"))["gap"]
+        for model in (own, folder / "swaps/model")
+    )
+    require(after <= before + 1e-3, f"the gap goes from {before:.2f} to {after:.2f}, and does not grow")
+    scores = json.loads(simreg("evaluate", folder / "pairs/model", "demo:dev", "--against", own, "--json"))
+    stored = json.loads((folder / "pairs/metrics.json").read_text())["main"]["dev"]["accuracy"]
+    require(abs(scores["accuracy"] - stored) < 5e-3, f"`evaluate` finds the run's accuracy, {stored:.1%}")
+
+
+def fever(folder: Path, keys: list[str]) -> None:
+    """The main job for each target, on the Triton kernels and again on the torch backend."""
+    data = Path(packed_or("fever", FEVER))
+    recipe = {
+        "model": packed_or("model", SMALL_MODEL),
+        "data": {"train": str(data / "train.jsonl"), "eval": str(data / "dev.jsonl"), "max_length": 64},
+        "bias": {"kind": "partial-input", "field": "claim"},
+        "train": {"epochs": 1, "batch_size": 32, "lr": 2.5e-4},
+        "baseline": False,
+    }
+    (file := folder / "fever.yaml").write_text(json.dumps(recipe))
+    lenders: list[object] = []
+    for target in ("representations", "gradients"):
+        losses = {}
+        for backend in ("triton", "torch"):
+            output = folder / f"{target}-{backend}"
+            deepspeed(
+                file, f"method={{target: {target}, backend: {backend}}}", f"output={output}", *keys, *lenders
+            )
+            log = [json.loads(line) for line in (output / "model/simreg/log.jsonl").read_text().splitlines()]
+            losses[backend] = np.array([each["loss"] for each in log if "similarity" in each][:20])
+            lenders = lenders or ["--reuse", output]
+        gap = abs(losses["triton"] - losses["torch"]).max() / abs(losses["torch"]).max()
+        steps = len(losses["torch"])
+        require(
+            gap < _TOLERANCE, f"{target}: the first {steps} regularized losses differ by at most {gap:.1e}"
+        )
+
+
+JOBS = {"demo": demo, "mend": mend, "fever": fever}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.jobs", description=__doc__)
+    parser.add_argument("job", choices=JOBS)
+    parser.add_argument("keys", nargs="*", metavar="key=value", help="for every recipe, to shorten it")
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        JOBS[arguments.job](Path(scratch), arguments.keys)
+
+
+if __name__ == "__main__":
+    main()

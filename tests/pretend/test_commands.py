@@ -1,0 +1,147 @@
+"""Every command and every method on a pretend GPU, each group in a process of its own."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+from unittest import mock
+
+import pytest
+import torch
+
+from bench import pretend_gpu
+from bench.pretend_gpu import H100, T4
+from simreg.cli.main import JOBS, main
+from simreg.methods.base import SHIPPED
+from tests.scale.processes import results_of
+from tests.trainer.small import fact_checks, log_of, write_csv, write_small_recipe
+
+SHORT = "train.max_steps=3 train.batch_size=8"
+TRAIN = f"train small.yaml model.layers=3 {SHORT}"
+MEND = f"mend own/model many.csv --eval dev.csv {SHORT}"
+COMMANDS = [
+    f"{TRAIN} bias.threshold=0 method.weight=auto output=own",
+    f"{MEND} --words not -o words",
+    f"{MEND} --swap red,blue,green,grey,tall,small,old,new -o swaps",
+    "evaluate words/model dev.csv --against own/model --words not",
+    "swap own/model dev.csv --words red,blue",
+    "predict own/model dev.csv",
+    "audit train.csv --transformer pretrained --model own/model --sample 20",
+    f"compare small.yaml {SHORT} model.layers=3 --methods poe --seeds 0 --reuse own output=compared",
+    "report own --quick",
+    "probe own/model many.csv --words not --rows 120 --seeds 0 --layers=-1",
+    "recover own --rows 40",
+    "heatmap own/model own/guide dev.csv",
+    "recipes",
+    "reweight train.csv",
+    "symmetric check dev.csv",
+]
+NAMED = "'bias={kind: words, words: [not]}'"
+METHODS = dict.fromkeys(SHIPPED.keys() - {"auto", "simreg"}, "") | {
+    "group-dro": NAMED,
+    "dfr": f"{NAMED} data.train=many.csv",
+    "forgettables": "data.train=many.csv",
+    "clean-rows": "method.data=many.csv",
+    "'{target: gradients}'": "",
+    "'{direction: away}'": "bias.kind=lexical-overlap",
+    "'{measure: cka}'": "train.token_budget=64 train.top_layers=1",
+}
+# The precision is each card's default.
+CARDS = [pytest.param(H100, "bf16-mixed", id="H100"), pytest.param(T4, "fp32", id="T4")]
+
+
+def run_on(card, folder, commands):
+    os.chdir(folder)
+    with contextlib.ExitStack() as stack:
+        # Drawing has nothing to do with the device.
+        stack.enter_context(mock.patch("simreg.report.quick.write_quick_report"))
+        stack.enter_context(
+            mock.patch("kernels.LayerRepository.load", side_effect=AssertionError("Hub kernel"))
+        )
+        record = stack.enter_context(pretend_gpu.pretending(card))
+        for command in commands:
+            assert (command() if callable(command) else main(shlex.split(command))) == 0, command
+    assert not record.refusals
+    return record
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_small_recipe(tmp_path)
+    write_csv(tmp_path / "many.csv", fact_checks(400, 2))
+    return tmp_path
+
+
+def assert_waits_at_most(record, most=2):
+    """Apart from the first batch of each kind, on which the step tries what the model allows."""
+    steps = [step for each in record.trainings for step in each]
+    usual = [step for step in steps if not any("invariance" in place for place in step)]
+    assert len(usual) > len(steps) / 2
+    assert not [step for step in usual if step.total() > most]
+
+
+def test_no_command_is_left_out():
+    assert {each.split()[0] for each in COMMANDS} == {name for names in JOBS.values() for name in names}
+
+
+@pytest.mark.parametrize(("card", "precision"), CARDS)
+def test_every_command(folder, card, precision):
+    (record,) = results_of(run_on, card, folder, COMMANDS)
+    assert json.loads((folder / "words/run.json").read_text())["default_precision"] == precision
+    assert (torch.bfloat16 in record.products) == bool(record.launches) == (card == H100)
+    assert_waits_at_most(record)
+
+
+@pytest.mark.parametrize(("card", "precision"), CARDS)
+def test_every_method(folder, card, precision):
+    commands = [
+        f"train small.yaml {SHORT} bias.threshold=0 method={name} {keys} --overwrite"
+        for name, keys in sorted(METHODS.items())
+    ]
+    (record,) = results_of(run_on, card, folder, commands)
+    assert json.loads((folder / "run/run.json").read_text())["default_precision"] == precision
+    # The torch backend waits once, and so does the check of replayed chunks.
+    assert_waits_at_most(record, 2 if card == H100 else 3)
+
+
+def stopped_and_resumed():
+    command = shlex.split(f"{TRAIN} bias.threshold=0 train.save_steps=1 train.top_layers=1")
+    with mock.patch("simreg.training.loop._judge", side_effect=[None] * 10 + [KeyboardInterrupt]):
+        assert main(command) == 130
+    return main(command)
+
+
+def test_fp16_and_resuming(folder):
+    half = f"{TRAIN} bias.threshold=0 precision=fp16 output=half"
+    results_of(run_on, H100, folder, [half, stopped_and_resumed])
+    assert all("loss_scale" in each for each in log_of(folder / "half/model"))
+    assert [each["step"] for each in log_of(folder / "run/model")] == [1, 2, 3]
+
+
+def test_two_ranks_train_what_one_does(folder):
+    command = f"train small.yaml {SHORT} bias.threshold=0 precision=fp32 train.top_layers=1"
+    for record in results_of(run_on, H100, folder, [command], ranks=2):
+        assert record.launches
+        assert_waits_at_most(record)
+    shutil.move(folder / "run", folder / "two")
+    with contextlib.chdir(folder):
+        assert main(shlex.split(command)) == 0
+    on_two, on_one = ([each["loss"] for each in log_of(folder / name / "model")] for name in ("two", "run"))
+    assert on_two == pytest.approx(on_one, rel=1e-3)
+
+
+def misuse():
+    with pretend_gpu.pretending() as record:
+        rows = torch.ones(3, requires_grad=True).to("cuda", non_blocking=True)
+        assert rows.is_cuda and not record.waits
+        for fault in (lambda: rows.detach().numpy(), lambda: rows + torch.ones(3)):
+            with pytest.raises((TypeError, RuntimeError), match="device"):
+                fault()
+        rows.sum().item(), rows[rows > 0], rows.cpu(), torch.tensor([1], device="cuda")
+    return record
+
+
+def test_the_pretend_gpu_refuses_and_counts_as_cuda_would():
+    (record,) = results_of(misuse)
+    assert (len(record.refusals), record.waits.total()) == (2, 4)
