@@ -35,6 +35,7 @@ setup(
             "scipy>=1.13,<2",
             "sentencepiece>=0.2",
             "transformers>=5.17,<6",
+            "typer>=0.19,<1",
         ],
         "dev": [
             "accelerate",

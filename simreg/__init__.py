@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from simreg.accumulator import SimilarityAccumulator
     from simreg.api.result import open_run
-    from simreg.api.swap import swap
+    from simreg.api.scanning import scan, swap
     from simreg.api.training import debias
     from simreg.audit.api import find_shortcuts
     from simreg.loss import SimilarityLoss, cka, coscor
@@ -23,6 +23,7 @@ __all__ = [
     "debias",
     "find_shortcuts",
     "open_run",
+    "scan",
     "swap",
 ]
 
@@ -35,7 +36,8 @@ _MODULE_OF = {
     "find_shortcuts": "audit.api",
     "debias": "api.training",
     "open_run": "api.result",
-    "swap": "api.swap",
+    "scan": "api.scanning",
+    "swap": "api.scanning",
     "Guide": "regularizer",
     "Regularizer": "regularizer",
     "StepStats": "regularizer",

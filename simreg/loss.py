@@ -68,7 +68,7 @@ class SimilarityLoss(nn.Module):
     Args:
         measure: "coscor" or "cka".
         direction: "toward" raises the similarity, so the loss is negative; "away" lowers it.
-        weight: a non-negative factor.
+        weight: a non-negative factor. None is 10 toward, and 2 away, where more makes a model collapse.
         backend: "auto", "triton", "torch" or "reference".
         variant: passed to `coscor`.
         unbiased: passed to `cka`.
@@ -80,7 +80,7 @@ class SimilarityLoss(nn.Module):
         self,
         measure: str = "coscor",
         direction: str = "toward",
-        weight: float = 10.0,
+        weight: float | None = None,
         backend: str = "auto",
         *,
         variant: str = "pearson",
@@ -91,6 +91,8 @@ class SimilarityLoss(nn.Module):
         measure_named(measure, variant)
         check_choice("direction", direction, ("toward", "away"))
         check_backend(backend)
+        if weight is None:
+            weight = 10.0 if direction == "toward" else 2.0
         if not 0 <= weight < math.inf:
             raise ValueError(
                 f"weight must be finite and not negative (direction sets the sign): got {weight}"

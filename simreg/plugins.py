@@ -1,8 +1,12 @@
 """Finding the class that a recipe names: one of ours, or `module:Class` from the user's own code."""
 
+import hashlib
+import inspect
+import marshal
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -53,3 +57,20 @@ def build_named(
             say(f"note: {name} has no use for {', '.join(sorted(unused))}")
         section = {field: setting for field, setting in section.items() if field not in unused}
     return found.model_validate(section | {key: name}, context=info.context)
+
+
+def code_digest(*sections: Settings | None) -> dict[str, str]:
+    """Of the files that define the user's own classes, so that nothing is reused after they have changed."""
+    digests = {}
+    for kind in (each for section in sections for each in type(section).__mro__):
+        if issubclass(kind, Settings) and not kind.__module__.startswith("simreg."):
+            # A class from a notebook has no file, but the code of its functions is known.
+            file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+            codes = [
+                (x.__code__.co_code, x.__code__.co_consts)
+                for x in vars(kind).values()
+                if inspect.isfunction(x)
+            ]
+            content = Path(file).read_bytes() if file else marshal.dumps(codes)
+            digests[f"the code of {kind.__name__}"] = hashlib.sha256(content).hexdigest()[:32]
+    return digests

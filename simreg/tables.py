@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from itertools import zip_longest
-from textwrap import wrap
+from io import StringIO
+from textwrap import fill
 
-from rich.cells import cell_len
+import rich.table
+from rich.box import Box
+from rich.console import Console
+from rich.table import Column
 
 from simreg.data.wording import printable
 
 _HEADING_WIDTH = 14
+_RULE_UNDER_HEADINGS = Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 @dataclass(frozen=True)
@@ -25,19 +29,24 @@ class Table:
         """Without the title. However narrow the terminal, no cell is cut."""
         if not self.rows:
             return ["  none", ""]
-        wrapped = [
-            wrap(printable(heading), _HEADING_WIDTH, break_long_words=False, break_on_hyphens=False)[::-1]
-            for heading in self.headings
-        ]
-        head = [*zip_longest(*wrapped, fillvalue="")][::-1]
-        grid = [*head, *([*map(printable, row)] for row in self.rows)]
-        widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
-        lines = []
-        for row in grid:
-            gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-            figures = [gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True)]
-            lines.append(" " + "   ".join([row[0] + gaps[0], *figures]).rstrip())
-        return [*lines[: len(head)], "-" * (sum(widths) + 3 * len(widths) - 1), *lines[len(head) :], ""]
+        headings = (
+            fill(printable(each), _HEADING_WIDTH, break_long_words=False, break_on_hyphens=False)
+            for each in self.headings
+        )
+        columns = (Column(each, justify="right" if at else "left") for at, each in enumerate(headings))
+        table = rich.table.Table(*columns, box=_RULE_UNDER_HEADINGS, show_edge=False)
+        for row in self.rows:
+            table.add_row(*map(printable, row))
+        console = Console(
+            file=(text := StringIO()),
+            width=10**6,
+            markup=False,
+            emoji=False,
+            color_system=None,
+            force_jupyter=False,
+        )
+        console.print(table)
+        return [*(line.rstrip() for line in text.getvalue().splitlines()), ""]
 
     def html(self) -> str:
         head = "".join(element("th", heading) for heading in self.headings)

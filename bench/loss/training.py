@@ -16,7 +16,7 @@ TOLERANCE = 1e-3
 def losses(backend: str, target: str, tokens: str, steps: int) -> torch.Tensor:
     guide, model = build_model(SHAPE, 1, DEVICE).eval(), build_model(SHAPE, 0, DEVICE).train()
     regularizer = simreg.Regularizer(
-        model, guide, layers=[1, 2], target=target, tokens=tokens, backend=backend
+        model, guide, layers=[1, 2], target=target, tokens=tokens, backend=backend, copy_head=False
     )
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
     history = []

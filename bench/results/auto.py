@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.results.runs import cpu_seconds, outcomes, print_row, train
 from simreg.data.scoring import metric_of
-from simreg.pipeline.finished import Run
+from simreg.runs.finished import Run
 
 # The sets on which the gain is scored, and then the one on which the cost is.
 SETS = {

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.results.runs import outcomes, print_row, train
-from simreg.pipeline.finished import Run
+from simreg.runs.finished import Run
 
 RIVALS = {
     "plain": "method=none train.balance=none",

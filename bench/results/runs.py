@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simreg.pipeline.finished import Run
 from simreg.pipeline.run import Pipeline
 from simreg.recipes.load import load_recipe
-from simreg.verdict.seeds import Seeds
+from simreg.runs.finished import Run
+from simreg.verdict.estimate import Seeds
 
 _SECONDS_FILE = "cpu-seconds.txt"
 

@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 from bench.results.runs import cpu_seconds, outcomes, print_row, train
-from simreg.verdict.seeds import Seeds
+from simreg.verdict.estimate import Seeds
 
 FEVER = Path("../shared/data/fever")
 REPAIR = "method.weight=auto max_loss=1.5"

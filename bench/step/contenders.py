@@ -82,6 +82,7 @@ class Steps:
                 weight=WEIGHT,
                 token_budget=self.token_budget,
                 keep_bytes=0 if replays else self.keep_bytes,
+                copy_head=False,
             )
             with self._autocast():
                 # The check of the model is made once in a training run, so it is no part of a step.

@@ -10,6 +10,7 @@ from simreg_kernels import ops, reference
 from simreg_kernels.backends import Options, Route, check_backend, value_dtype
 from simreg_kernels.inputs import as_rows
 from simreg_kernels.measures import Measure
+from simreg_kernels.torch_backend.rows import has_dominant_row
 
 
 def similarity(
@@ -58,6 +59,15 @@ def _run(
     if backend == "reference":
         values = [reference.similarity(*pair, mask, measure) for pair in zip(zs, hs, strict=True)]
         return torch.stack(values).to(value_dtype(z, h))
+    if backend == "auto" and measure is Measure.UNBIASED_CKA and z.is_cuda and _needs_torch([*zs, *hs], mask):
+        backend = "torch"
     tracked = torch.is_grad_enabled()
     options = Options(measure, route, tracked and z.requires_grad, tracked and h.requires_grad)
     return ops.similarity(zs, hs, mask, backend, options)
+
+
+def _needs_torch(layers: list[Tensor], mask: Tensor | None) -> bool:
+    """Only that backend can repeat a layer in float64. A compiled graph cannot ask, nor a CUDA graph wait."""
+    if torch.compiler.is_compiling():
+        return True
+    return not torch.cuda.is_current_stream_capturing() and has_dominant_row(layers, mask)

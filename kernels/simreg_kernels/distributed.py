@@ -63,7 +63,9 @@ def global_similarity(
         sides = [[pairs[i][side] for i in alike] for side in (0, 1)]
         wanted = (torch.is_grad_enabled() and any(x.requires_grad for x in side) for side in sides)
         options, peers = Options(measure, "moments", *wanted), Peers(group, counts[alike[0]])
-        results = _ExchangeMoments.apply(backend, options, peers, *sides[0], *sides[1])
+        # Any rank may hold a row so long that it takes float64, which only the torch backend has.
+        chosen = "torch" if (backend, measure) == ("auto", Measure.UNBIASED_CKA) else backend
+        results = _ExchangeMoments.apply(chosen, options, peers, *sides[0], *sides[1])
         values.update(zip(alike, results.unbind(), strict=True))
 
     result = values[0] if isinstance(z, Tensor) else torch.stack([values[i] for i in range(len(pairs))])

@@ -24,7 +24,7 @@ from simreg_kernels.torch_backend.algebra import (
     row_terms,
 )
 from simreg_kernels.torch_backend.products import lower_gram, mirror
-from simreg_kernels.torch_backend.rows import Side, chunks, scale_and_centre
+from simreg_kernels.torch_backend.rows import Side, chunks, has_dominant_row, scale_and_centre
 
 _TILE_ROWS = 256
 # The first two arguments of `centred_inner`.
@@ -83,7 +83,7 @@ class StreamedMoments:
 
     def __init__(self, layers: Sequence[Tensor], split: int, measure: Measure) -> None:
         self.measure, self.split, self.count = measure, split, 0
-        self.precision = _precision(layers)
+        self.precision = _precision(layers, measure)
         self.layers = [_Layer(x, self.precision) for x in layers]
         self.crosses = {
             (i, j): first.block.new_zeros(len(first.block), len(second.block))
@@ -95,6 +95,10 @@ class StreamedMoments:
     def add(self, layers: Sequence[Tensor]) -> None:
         if (count := len(layers[0])) == 0:
             return
+        if self.precision != torch.float64 and _precision(layers, self.measure) == torch.float64:
+            self.precision = torch.float64
+            for layer in self.layers:
+                layer.centre = layer.centre.double()
         batches = [scale_and_centre(x, None, self.measure.unit_rows, self.precision) for x in layers]
         self._follow(batches)
         for layer, batch in zip(self.layers, batches, strict=True):
@@ -141,7 +145,7 @@ class StreamedMoments:
 
 def values_by_tiles(layers: Sequence[Tensor], split: int, measure: Measure) -> list[list[float]]:
     """The same for rows that are all at hand, as |cₚᵀc_q|² = ⟨cₚcₚᵀ, c_q c_qᵀ⟩. Each RSM is formed once."""
-    count, precision = len(layers[0]), _precision(layers)
+    count, precision = len(layers[0]), _precision(layers, measure)
     sides = [scale_and_centre(x, None, measure.unit_rows, precision) for x in layers]
     cs = [side.centred(slice(0, count)) for side in sides]
     squares = layers[0].new_zeros(len(layers), len(layers), dtype=torch.float64)
@@ -186,8 +190,11 @@ def _values(
     return [[value(i, j) for j in range(split, len(means))] for i in range(split)]
 
 
-def _precision(layers: Sequence[Tensor]) -> torch.dtype:
-    return torch.float64 if any(x.dtype == torch.float64 for x in layers) else torch.float32
+def _precision(layers: Sequence[Tensor], measure: Measure) -> torch.dtype:
+    is_wide = any(x.dtype == torch.float64 for x in layers)
+    if is_wide or (measure is Measure.UNBIASED_CKA and has_dominant_row(layers, None)):
+        return torch.float64
+    return torch.float32
 
 
 def _row_terms(c: Tensor, scale: Tensor) -> Tensor:

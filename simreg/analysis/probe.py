@@ -11,7 +11,7 @@ from simreg.analysis.properties import ProbeSet
 from simreg.analysis.states import Encoder, chosen_layers
 from simreg.console import progress_bar
 from simreg.models.transformer import TransformerLearner
-from simreg.verdict.seeds import Seeds
+from simreg.verdict.estimate import Seeds
 
 # Not the seed that deals out planted tokens, so that one shuffle cannot undo the other.
 _SHUFFLE_SEED = 1

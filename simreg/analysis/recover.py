@@ -15,7 +15,7 @@ from simreg.data.reader import read_and_describe, with_settings_of
 from simreg.data.source import DataSource
 from simreg.models.last_layer import last_layer_inputs
 from simreg.models.transformer import TransformerLearner
-from simreg.pipeline.finished import Run, every_run_in, models_in
+from simreg.runs.finished import Run, every_run_in, models_in
 from simreg.stages.task import Data
 
 # A weak penalty: the new layer is meant to use whatever the features offer.

@@ -1,22 +1,50 @@
-"""Saved models on a labelled set: one model's scores, or the verdict on it against another."""
+"""Saved models on a data set: one model's scores, or the verdict on it against another."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from simreg.classifier import Classifier, open_classifier, read_labelled
+from simreg.console import say
+from simreg.data.answered import read_to_label, with_labels_from, write_to_label
 from simreg.data.examples import Examples
-from simreg.data.groups import Groups, column_groups, word_groups
-from simreg.data.labels import LabelMatch
+from simreg.data.groups import Groups, column_groups, has_words, word_groups
+from simreg.data.labels import LabelMatch, check_pairing, class_key, yes_or_no
 from simreg.data.scoring import score
 from simreg.data.source import DataSource
-from simreg.data.word_list import read_words
+from simreg.data.word_list import GivenWords, read_words
+from simreg.data.wording import listing, printable
 from simreg.errors import InputError
-from simreg.pipeline.saved import open_classifier, read_labelled
-from simreg.verdict.answers import Answers, Evaluation
+from simreg.verdict.answers import Answers, Evaluation, answers_of, classes_of
 from simreg.verdict.finding import measure
 from simreg.verdict.goal import USUAL_MAX_LOSS, Goal
 from simreg.verdict.rule import Verdict
+
+
+class Scored:
+    """A model's logits for a data set, with a column for each of `labels`."""
+
+    def __init__(self, name: str, classifier: Classifier, examples: Examples) -> None:
+        self.name, self.labels, self.sigmoids = name, classifier.labels, classifier.has_sigmoids
+        self.logits, self.truncated = (
+            classifier.outputs(examples),
+            classifier.learner.feed(examples).truncated,
+        )
+
+    def take_order_of(self, other: "Scored") -> None:
+        """Where the two have the same classes, so that one pairing with the data's serves both."""
+        own, wanted = ([*map(class_key, each.labels)] for each in (self, other))
+        if self.sigmoids == other.sigmoids and (
+            sorted(own) == sorted(wanted) or len(own) == len(wanted) == 1
+        ):
+            order = [*map(own.index, wanted)] if len(own) > 1 else [0]
+            self.labels, self.logits = other.labels, self.logits[:, order]
+
+    def classes(self, examples: Examples) -> tuple[np.ndarray, LabelMatch]:
+        return classes_of(self.logits, examples, self.labels, self.sigmoids)
 
 
 def evaluate(
@@ -24,57 +52,111 @@ def evaluate(
     source: DataSource,
     against: str | None = None,
     *,
-    words: Sequence[str] | str | None = None,
+    words: GivenWords | None = None,
     field: str | None = None,
     columns: Sequence[str] = (),
     metric: str | None = None,
     max_loss: float = USUAL_MAX_LOSS,
     is_balanced: bool = False,
+    to_label: Path | None = None,
     allow_code: bool = False,
 ) -> tuple[dict[str, dict[str, Any]], Verdict | None]:
     """The scores of "main" and any "baseline". With groups, the verdict goes by the worst unless told."""
-    examples = read_labelled(model, source, allow_code, keep=columns)
-    groups = _groups(examples, words, field, columns)
+    examples = read_labelled(model, source, allow_code, columns, need_labels=against is None)
+    examples = examples.without_seen_rows() if against else examples
+    say(examples.describe())
+    groups, listed = _groups(examples, words, field, columns)
     if metric == "worst_group" and groups is None:
-        raise InputError("The worst group needs groups. Name them with --words or --column.")
-    names = {"baseline": against, "main": model}
-    models = {
-        key: open_classifier(name, examples, source.labels, allow_code) for key, name in names.items() if name
+        raise InputError(
+            "The worst group needs labels for all rows, and groups. Name those with --words or --column."
+        )
+    asked = [read_to_label(to_label, source, examples)] if to_label and to_label.exists() else []
+    names = {stage: name for stage, name in (("baseline", against), ("main", model)) if name}
+    classifiers = {
+        stage: open_classifier(name, examples, source.labels, allow_code) for stage, name in names.items()
     }
-    matches = {key: each.match(examples) for key, each in models.items()}
-    logits = {key: each.logits(examples) for key, each in models.items()}
-    scores = {
-        key: score(logits[key], examples, matches[key], groups)
-        | {"truncated": each.learner.feed(examples).truncated}
-        for key, each in models.items()
-    }
+    labelled = with_labels_from(asked, examples, classifiers["main"].labels, classifiers["main"].has_sigmoids)
+    models = {stage: Scored(names[stage], each, examples) for stage, each in classifiers.items()}
+    new = models["main"]
+    models.get("baseline", new).take_order_of(new)
+    _check_pairings([*models.values()], examples, is_stated=source.labels is not None)
+    scores = {stage: _scores(each, examples, groups) for stage, each in models.items()}
     if against is None:
         return scores, None
-    classes, gold = matches["main"].classes, matches["main"].gold_ids
-    outputs = np.unique(np.concatenate([each.class_of_output for each in matches.values()]))
-    before, after = (_by_class(logits[key], matches[key], outputs) for key in names)
-    rows = Answers.of(before, after, LabelMatch(classes, (), outputs, gold), groups)
+    rows = _answers(models["baseline"], new, labelled, groups)
     goal = Goal(metric or ("worst_group" if groups else "accuracy"), max_loss, is_balanced)
-    finding = measure(Evaluation(examples.name, rows), goal, groups.names if groups else ())
-    return scores, Verdict(examples.name, {examples.name: finding}, max_loss)
+    finding = measure(Evaluation(examples.name, rows, listed=listed), goal, groups.names if groups else ())
+    verdict = Verdict(examples.name, {examples.name: finding}, max_loss)
+    if to_label and finding.unsettled and not asked:
+        say(
+            write_to_label(
+                to_label, source, examples, np.flatnonzero(rows.unsettled), new.labels, new.sigmoids
+            )
+        )
+    elif to_label and not asked:
+        say(f"No row on which the models disagree lacks a label, so {to_label} is not written.")
+    return scores, replace(verdict, to_label=str(to_label)) if to_label and finding.unsettled else verdict
 
 
 def _groups(
-    examples: Examples, words: Sequence[str] | str | None, field: str | None, columns: Sequence[str]
-) -> Groups | None:
+    examples: Examples, words: GivenWords | None, field: str | None, columns: Sequence[str]
+) -> tuple[Groups | None, np.ndarray | None]:
+    """Groups need every row's label. Without those, the rows that hold a word are still counted apart."""
     if words is None:
-        return column_groups(examples, columns) if columns else None
+        return column_groups(examples, columns) if columns else None, None
     if columns:
         raise InputError("Name the groups by words or by a column, not both.")
-    if not (groups := word_groups(examples, read_words(words), field)).attribute.any():
+    listed = has_words(examples, read_words(words), field)
+    if not listed.any():
         raise InputError(
             f"The words match no row of {examples.name}. `simreg swap` tests words that the data lacks."
         )
-    return groups
+    if examples.label_names and not examples.column("label").null_count:
+        return word_groups(examples, read_words(words), field), None
+    return None, listed
+
+
+def _check_pairings(models: Sequence[Scored], examples: Examples, is_stated: bool) -> None:
+    """A challenge set may well put one model below chance. Labels that are the other way round put both there."""
+    doubts = []
+    for each in models if examples.label_names else ():
+        logits, match = each.classes(examples)
+        remarks = [match.describe()]
+        if each.sigmoids:
+            output, classes = yes_or_no(examples, each.labels)
+            remarks.insert(0, f"the output {each.labels[output]} above 0.5 counts as {classes[1]}")
+        for remark in filter(None, remarks):
+            say(f"  {printable(remark)}")
+        try:
+            check_pairing(match, logits, each.name, examples.name)
+        except InputError as error:
+            doubts.append((error, match.is_guess))
+    if doubts and not is_stated and (len(doubts) == 2 or (len(models) == 1 and doubts[0][1])):
+        raise doubts[0][0]
+
+
+def _scores(model: Scored, examples: Examples, groups: Groups | None) -> dict[str, Any]:
+    logits, match = model.classes(examples)
+    scores = score(logits, examples, match, groups) if match.is_labelled else {"count": len(examples)}
+    return scores | {"truncated": model.truncated}
+
+
+def _answers(current: Scored, new: Scored, examples: Examples, groups: Groups | None) -> Answers:
+    if (current.labels, current.sigmoids) == (new.labels, new.sigmoids):
+        return answers_of(current.logits, new.logits, examples, new.labels, new.sigmoids, groups)
+    (before, old), (after, match) = current.classes(examples), new.classes(examples)
+    if not match.is_labelled:
+        raise InputError(
+            f"{current.name} has the classes {listing(current.labels)}, and {new.name} has {listing(new.labels)}. Only "
+            "a label for every row could pair them. Name a model's numbered classes with --labels A,B."
+        )
+    outputs = np.union1d(old.class_of_output, match.class_of_output)
+    paired = LabelMatch(match.classes, (), outputs, match.gold_ids)
+    return Answers.of(_by_class(before, old, outputs), _by_class(after, match, outputs), paired, groups)
 
 
 def _by_class(logits: np.ndarray, match: LabelMatch, outputs: np.ndarray) -> np.ndarray:
-    """Two models may order or divide their classes differently. A class takes its highest output."""
+    """Two models may divide their classes differently. A class takes its highest output."""
     lowest = logits.min(axis=1, keepdims=True) - 1
     return np.column_stack(
         [np.hstack([logits[:, match.class_of_output == each], lowest]).max(axis=1) for each in outputs]

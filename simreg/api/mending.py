@@ -9,17 +9,20 @@ import numpy as np
 from simreg.audit.api import find_shortcuts
 from simreg.audit.recipe import NEW_WEAK_MODEL, bias_section
 from simreg.audit.verdict import seen_in_words, shortcuts
+from simreg.bias.base import EDIT_KINDS
+from simreg.classifier import is_two_models
 from simreg.console import say
+from simreg.data.edits import Swap
 from simreg.data.scoring import TINY_GROUP
 from simreg.data.wording import count_of, excerpt
 from simreg.errors import InputError
+from simreg.models.hub import located
 from simreg.models.learner import logits_of
 from simreg.models.pretrained import Checkpoint, skeleton
 from simreg.models.stack import stack_of
 from simreg.pipeline.run import Pipeline
-from simreg.pipeline.swapping import SwapCourse
 from simreg.ranks import world
-from simreg.stages.evaluation import rows_that_choose
+from simreg.repair.sets import Sets
 from simreg.verdict.goal import USUAL_MAX_LOSS
 
 _STEPS, _SWAP_STEPS, _BATCH = 200, 120, 32
@@ -38,16 +41,23 @@ _STRETCH_TOKENS = 14
 
 def mending_recipe(given: dict[str, Any], allow_code: bool) -> dict[str, Any]:
     """`given` has `baseline`, `data` and `output`. Whatever else it sets stays as it is."""
-    config = Checkpoint(given["baseline"], allow_code).open()[0]
+    if is_two_models(given["baseline"]):
+        raise InputError(f"{given['baseline']} holds two models, and only one can be mended.")
+    config = Checkpoint(located(given["baseline"], allow_code), allow_code).open()[0]
     depth, width = len(stack_of(skeleton(config, allow_code))), getattr(config, "hidden_size", _WIDTH)
     bias = given.get("bias") or {}
     bias = {"kind": bias} if isinstance(bias, str) else bias
     if "kind" not in bias:
         bias = _audited(given["data"]["train"]) | bias
-    rate, swaps = float(f"{_RATE * _WIDTH / width:.1g}"), bias["kind"] == "swaps"
-    train = {"max_steps": _SWAP_STEPS if swaps else _STEPS, "batch_size": _BATCH, "lr": rate, "dropout": 0}
+    rate, edits = float(f"{_RATE * _WIDTH / width:.1g}"), bias["kind"] in EDIT_KINDS
+    train = {
+        "max_steps": _SWAP_STEPS if edits and "phrases" not in bias else _STEPS,
+        "batch_size": _BATCH,
+        "lr": rate,
+        "dropout": 0,
+    }
     # Words are told apart in the lowest layers.
-    if depth > 2 and not (given.get("lora") or swaps):
+    if depth > 2 and not (given.get("lora") or edits):
         train["top_layers"] = min(math.ceil(depth / 2), _MOST_TOP_LAYERS)
     if "epochs" in (own := given.get("train") or {}):
         del train["max_steps"]
@@ -58,7 +68,7 @@ def mending_recipe(given: dict[str, Any], allow_code: bool) -> dict[str, Any]:
         "train": train | own,
     }
     defaults = {"max_loss": USUAL_MAX_LOSS} | (
-        {"metric": "worst_group"} if bias["kind"] in ("words", "column") else {}
+        {"metric": "worst_group"} if bias["kind"] in ("words", "column") and not given.get("reduce") else {}
     )
     return given | {key: given.get(key, value) for key, value in defaults.items()} | chosen
 
@@ -66,21 +76,24 @@ def mending_recipe(given: dict[str, Any], allow_code: bool) -> dict[str, Any]:
 def announce(pipeline: Pipeline) -> None:
     """Says what the data cannot do, and how long the rest will take."""
     data, labels = pipeline.runner.task.data, pipeline.runner.task.labels
-    if data.groups_of:
+    chooses = Sets(data, labels, pipeline.goal).chooses
+    if data.groups_of and not pipeline.recipe.reduce:
         groups = data.groups(data.train)
         if groups.counts.min() < _LEAST_COUNTER_EXAMPLES:
             raise InputError(
                 f"{data.train.name} has {_fewest(groups.counts, groups.names)}, too few to cure the "
-                "shortcut. Add such rows. For words that should never change the answer, --swap needs none."
+                "shortcut. Add such rows. For words that should never change the answer, --swap and --ignore need none."
             )
         groups = data.groups(data.development)
-        judging = np.bincount(groups.ids[~rows_that_choose(data, labels)], minlength=len(groups.names))
+        judging = np.bincount(groups.ids[~chooses], minlength=len(groups.names))
         if judging.min() < TINY_GROUP:
             say(
                 f"warning: {_fewest(judging, groups.names)} will judge the model, so only a large gain can "
                 f"show. It takes about {2 * TINY_GROUP} such rows in {data.development.name}."
             )
-    say(f"This should take about {count_of(max(round(_seconds(pipeline) / 60), 1), 'minute')}.")
+    say(
+        f"This should take about {count_of(max(round(_seconds(pipeline, chooses.sum()) / 60), 1), 'minute')}."
+    )
 
 
 def _fewest(counts: np.ndarray, names: tuple[str, ...]) -> str:
@@ -93,7 +106,7 @@ def _audited(source: Any) -> dict[str, Any]:
         raise InputError(
             f"The audit finds no shortcut in {audit.examples.name}, so there is nothing to train against. If "
             "you know of one, name it with --words or bias.kind=. For words that should never change the "
-            "answer, use --swap."
+            "answer, use --swap or --ignore."
         )
     if found := [seen_in_words(audit, each) for each in shortcuts(audit)]:
         others = f" It also finds one in {' and '.join(found[1:])}, which bias.kind= can name." * (
@@ -108,7 +121,7 @@ def _audited(source: Any) -> dict[str, Any]:
     return {key: value for key, value in bias.items() if key in ("kind", "field")}
 
 
-def _seconds(pipeline: Pipeline) -> float:
+def _seconds(pipeline: Pipeline, choosing_rows: int) -> float:
     """From the time of one pass over a few rows, and a count of the passes that a usual run makes."""
     task, train = pipeline.runner.task, pipeline.recipe.train
     feed, model = task.model.feed(task.data.train), task.model.build(None).to(world.device()).eval()
@@ -120,12 +133,13 @@ def _seconds(pipeline: Pipeline) -> float:
     per_token = (time.perf_counter() - started) / inputs["input_ids"].numel()
     top = (train.top_layers or task.model.depth) / task.model.depth
     trained = (train.max_steps or 0) * train.batch_size or train.epochs * len(feed.lengths)
-    if isinstance(pipeline.course, SwapCourse):
-        # Two trainings, a teacher and the trials, all on short stretches of text.
-        scored = sum(task.model.feed(each).lengths.sum() for each in task.data.evals.values())
-        return float(per_token * (_STRETCH_TOKENS * (8 * trained + 8000) + 2.5 * scored)) / world.size()
+    scored = sum(task.model.feed(each).lengths.sum() for each in task.data.evals.values())
+    if pipeline.recipe.trains_edits:
+        # Trials, a training, a teacher and the copies. Swaps are made in short stretches of text.
+        is_short = all(isinstance(each, Swap) for each in task.data.edits) and len(task.model.fields) == 1
+        tokens = _STRETCH_TOKENS if is_short else feed.lengths.mean()
+        return float(per_token * (tokens * (7 * trained + 6000) + 3 * scored)) / world.size()
     # Trials and one full training are about two and a half trainings, each of which is three passes.
     rows = 7.5 * top * trained + (1 - top) * min(1.5 * trained, len(feed.lengths))
-    rows += 8 * top * rows_that_choose(task.data, task.labels).sum()
-    scored = sum(task.model.feed(each).lengths.sum() for each in task.data.evals.values())
+    rows += 8 * top * choosing_rows
     return float(per_token * (rows * feed.lengths.mean() + (1 + top) * scored)) / world.size()

@@ -9,26 +9,32 @@ from typing import Any
 import pandas as pd
 
 from simreg.api.process import left_as_found
+from simreg.classifier import predictions
 from simreg.data.selection import EVERY_ROW
 from simreg.data.source import source_of
-from simreg.pipeline.finished import Run
-from simreg.pipeline.saved import predictions
 from simreg.report.chapter import Chapter
 from simreg.report.page import excerpt_html, write_page
+from simreg.runs.finished import Run
+from simreg.runs.folder import writing_report
 from simreg.storage.layout import REPORT_FILE
+from simreg.verdict.sentences import to_json
 
 
 def open_run(folder: str | os.PathLike[str], *, allow_code: bool = False) -> "FinishedRun":
     return FinishedRun(Run.open(Path(folder).expanduser()), allow_code)
 
 
-class RunVerdict(dict[str, Any]):
-    """The content of `verdict.json`. Its keys are attributes too, and it prints as its sentences."""
+class Entries(dict[str, Any]):
+    """Its keys are attributes too."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
         return self[name]
+
+
+class RunVerdict(Entries):
+    """The content of `verdict.json`, which prints as its sentences."""
 
     def __repr__(self) -> str:
         warnings = (f"warning: {each}" for each in self["warnings"])
@@ -69,12 +75,12 @@ class FinishedRun:
     def verdict(self) -> RunVerdict | None:
         """None for a run without a baseline."""
         found = self._run.verdict(self._allow_code)
-        return RunVerdict(found.to_json()) if found else None
+        return RunVerdict(to_json(found)) if found else None
 
     def report(self, quick: bool = False) -> Report:
         """Write `report.html` in the run's folder. A quick one runs no model."""
-        with left_as_found():
-            write_page([Chapter.of_run(self._run, self._allow_code, quick)], self.path / REPORT_FILE)
+        with left_as_found(), writing_report(self.path) as draft:
+            write_page([Chapter.of_run(self._run, self._allow_code, quick)], draft)
         return Report(self.path / REPORT_FILE)
 
     def predict(self, data: Any) -> pd.DataFrame:
@@ -86,7 +92,7 @@ class FinishedRun:
             defaults |= {"columns": texts | {"label": label}, "labels": stored["labels"]}
         source = source_of(defaults | (data if type(data) is dict else {"path": data}))
         with left_as_found():
-            return predictions(str(self._run.model("main")), source, self._allow_code)
+            return predictions(str(self._run.served), source, self._allow_code)
 
     def __repr__(self) -> str:
         return f"{self.path}: {self.verdict or 'no baseline, so no verdict'}"

@@ -1,7 +1,8 @@
 """A recipe from keywords and tables in memory."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,22 +14,23 @@ from simreg.api.mending import announce, mending_recipe
 from simreg.api.process import left_as_found
 from simreg.api.result import FinishedRun
 from simreg.audit.recipe import as_written, holdout_share, is_development
+from simreg.bias.base import EDIT_KINDS
 from simreg.data.kept import keep_table
-from simreg.data.reader import read_examples
+from simreg.data.reader import read_examples, reading_once
 from simreg.data.source import DataSource, InMemory, source_of
-from simreg.data.swaps import GivenWords
+from simreg.data.word_list import GivenWords
 from simreg.errors import InputError
-from simreg.pipeline.finished import Run
 from simreg.pipeline.run import Pipeline
 from simreg.ranks import world
 from simreg.recipes.load import validate_recipe
-from simreg.report import quick
-from simreg.storage.files import remove
+from simreg.report import page
+from simreg.runs.finished import Run
 from simreg.storage.layout import TABLES
 
 _HOLDOUT, _UNLABELLED_HOLDOUT = 0.1, 0.4
 
 
+@reading_once()
 def debias(
     data: Any,
     eval: Any = None,
@@ -40,6 +42,7 @@ def debias(
     max_length: int | None = None,
     words: Sequence[str] | str | os.PathLike[str] | None = None,
     swap: GivenWords | None = None,
+    ignore: Sequence[str] | str | os.PathLike[str] | None = None,
     reuse: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
     overwrite: bool = False,
     allow_code: bool = False,
@@ -56,23 +59,20 @@ def debias(
         output: the run's folder. It keeps a copy of each table that was given in memory.
         recipe: keys to start from, such as those of `find_shortcuts(data).recipe`.
         columns, labels: reading settings for every source that does not state its own.
-        words, swap: for mending, a list or a file: the shortcut's words, or those that must not matter.
+        words, swap, ignore: for mending, each a list or a file: the shortcut's words, words that may stand in
+            each other's place, and phrases that may be there or not. The last two need no labels.
     """
     folder = Path(output).expanduser()
     shared = {key: value for key, value in {"columns": columns, "labels": labels}.items() if value}
     is_mending = isinstance(keys.get("baseline"), str | os.PathLike) and not (
         recipe or keys.keys() & {"bias", "method"}
     )
-    for kind, listed in (("words", words), ("swaps", swap)):
-        if listed is not None:
-            if not is_mending or "bias" in keys:
-                raise InputError(
-                    "One of words= and swap= goes with baseline=MODEL, and no bias, method or recipe."
-                )
-            keys["bias"] = {
-                "kind": kind,
-                "words": listed if isinstance(listed, str | os.PathLike) else list(listed),
-            }
+    if listed := listed_bias(words, swap, ignore):
+        if not is_mending:
+            raise InputError(
+                "words=, swap= and ignore= go with baseline=MODEL, and no bias, method or recipe."
+            )
+        keys["bias"] = listed
     lenders = [Path(run) for run in ([reuse] if isinstance(reuse, str | os.PathLike) else reuse)]
     recipe = dict(recipe or {})
     planned = recipe.pop("data", {})
@@ -108,6 +108,21 @@ def debias(
         return FinishedRun(start(), allow_code)
 
 
+def listed_bias(
+    words: GivenWords | None, swap: GivenWords | None, ignore: GivenWords | None
+) -> dict[str, Any] | None:
+    """The recipe's `bias` for the lists that a user gives to mend a model."""
+    if words is not None:
+        if (swap, ignore) != (None, None):
+            raise InputError(
+                "A shortcut's words need labels, and cannot go with words to swap or to ignore. Mend twice."
+            )
+        return {"kind": "words", "words": _as_list(words)}
+    lists = {key: _as_list(each) for key, each in (("words", swap), ("phrases", ignore)) if each is not None}
+    return {"kind": "ignore" if swap is None else "swaps"} | lists if lists else None
+
+
+@reading_once()
 def mend(entries: dict[str, Any], reuse: Sequence[Path], overwrite: bool, allow_code: bool) -> Run:
     """`entries` has a recipe's `baseline`, `data` and `output`, and whichever other keys the user chose."""
     return _prepared(entries, True, reuse, overwrite, allow_code)()
@@ -116,9 +131,9 @@ def mend(entries: dict[str, Any], reuse: Sequence[Path], overwrite: bool, allow_
 def finish(pipeline: Pipeline, overwrite: bool, allow_code: bool, recipe_text: str | None = None) -> Run:
     """Train what is left to train, and write the quick report."""
     run = pipeline.run(overwrite, recipe_text)
-    pipeline.explain_unused(pipeline.runner.reuse)
+    pipeline.explain_unused([each.root for each in pipeline.runner.lenders])
     if world.rank() == 0:
-        quick.write_quick_report(run.folder, allow_code)
+        page.write_quick_report(run, allow_code)
     return run
 
 
@@ -146,17 +161,15 @@ def _prepared(
 ) -> Callable[[], Run]:
     """Refuses what it can before anything is written, and returns the function that trains."""
     if is_mending:
-        data, swaps = (
-            entries["data"],
-            isinstance(bias := entries.get("bias"), dict) and bias.get("kind") == "swaps",
-        )
+        data, bias = entries["data"], entries.get("bias")
+        edits = isinstance(bias, dict) and bias.get("kind") in EDIT_KINDS
         sets = data["eval"] if isinstance(data["eval"], dict) else {"dev": data["eval"]}
         entries = entries | {
-            "data": data | {"eval": with_own_sets(source_of(data["train"]), sets, need_labels=not swaps)}
+            "data": data | {"eval": with_own_sets(source_of(data["train"]), sets, need_labels=not edits)}
         }
         entries = mending_recipe(entries, allow_code)
     pipeline = Pipeline.checked(validate_recipe(entries, allow_code=allow_code), reuse, allow_code)
-    if not pipeline.folder.is_finished(pipeline.recipe, pipeline.inputs, overwrite) and is_mending:
+    if not pipeline.folder.is_finished(pipeline.recipe, pipeline.record, overwrite) and is_mending:
         announce(pipeline)
     text = yaml.safe_dump(entries, sort_keys=False, allow_unicode=True) if is_mending else None
     return partial(finish, pipeline, overwrite, allow_code, text)
@@ -171,6 +184,15 @@ def _with_path(name: str, source: Any, path: str) -> Any:
     return source | {"path": path}
 
 
+def _as_list(words: GivenWords) -> Any:
+    if isinstance(words, str | os.PathLike):
+        return words
+    return [
+        str(each) if isinstance(each, str) or not isinstance(each, Iterable) else [*map(str, each)]
+        for each in words
+    ]
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
@@ -180,7 +202,7 @@ def _plain(value: Any) -> Any:
 def _drop_new_tables(folder: Path, earlier: set[Path] | None) -> None:
     """A refused call leaves nothing behind."""
     for table in set(folder.glob(f"{TABLES}/*")) - (earlier or set()):
-        remove(table)
+        shutil.rmtree(table, ignore_errors=True)
     with suppress(OSError):
         (folder / TABLES).rmdir()
         if earlier is None:

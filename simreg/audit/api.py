@@ -1,22 +1,34 @@
 """The whole audit as one function, and what it returns."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from simreg.audit import SAMPLE_ROWS
+import yaml
+
+from simreg.audit import SAMPLE_ROWS, SMALL_MODEL
 from simreg.audit.findings import Findings, eval_set, give_aways
 from simreg.audit.folds import Folds
 from simreg.audit.leaks import shared_rows, telling_columns
 from simreg.audit.named import NamedShortcut
 from simreg.audit.phrases import PhraseMatrix, is_unspaced
-from simreg.audit.recipe import is_development, learning_rate, model_for, recipe_for, short_names
+from simreg.audit.recipe import (
+    bias_section,
+    is_development,
+    is_english,
+    learning_rate,
+    model_for,
+    recipe_for,
+    short_names,
+)
 from simreg.audit.results import EvalSet
 from simreg.audit.shifts import shifts
 from simreg.audit.tables import tables_of
-from simreg.audit.verdict import sees, shortcuts, verdict
+from simreg.audit.verdict import seen_in_words, sees, shortcuts, verdict
 from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.groups import column_names
@@ -25,6 +37,7 @@ from simreg.data.reader import read_and_describe, read_examples, with_settings_o
 from simreg.data.source import DataSource, source_of
 from simreg.data.wording import printable
 from simreg.errors import InputError
+from simreg.storage.files import replacing
 from simreg.tables import element
 
 
@@ -164,3 +177,35 @@ def _read_evals(
         say(found.examples.describe() + (f"\n  {folding}" if (folding := found.match.describe()) else ""))
         sources[name], evals[name] = other, found
     return sources, evals
+
+
+def advise(audit: Audit, recipe_path: str | None) -> list[str]:
+    """Writes the recipe if one was asked for, and says what to do next."""
+    if bias_section(audit) is None:
+        return ["No recipe was written."] if recipe_path else []
+    advice = []
+    if audit.named:
+        aim = "To train against the named shortcut"
+    elif found := shortcuts(audit):
+        aim = f"To train against the shortcut in {seen_in_words(audit, found[0])}"
+    else:
+        advice.append("To name a shortcut, add --words A,B or --column NAME.")
+        aim = "To train against whatever a weak model learns first, which may be the task itself"
+    if not recipe_path or not audit.recipe:
+        return [
+            *advice,
+            f"{aim}, {'leave out --phrases-only and ' * (not audit.models)}add --recipe FILE.yaml.",
+        ]
+    target = Path(recipe_path).expanduser()
+    with replacing(target) as file:
+        yaml.safe_dump(
+            audit.recipe | {"output": f"runs/{target.stem}"}, file, sort_keys=False, allow_unicode=True
+        )
+    if audit.recipe["data"]["eval"].get("train") == audit.recipe["data"]["train"]:
+        advice.append("The recipe scores the training rows; add held-out sets under data.eval.")
+    command = f"simreg train {shlex.quote(str(target))}"
+    if audit.model != SMALL_MODEL and is_english(audit.examples):
+        output = shlex.quote(f"output=runs/{target.stem}-trial")
+        trial = f"model={SMALL_MODEL} train.lr={learning_rate(SMALL_MODEL):g} {output}"
+        advice.append(f"For a quick trial with a 2-layer BERT, add to the command below: {trial}")
+    return [*advice, f"{aim}, run: {command}"]

@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from simreg.audit.named import NamedShortcut
-from simreg.audit.phrases import FRAGMENTS_PER_WORD, PhraseMatrix, local_mutual_information, strongest
+from simreg.audit.phrases import (
+    FRAGMENTS_PER_PHRASE,
+    Phrase,
+    PhraseMatrix,
+    local_mutual_information,
+    strongest,
+)
 from simreg.audit.results import EvalSet, ModelScores, Score
 from simreg.audit.shifts import Shift
 from simreg.data.examples import Examples, Role
@@ -92,32 +99,38 @@ def give_aways(
 ) -> dict[str, list[GiveAway]]:
     label_ids, classes = labels_to_tell_apart(examples), len(examples.label_names)
     matrix = matrix or PhraseMatrix.of_field(examples, role, ngrams)
-    counts = matrix.label_counts(label_ids, classes)
-    lmi = local_mutual_information(counts, np.bincount(label_ids, minlength=classes))
-    contenders = strongest(lmi, matrix.phrases, top * FRAGMENTS_PER_WORD)
-    ranked = [columns[matrix.without_fragments(columns, top)] for columns in contenders]
-    shown = np.unique(np.concatenate(ranked))
-    listed = matrix.select(shown)
+    totals, texts = np.bincount(label_ids, minlength=classes), examples.column(role)
+    fragments = local_mutual_information(matrix.label_counts(label_ids, classes), totals)
+    ranked = [
+        [*islice(matrix.joined(columns, texts, (label_ids == label) - totals[label] / len(label_ids)), top)]
+        for label, columns in enumerate(strongest(fragments, matrix.phrases, top * FRAGMENTS_PER_PHRASE))
+    ]
+    shown = [*dict.fromkeys(each.words for own in ranked for each in own)]
+    lengths = [len(each.split()) for each in shown]
     eval_counts = {
-        name: listed.in_field(other.examples, role).label_counts(
+        name: PhraseMatrix.of(other.examples.texts_of(role), lengths, shown, stops=matrix.stops).label_counts(
             other.match.gold_ids, len(other.match.classes)
         )
         for name, other in evals.items()
     }
 
-    def give_away(column: int, label: int) -> GiveAway:
-        place = int(np.searchsorted(shown, column))
+    def give_away(phrase: Phrase, label: int) -> GiveAway:
         sightings = {
-            name: _sighting(eval_counts[name][place], other.match.class_of_output[label])
+            name: _sighting(eval_counts[name][shown.index(phrase.words)], other.match.class_of_output[label])
             for name, other in evals.items()
         }
-        total = counts[column].sum()
-        share = float(counts[column, label] / total)
-        phrase = listed.spelling(place, examples.column(role))
-        return GiveAway(phrase, float(lmi[column, label]), share, int(total), sightings)
+        counts = np.bincount(label_ids[phrase.rows], minlength=classes).astype(float)
+        lmi = local_mutual_information(counts[None], totals)[0, label]
+        return GiveAway(
+            phrase.spelling(texts),
+            float(lmi),
+            float(counts[label] / counts.sum()),
+            len(phrase.rows),
+            sightings,
+        )
 
     return {
-        name: [give_away(column, label) for column in ranked[label]]
+        name: sorted((give_away(each, label) for each in ranked[label]), key=lambda each: -each.lmi)
         for label, name in enumerate(examples.label_names)
     }
 

@@ -9,9 +9,8 @@ from simreg.audit.folds import Folds
 from simreg.audit.results import EvalSet, Score, classes_that_count
 from simreg.data.examples import Examples
 from simreg.data.labels import training_ids
-from simreg.data.reader import source_rows
+from simreg.data.reader import source_table
 from simreg.data.source import DataSource
-from simreg.data.words import text_hashes
 
 _MOST_VALUES = 5000
 
@@ -22,7 +21,7 @@ def telling_columns(source: DataSource, examples: Examples, folds: Folds) -> dic
         return {}
     numbers = examples.column("row").to_numpy()[folds.rows]
     # A hash stands for each cell, which may be a long text.
-    rows = source_rows(source, examples, numbers)
+    rows = source_table(source, examples, numbers).rename(columns=str).to_dict("records")
     cells = np.array(
         [[hash(str(row[name]).strip().casefold()) for name in examples.spare_columns] for row in rows]
     )
@@ -49,11 +48,4 @@ def _by_lookup(values: np.ndarray, gold: np.ndarray, folds: Folds) -> Score:
 
 def shared_rows(examples: Examples, evals: Mapping[str, EvalSet]) -> dict[str, int]:
     """How many rows of each set have the words of a training row, in every text."""
-    known = _row_hashes(examples) if evals else np.array([])
-    return {name: int(np.isin(_row_hashes(other.examples), known).sum()) for name, other in evals.items()}
-
-
-def _row_hashes(examples: Examples) -> np.ndarray:
-    roles = examples.roles
-    hashes = [text_hashes(examples.texts_of(role), seed) for seed, role in enumerate(roles)]
-    return np.bitwise_xor.reduce(hashes)
+    return {name: int(np.isin(other.examples.hashes, examples.hashes).sum()) for name, other in evals.items()}

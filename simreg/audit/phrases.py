@@ -1,8 +1,8 @@
 """Give-away phrases by local mutual information (Schuster et al. 2019)."""
 
 from array import array
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,13 +13,15 @@ from scipy.special import xlogy
 
 from simreg.data.examples import Examples, Role
 from simreg.data.wording import listing
-from simreg.data.words import UNSPACED, phrases_in, spelt_words, words
+from simreg.data.words import UNSPACED, phrases_in, sentences_of, spelt_words, words
 from simreg.errors import InputError
 
 LONGEST_PHRASE = 5
-# With the characters that stand beside it in some rows.
-FRAGMENTS_PER_WORD = 30
+# To look at so many fragments for each whole phrase that is wanted.
+FRAGMENTS_PER_PHRASE = 30
+# A fragment grows by a word that stands beside it in the rows that carry so much of its link.
 _SAME_ROWS = 0.8
+_LEAST_ROWS_TO_GROW, _MOST_ROWS_READ, _LONGEST_JOINED = 3, 300, 16
 _ROWS_FOR_SCRIPT = 500
 _ROWS_FOR_SPELLING = 9
 _UNSPACED = regex.compile(UNSPACED)
@@ -46,7 +48,7 @@ class PhraseMatrix:
         stops: bool = False,
     ) -> "PhraseMatrix":
         """The columns are `phrases`, or else all that occur."""
-        if not ngrams or not all(1 <= n <= LONGEST_PHRASE for n in ngrams):
+        if phrases is None and not (ngrams and all(1 <= n <= LONGEST_PHRASE for n in ngrams)):
             raise InputError(f"ngrams must be lengths from 1 to {LONGEST_PHRASE}, not [{listing(ngrams)}].")
         lengths = sorted(set(ngrams))
         # Not scikit-learn's CountVectorizer: it sorts the vocabulary, which took most of an audit's time.
@@ -86,39 +88,98 @@ class PhraseMatrix:
     def select(self, columns: np.ndarray) -> "PhraseMatrix":
         return replace(self, holds=self.holds[:, columns], phrases=self.phrases[columns])
 
-    def spelling(self, column: int, texts: pa.ChunkedArray) -> str:
-        """A phrase as its rows mostly write it. Folded, `straße` is `strasse`, and `καλός` is `καλοσ`."""
-        phrase, rows = self.phrases[column].split(), self.holds[:, [column]].nonzero()[0][:_ROWS_FOR_SPELLING]
+    def with_phrases(self, phrases: Sequence["Phrase"]) -> "PhraseMatrix":
+        """Of the same rows."""
+        rows, starts = [each.rows for each in phrases], np.cumsum([0, *(len(each.rows) for each in phrases)])
+        entries = np.ones(starts[-1]), np.concatenate([np.zeros(0, int), *rows]), starts
+        holds = sparse.csc_array(entries, (self.holds.shape[0], len(phrases))).tocsr()
+        names, lengths = (
+            np.array([each.words for each in phrases], object),
+            [len(each.words.split()) for each in phrases],
+        )
+        return replace(self, holds=holds, phrases=names, ngrams=lengths)
+
+    def joined(self, columns: np.ndarray, texts: pa.ChunkedArray, link: np.ndarray) -> Iterator["Phrase"]:
+        """The whole phrases that these are fragments of, each once, in their order.
+
+        `link` says for each row how far it has the label above the average row.
+        """
+        holds, found = self.holds[:, columns].tocsc(), list[Phrase]()
+        for at, column in enumerate(columns):
+            fragment = Phrase(self.phrases[column], holds.indices[holds.indptr[at] : holds.indptr[at + 1]])
+            if not any(fragment.is_part_of(each, link) for each in found):
+                whole = fragment.grown(texts, link)
+                if all(whole.words != each.words for each in found):
+                    found.append(whole)
+                    yield whole
+
+
+@dataclass(frozen=True, eq=False)
+class Phrase:
+    """Folded words with a space between them, and the rows that hold them."""
+
+    words: str
+    rows: np.ndarray
+
+    def holds(self, other: "Phrase") -> bool:
+        return f" {other.words} " in f" {self.words} "
+
+    def is_part_of(self, whole: "Phrase", link: np.ndarray) -> bool:
+        return whole.holds(self) and link[whole.rows].sum() >= _SAME_ROWS * link[self.rows].sum()
+
+    def grown(self, texts: pa.ChunkedArray, link: np.ndarray) -> "Phrase":
+        rows = self.rows[:: max(len(self.rows) // _MOST_ROWS_READ, 1)]
+        tokens, own = [*map(_tokens, texts.take(rows).to_pylist())], self.words.split()
+        places = [
+            (n, at)
+            for n, each in enumerate(tokens)
+            for at in range(len(each))
+            if each[at : at + len(own)] == own
+        ]
+        while len(own) < _LONGEST_JOINED:
+            # By the side and the word there: where the longer phrase would start.
+            beside: dict[tuple[int, str], list[tuple[int, int]]] = defaultdict(list)
+            for n, at in places:
+                for side, other in ((0, at - 1), (1, at + len(own))):
+                    if 0 <= other < len(tokens[n]) and tokens[n][other]:
+                        beside[side, tokens[n][other]].append((n, min(at, other)))
+            holders = {
+                key: rows[[*{n for n, _ in each}]]
+                for key, each in beside.items()
+                if len(each) >= _LEAST_ROWS_TO_GROW
+            }
+            best = max(holders, key=lambda key: link[holders[key]].sum(), default=None)
+            if (
+                best is None
+                or link[holders[best]].sum() < _SAME_ROWS * link[rows[[*{n for n, _ in places}]]].sum()
+            ):
+                break
+            own, places = [*own, best[1]] if best[0] else [best[1], *own], beside[best]
+        if (phrase := " ".join(own)) == self.words:
+            return self
+        holding = [
+            f" {phrase} " in f" {' '.join(_tokens(text))} " for text in texts.take(self.rows).to_pylist()
+        ]
+        return Phrase(phrase, self.rows[holding])
+
+    def spelling(self, texts: pa.ChunkedArray) -> str:
+        """As its rows mostly write it, in lower case. Folded, `straße` is `strasse`, and `καλός` is `καλοσ`."""
+        phrase = self.words.split()
         found = Counter(
             " ".join(tokens[at : at + len(phrase)])
-            for tokens in (spelt_words(text) for text in texts.take(rows).to_pylist() if not text.isascii())
+            for tokens in (spelt_words(text) for text in self.some_texts(texts) if not text.isascii())
             for at in range(len(tokens))
             if words(" ".join(tokens[at : at + len(phrase)])) == phrase
         )
-        return max(found, key=found.__getitem__, default=self.phrases[column])
+        return max(found, key=found.__getitem__, default=self.words)
 
-    def without_fragments(self, ranked: np.ndarray, top: int) -> list[int]:
-        """The `top` places in `ranked`, a list of columns, once each word of an unspaced script counts once.
+    def some_texts(self, texts: pa.ChunkedArray) -> list[str]:
+        return texts.take(self.rows[:_ROWS_FOR_SPELLING]).to_pylist()
 
-        Such a word yields a phrase for each run of its characters, all in much the same rows.
-        """
-        ranked = ranked[: top * FRAGMENTS_PER_WORD]
-        phrases, holds = self.phrases[ranked], self.holds[:, ranked]
-        shared = (holds.T @ holds).tocsr()
-        counts, left = shared.diagonal(), list(range(len(ranked)))
-        kept: list[int] = []
-        while left and len(kept) < top:
-            best, characters = left[0], set(_UNSPACED.findall(phrases[left[0]]))
-            with_best = shared[[best]].toarray()[0]
-            kin = [
-                at
-                for at in left
-                if characters & set(phrases[at]) and with_best[at] >= _SAME_ROWS * counts[at]
-            ]
-            whole = [at for at in kin if with_best[at] >= _SAME_ROWS * counts[best]]
-            kept.append(max(whole, key=lambda at: len(phrases[at]), default=best))
-            left = [at for at in left[1:] if at not in kin]
-        return kept
+
+def _tokens(text: str) -> list[str]:
+    """An empty one stands between two sentences, which no listed phrase runs across."""
+    return [token for sentence in sentences_of(text) for token in (*sentence, "")]
 
 
 def is_unspaced(examples: Examples, role: Role) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch
-from simreg.verdict.chance import Skill
+from simreg.verdict.intervals import Skill
 
 # The cheap models of one field go by its role, "first" or "second".
 OVERLAP = "overlap"

@@ -1,10 +1,12 @@
 """Phrases whose link to a label weakens or reverses in an evaluation set, as a shortcut's does."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
-from simreg.audit.phrases import PhraseMatrix
+from simreg.audit.phrases import FRAGMENTS_PER_PHRASE, Phrase, PhraseMatrix
 from simreg.audit.results import STANDARD_ERRORS, EvalSet
 from simreg.data.examples import Examples, Role
 from simreg.data.labels import NO_CLASS, training_ids
@@ -36,29 +38,46 @@ def shifts(examples: Examples, role: Role, matrix: PhraseMatrix, other: EvalSet,
     shared = (labels != NO_CLASS) & np.isin(labels, gold)
     if len(np.unique(gold)) < 2:
         return []
+    texts, totals = examples.column(role), np.bincount(labels[shared], minlength=len(classes))
+
+    def clear(matrix: PhraseMatrix) -> Iterator[tuple[int, int, Shift]]:
+        """Each with its column and its class."""
+        here = matrix.label_counts(np.maximum(labels, 0), len(classes), shared.astype(float))
+        there = matrix.in_field(other.examples, role).label_counts(gold, len(classes))
+        link, variance = _log_odds_ratio(here, totals)
+        eval_link, eval_variance = _log_odds_ratio(there, np.bincount(gold, minlength=len(classes)))
+        z = (link - eval_link) / np.sqrt(variance + eval_variance)
+        is_clear = (link > STANDARD_ERRORS * np.sqrt(variance)) & (z > _DROP_STANDARD_ERRORS)
+        places = np.argwhere(is_clear & (there.sum(axis=1, keepdims=True) >= _MIN_ROWS)).tolist()
+        for at, label in sorted(places, key=lambda place: (-z[*place], matrix.phrases[place[0]])):
+            counts = int(here[at].sum()), int(there[at].sum())
+            p, eval_p = float(here[at, label] / counts[0]), float(there[at, label] / counts[1])
+            is_reversed = bool(eval_link[at, label] < 0)
+            yield (
+                at,
+                label,
+                Shift(
+                    matrix.phrases[at],
+                    classes[label],
+                    counts[0],
+                    p,
+                    counts[1],
+                    eval_p,
+                    is_reversed,
+                    float(z[at, label]),
+                ),
+            )
+
     matrix = matrix.select(np.flatnonzero(matrix.holds.sum(axis=0) >= _MIN_ROWS))
-    here = matrix.label_counts(np.maximum(labels, 0), len(classes), shared.astype(float))
-    there = matrix.in_field(other.examples, role).label_counts(gold, len(classes))
-    link, variance = _log_odds_ratio(here, np.bincount(labels[shared], minlength=len(classes)))
-    eval_link, eval_variance = _log_odds_ratio(there, np.bincount(gold, minlength=len(classes)))
-    z = (link - eval_link) / np.sqrt(variance + eval_variance)
-    clear = (link > STANDARD_ERRORS * np.sqrt(variance)) & (z > _DROP_STANDARD_ERRORS)
-    columns, label_ids = np.nonzero(clear & (there.sum(axis=1, keepdims=True) >= _MIN_ROWS))
-    order = np.lexsort((matrix.phrases[columns], -z[columns, label_ids]))
-    order = order[matrix.without_fragments(columns[order], top)]
-    return [
-        Shift(
-            matrix.spelling(column, examples.column(role)),
-            classes[label],
-            int(here[column].sum()),
-            float(here[column, label] / here[column].sum()),
-            int(there[column].sum()),
-            float(there[column, label] / there[column].sum()),
-            bool(eval_link[column, label] < 0),
-            float(z[column, label]),
+    fragments, wholes = [*islice(clear(matrix), top * FRAGMENTS_PER_PHRASE)], dict[str, Phrase]()
+    for label in dict.fromkeys(label for _, label, _ in fragments):
+        columns, link = (
+            np.array([at for at, own, _ in fragments if own == label]),
+            (labels == label) - totals[label] / totals.sum(),
         )
-        for column, label in zip(columns[order], label_ids[order], strict=True)
-    ]
+        wholes |= {each.words: each for each in islice(matrix.joined(columns, texts, link), top)}
+    found = islice(clear(matrix.with_phrases([*wholes.values()])), top) if wholes else ()
+    return [replace(each, phrase=wholes[each.phrase].spelling(texts)) for _, _, each in found]
 
 
 def _log_odds_ratio(counts: np.ndarray, label_totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

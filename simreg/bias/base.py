@@ -11,28 +11,32 @@ from scipy.special import softmax
 
 from simreg.console import say
 from simreg.data.examples import Examples
+from simreg.data.labels import is_lopsided
 from simreg.errors import InputError
-from simreg.settings import Settings, Train, TrainOverrides
+from simreg.settings import Settings, Train
+from simreg.stages.split import Split
 from simreg.stages.stage import Stage
-from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
     from simreg.models.learner import Learner
-    from simreg.stages.runner import Runner
+    from simreg.stages.context import Context
     from simreg.stages.task import Data, Task
     from simreg.stages.trained import Trained
 
 SHIPPED = {
     "synthetic": "simreg.bias.synthetic:Synthetic",
-    "partial-input": "simreg.bias.partial_input:PartialInput",
+    "partial-input": "simreg.bias.trained:PartialInput",
     "lexical-overlap": "simreg.bias.lexical_overlap:LexicalOverlap",
-    "weak-model": "simreg.bias.weak_model:WeakModel",
-    "saved-model": "simreg.bias.saved_model:SavedModel",
+    "weak-model": "simreg.bias.trained:WeakModel",
+    "saved-model": "simreg.bias.trained:SavedModel",
     "words": "simreg.bias.named:Words",
-    "swaps": "simreg.bias.swaps:SwappedWords",
+    "swaps": "simreg.bias.named:Edits",
+    "ignore": "simreg.bias.named:Edits",
     "column": "simreg.bias.named:Column",
     "probabilities": "simreg.bias.probabilities:Probabilities",
 }
+# Those that list words which must not matter.
+EDIT_KINDS = ("swaps", "ignore")
 
 
 class Bias(Settings):
@@ -43,16 +47,13 @@ class Bias(Settings):
 
     # Whether `prepare` gives the data its groups.
     is_named: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = True
     # Whether `probabilities` can answer for rows without labels. Where a kind does not say, it is tried.
     can_predict: ClassVar[bool | None] = None
 
     def prepare(self, data: Data) -> Data:
         """The data as the run is to see it, such as with its groups or with planted tokens."""
         return data
-
-    def plant(self, data: Data) -> Data:
-        """The released name of `prepare`. A run calls this one, so that a kind may define either."""
-        return self.prepare(data)
 
     def check(self, task: Task) -> None:
         """Raise InputError for anything that would fail later. It runs before any training."""
@@ -65,27 +66,21 @@ class Bias(Settings):
         """The network behind the probabilities, if there is one."""
         return None
 
-    def rows_of_shortcut(self, task: Task, count: int, random: np.random.Generator) -> Examples | None:
-        """Made-up rows in which the shortcut is at its strongest. Their labels mean nothing."""
-        return None
-
     def declare(self, task: Task, train: Train) -> list[Stage]:
         """The models that it needs. One called "bias" is scored, and is the guide for `away`."""
         return []
 
-    def fit(self, stages: Runner) -> Trained | None:
-        """That model. A kind that declares none may train one here."""
-        return stages.trained.get("bias")
-
-    def probabilities(self, stages: Runner, model: Trained | None) -> np.ndarray:
-        """(training rows, classes), in the order of `stages.task.labels`."""
+    def probabilities(self, context: Context, model: Trained | None) -> np.ndarray:
+        """(training rows, classes), in the order of `context.task.labels`."""
         if model is None:
-            raise InputError(f"The bias kind '{self.kind}' must define `probabilities` or `fit`.")
-        return softmax(model.logits(stages.task.data.train).astype(np.float64), axis=1)
+            raise InputError(
+                f"The bias kind '{self.kind}' must define `probabilities`, or declare a stage called 'bias'."
+            )
+        return softmax(model.logits(context.task.data.train).astype(np.float64), axis=1)
 
-    def eval_logits(self, stages: Runner, model: Trained | None, name: str) -> np.ndarray | None:
+    def eval_logits(self, context: Context, model: Trained | None, name: str) -> np.ndarray | None:
         """Its scores on an evaluation set, which cut that set into a bias-aligned and a conflicting part."""
-        task, examples = stages.task, stages.task.data.evals[name]
+        task, examples = context.task, context.task.data.evals[name]
         if model is not None:
             return model.logits(examples)
         if self.can_predict is False:
@@ -96,7 +91,7 @@ class Bias(Settings):
         rows = np.arange(count + (count == len(task.data.train))) % count
         table = examples.arrow.take(rows).drop_columns("label")
         shown = Examples.from_arrow(table, examples.name, examples.fields, (), examples.groups)
-        view = replace(stages, task=replace(task, data=replace(task.data, train=shown)), is_dry=True)
+        view = replace(context, task=replace(task, data=replace(task.data, train=shown)))
         try:
             found = np.reshape(self.probabilities(view, None), (len(rows), len(task.labels)))
         except Exception:
@@ -107,61 +102,23 @@ class Bias(Settings):
         return np.log(found[:count].astype(np.float64).clip(min=np.finfo(float).tiny))
 
 
-class TrainedBias(Bias):
-    """A bias model that the run trains."""
-
-    folds: int = Field(1, ge=1, le=20)
-    train: TrainOverrides = Field(default_factory=dict)
-
-    # Settings that suit this kind better than the recipe's `train`; its own `train` still wins.
-    train_defaults: ClassVar[dict[str, Any]] = {}
-
-    def rows(self, task: Task, seed: int) -> np.ndarray:
-        return np.ones(len(task.data.train), dtype=bool)
-
-    def declare(self, task: Task, train: Train) -> list[Stage]:
-        rows, learner = self.rows(task, train.seed), self.learner(task)
-        parts = {"bias": rows}
-        if self.folds > 1:
-            fold_of = self.assign_folds(task, train.seed)
-            parts |= {f"bias-fold-{fold + 1}": rows & (fold_of != fold) for fold in range(self.folds)}
-        return [
-            Stage(
-                name, Plan(None if own.all() else own), train=self.train_defaults | self.train, model=learner
-            )
-            for name, own in parts.items()
-        ]
-
-    def probabilities(self, stages: Runner, model: Trained | None) -> np.ndarray:
-        if self.folds == 1:
-            return super().probabilities(stages, model)
-        train = stages.task.data.train
-        fold_of = self.assign_folds(stages.task, stages.settings.seed)
-        logits = np.empty((len(train), len(stages.task.labels)))
-        for fold in np.unique(fold_of):
-            judge = stages.trained[f"bias-fold-{fold + 1}"]
-            logits[fold_of == fold] = judge.logits(train, np.flatnonzero(fold_of == fold))
-        return softmax(logits, axis=1)
-
-    def assign_folds(self, task: Task, seed: int) -> np.ndarray:
-        """Rows that the bias model cannot tell apart share a fold, or it would judge a text that it saw."""
-        train = task.data.train
-        fields = getattr(self.learner(task), "fields", task.model.fields)
-        codes = [
-            train.column(field).dictionary_encode().combine_chunks().indices.to_numpy() for field in fields
-        ]
-        _, group_of = np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)
-        groups = group_of.max() + 1
-        if groups < self.folds:
-            raise InputError(
-                f"bias.folds is {self.folds}, but the bias model sees only {groups} different texts."
-            )
-        return np.random.default_rng(seed).permutation(groups)[group_of] % self.folds
-
-
-def require_pairs(task: Task, kind: str) -> None:
-    if len(task.data.train.fields) < 2:
+def with_split(context: Context, bias: Bias) -> Context:
+    """Once the bias model is trained: its verdict on each training row, and its logits on the evaluation sets."""
+    task, model = context.task, context.bias_model
+    probabilities = np.asarray(bias.probabilities(context, model), dtype=np.float64)
+    shape = (len(task.data.train), len(task.labels))
+    if (
+        probabilities.shape != shape
+        or not (probabilities >= 0).all()
+        or not np.allclose(probabilities.sum(1), 1, atol=1e-3)
+    ):
         raise InputError(
-            f"bias.kind: {kind} needs two texts per row, and {task.data.train.name} has one. Use weak-model, "
-            "or name both with `columns: {first: A, second: B}`."
+            f"The bias kind '{bias.kind}' must give {shape} probabilities, each row summing to 1."
         )
+    split = Split.at(probabilities, task.gold, bias.threshold, bias.is_named or is_lopsided(task.gold))
+    # Planted forms are aligned and conflicting by construction.
+    found = {
+        name: bias.eval_logits(context, model, name) for name in task.data.evals if not task.data.is_planted
+    }
+    logits = {name: split.without_prior(each) for name, each in found.items() if each is not None}
+    return replace(context, known_split=split, bias_logits=logits)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from simreg.bias.base import TrainedBias, require_pairs
+from simreg.bias.trained import TrainedBias, require_pairs
 from simreg.data.examples import ROLES, Examples
+from simreg.data.exchanges import Exchanges
+from simreg.settings import development_set
 
 if TYPE_CHECKING:
     from simreg.models.learner import Learner
-    from simreg.stages.task import Task
+    from simreg.stages.task import Data, Task
+
+_MOST_MADE, _LEAST_MADE = 1000, 60
 
 
 class LexicalOverlap(TrainedBias):
@@ -25,13 +31,31 @@ class LexicalOverlap(TrainedBias):
         require_pairs(task, self.kind)
         return OverlapLearner(task.model)
 
-    def rows_of_shortcut(self, task: Task, count: int, random: np.random.Generator) -> Examples | None:
-        """Each text, with a second one of its own words."""
-        train = task.data.train
-        places = random.integers(len(train), size=(len(ROLES), (count + 1) // 2))
-        texts = chain(*map(train.texts_of, ROLES, places))
-        rows = [(text, _of_own_words(text, random)) for text in texts]
-        return Examples.from_rows("made rows", rows, task.labels[0]) if rows else None
+    def prepare(self, data: Data) -> Data:
+        """Real rows seldom show where overlap misleads, so the development set gets forms that do."""
+        from simreg.stages.task import Forms
+
+        if len(data.train.fields) < 2:
+            return data
+        data = replace(data, rows_of_shortcut=partial(_rows_of_shortcut, data.train))
+        name, exchanges = development_set(data.evals), Exchanges(data.train)
+        made = exchanges.of(data.development.texts_of("first"), _MOST_MADE, np.random.default_rng(0))
+        if len(made) < _LEAST_MADE:
+            return data
+        sources, texts, exchanged = zip(*made, strict=True)
+        classes, evals = (exchanges.label, f"non-{exchanges.label}"), dict(data.evals)
+        forms = Forms(f"{name}/intact", f"{name}/exchanged", np.array(sources))
+        for form, seconds, label in zip(forms[:2], (texts, exchanged), classes, strict=True):
+            rows = Examples.from_columns(form, texts, seconds, [label] * len(texts))
+            evals[form] = Examples.from_arrow(rows.arrow, form, data.train.fields, classes)
+        return replace(data, evals=evals, forms={name: forms})
+
+
+def _rows_of_shortcut(train: Examples, count: int, random: np.random.Generator) -> Examples | None:
+    """Each text, with a second one of its own words."""
+    places = random.integers(len(train), size=(len(ROLES), (count + 1) // 2))
+    rows = [(text, _of_own_words(text, random)) for text in chain(*map(train.texts_of, ROLES, places))]
+    return Examples.from_rows("made rows", rows, train.label_names[0]) if rows else None
 
 
 def _of_own_words(text: str, random: np.random.Generator) -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from simreg.bias.base import Bias
-from simreg.data.examples import Examples
+from simreg.data.edits import Ignore, edits_of
+from simreg.data.examples import ROLES, Examples
 from simreg.data.groups import (
     Groups,
     check_training_groups,
@@ -22,7 +23,7 @@ from simreg.data.labels import training_ids
 from simreg.data.word_list import read_words
 
 if TYPE_CHECKING:
-    from simreg.stages.runner import Runner
+    from simreg.stages.context import Context
     from simreg.stages.task import Data, Task
     from simreg.stages.trained import Trained
 
@@ -47,24 +48,24 @@ class NamedShortcut(Bias):
 
         return replace(data, groups_of=groups_of)
 
-    def probabilities(self, stages: Runner, model: Trained | None) -> np.ndarray:
-        return self._frequencies(stages, stages.task.data.train)
+    def probabilities(self, context: Context, model: Trained | None) -> np.ndarray:
+        return self._frequencies(context, context.task.data.train)
 
-    def eval_logits(self, stages: Runner, model: Trained | None, name: str) -> np.ndarray | None:
-        examples = stages.task.data.evals[name]
-        known = set(stages.task.data.groups(stages.task.data.train).attribute_names)
-        if known.isdisjoint(stages.task.data.groups(examples).attribute_names):
+    def eval_logits(self, context: Context, model: Trained | None, name: str) -> np.ndarray | None:
+        examples = context.task.data.evals[name]
+        known = set(context.task.data.groups(context.task.data.train).attribute_names)
+        if known.isdisjoint(context.task.data.groups(examples).attribute_names):
             return None
-        return np.log(self._frequencies(stages, examples).clip(min=np.finfo(float).tiny))
+        return np.log(self._frequencies(context, examples).clip(min=np.finfo(float).tiny))
 
-    def _frequencies(self, stages: Runner, examples: Examples) -> np.ndarray:
+    def _frequencies(self, context: Context, examples: Examples) -> np.ndarray:
         """p(label | attribute) in the training set, under its class balance. p(label) for a new attribute."""
-        task = stages.task
+        task = context.task
         train, own = task.data.groups(task.data.train), task.data.groups(examples)
         counts = np.zeros((len(train.attribute_names) + 1, len(task.labels)))
         np.add.at(counts, (train.attribute, task.gold), 1)
         counts[-1] = counts.sum(axis=0)
-        if stages.settings.balance != "none":
+        if context.settings.balance != "none":
             counts /= counts[-1].clip(min=1)
         place_of = {name: place for place, name in enumerate(train.attribute_names)}
         places = np.array([place_of.get(name, -1) for name in own.attribute_names])
@@ -79,9 +80,9 @@ class Words(NamedShortcut):
     def prepare(self, data: Data) -> Data:
         # Other sets may call their columns otherwise.
         role = None if self.field is None else data.train.field_role(self.field)
-        return NamedShortcut.prepare(
-            self.model_copy(update={"field": role, "words": read_words(self.words)}), data
-        )
+        words = read_words(self.words)
+        grouped = NamedShortcut.prepare(self.model_copy(update={"field": role, "words": words}), data)
+        return replace(grouped, edits=(Ignore(words, role and ROLES.index(role)),))
 
     def groups(self, examples: Examples, is_needed: bool) -> Groups:
         return word_groups(examples, self.words, self.field)
@@ -102,3 +103,27 @@ class Column(NamedShortcut):
             return column_groups(examples, self.column)
         labels, anything = training_ids(examples), f"any {' and '.join(column_names(self.column))}"
         return Groups(np.zeros_like(labels), (anything,), labels, examples.label_names)
+
+
+class Edits(Bias):
+    """Words and phrases that must not change the answer. They need no bias model, and no labels."""
+
+    # To swap: a file, or a list of words or of sets that change together.
+    words: str | list[str | list[str]] | None = None
+    # To ignore: a file or a list.
+    phrases: str | list[str] | None = None
+
+    needs_labels: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _has_its_list(self) -> Self:
+        key = "words" if self.kind == "swaps" else "phrases"
+        if getattr(self, key) is None:
+            raise ValueError(f"the kind {self.kind} needs `{key}`")
+        return self
+
+    def prepare(self, data: Data) -> Data:
+        return replace(data, edits=tuple(edits_of(self.words, self.phrases)))
+
+    def outside_inputs(self, task: Task) -> Any:
+        return [words for each in task.data.edits for words in each.sets]

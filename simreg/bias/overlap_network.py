@@ -62,6 +62,10 @@ class OverlapLearner:
     def save(self, module: nn.Module, weights: dict[str, Tensor], folder: Path) -> None:
         save_file(weights, folder / _WEIGHTS_FILE)
 
+    def has_saved(self, folder: Path) -> bool:
+        # Its file does not say in which order the classes stand, and it trains in seconds.
+        return False
+
     def untrained_model(self) -> Any:
         # A new model's embeddings are random, and must be the same ones whenever this runs.
         with torch.random.fork_rng(devices=[]):

@@ -1,6 +1,5 @@
 """The model that `subtract` leaves: a baseline and a bias model in one folder, and how to combine them."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def subtracted(baseline: np.ndarray, bias: np.ndarray, strength: float) -> np.nd
 
 def save_subtraction(baseline: Trained, bias: Trained, strength: float, folder: Path) -> None:
     for name, model in ((BASELINE, baseline), (_BIAS, bias)):
-        shutil.copytree(model.folder, folder / name, ignore=shutil.ignore_patterns(NOTES))
+        model.files.copy(model.folder, folder / name, leaving_out=[f"{NOTES}/*"])
     if isinstance(bias.learner, OverlapLearner):
         source = bias.learner.untrained_model()
         bias.learner.embedder.save(source, source.state_dict(), folder / _WORD_VECTORS)

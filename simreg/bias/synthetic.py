@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from simreg.bias.base import TrainedBias
+from simreg.bias.trained import TrainedBias
 from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
 from simreg.data.store import BATCH_ROWS, spool
@@ -30,17 +30,19 @@ class Synthetic(TrainedBias):
     oracle: bool = True
 
     def prepare(self, data: Data) -> Data:
+        from simreg.stages.task import Forms
+
         labels = data.train.label_names
         # The same tokens whatever the training seed, as with any other property of the data.
         random = np.random.default_rng(0)
         count = len(data.train)
         tokens = _draw_tokens(data.train, labels, random.random(count) < self.strength)
         tokens[random.random(count) >= self.prevalence] = NO_TOKEN
-        evals, counterparts = {}, {}
+        evals, forms = {}, {}
         for name, examples in data.evals.items():
             evals[name] = examples
-            counterparts[name] = (f"{name}/biased", f"{name}/anti-biased")
-            for form, truthful in zip(counterparts[name], (True, False), strict=True):
+            forms[name] = Forms(f"{name}/biased", f"{name}/anti-biased")
+            for form, truthful in zip(forms[name][:2], (True, False), strict=True):
                 planted = _draw_tokens(examples, labels, np.full(len(examples), truthful))
                 evals[form] = with_tokens(examples, planted, f"{examples.name} ({form.rpartition('/')[2]})")
         return replace(
@@ -48,7 +50,7 @@ class Synthetic(TrainedBias):
             train=with_tokens(data.train, tokens, f"{data.train.name} (planted)"),
             evals=evals,
             clean_train=data.train if self.oracle else None,
-            counterparts=counterparts,
+            forms=forms,
         )
 
     def check(self, task: Task) -> None:

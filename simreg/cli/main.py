@@ -1,56 +1,42 @@
-"""The `simreg` command. Each subcommand's module imports its heavy dependencies inside `run`."""
+"""How a command ends: its exit status, and one line for what is no fault of ours."""
 
-import argparse
+import errno
 import os
 import sys
+import traceback
 from collections.abc import Sequence
-from importlib import import_module
 
-from simreg.cli.failures import explain_failure
-from simreg.errors import InputError, require_posix
+from simreg.errors import InputError, is_out_of_memory, require_posix
 
-JOBS = {
-    "mend your model": ("mend",),
-    "test a model": ("evaluate", "swap", "predict"),
-    "train a new one": ("audit", "train", "compare", "report", "recipes"),
-    "mend the data": ("reweight", "symmetric"),
-    "look inside a model": ("probe", "recover", "heatmap"),
+_BAD_INPUT, _FAULT = 2, 3
+# As a shell reports a command that SIGINT or SIGPIPE ended.
+_STOPPED, _CLOSED_PIPE = 130, 141
+_RESUME = "Finished stages and checkpoints are kept, and the same command goes on from them."
+# torch, safetensors and gloo report these through RuntimeError or their own classes, so only the text tells.
+_NO_SPACE = (
+    "No space left on device",
+    "Disk quota exceeded",
+    "File too large",
+    "file write failed",
+    "unexpected pos",
+)
+_LOST_RANK = (
+    "Connection closed by peer",
+    "Connection reset by peer",
+    "NCCL error",
+    "Timed out waiting",
+    "Broken pipe",
+)
+_TRAIN_EXTRA = {
+    *("datasets", "deepspeed", "hjson", "jinja2", "matplotlib", "numpy", "openpyxl", "pandas"),
+    *("pyarrow", "pydantic", "regex", "rich", "scipy", "sklearn", "transformers", "typer", "yaml"),
 }
-# As a shell reports a command that SIGPIPE ended.
-_CLOSED_PIPE = 141
-
-
-def build_parser() -> argparse.ArgumentParser:
-    modules = {name: import_module(f"simreg.cli.{name}") for names in JOBS.values() for name in names}
-    summaries = {name: (module.__doc__ or "").strip() for name, module in modules.items()}
-    parser = argparse.ArgumentParser(
-        prog="simreg",
-        description="Find the shortcuts that a text classifier has learnt, and train them away.",
-        epilog="\n\n".join(
-            f"{job}:" + "".join(f"\n  {name:<11}{summaries[name]}" for name in names)
-            for job, names in JOBS.items()
-        ),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    commands = parser.add_subparsers(
-        dest="command", required=True, metavar="COMMAND", help="one of those below"
-    )
-    for name, module in modules.items():
-        command = commands.add_parser(
-            name,
-            description=summaries[name],
-            epilog=f"examples:\n{module.EXAMPLES}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
-            return _run(argv)
+            return _run(sys.argv[1:] if argv is None else argv)
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
@@ -60,30 +46,52 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _CLOSED_PIPE
 
 
-def _run(argv: Sequence[str] | None) -> int:
-    parser = build_parser()
-    arguments, extra = parser.parse_known_args(argv)
-    # argparse takes no more positional arguments once a flag has come between them.
-    if hasattr(arguments, "overrides") and not any(word.startswith("-") for word in extra):
-        arguments.overrides = [*arguments.overrides, *extra]
-    elif extra:
-        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+def _run(argv: Sequence[str]) -> int:
     try:
         require_posix()
-        return arguments.run(arguments) or 0
+        # Here, so that an install without the extra `train` is told what it lacks.
+        from simreg.cli.commands import parse
+
+        call = parse(argv)
+        return call if isinstance(call, int) else call() or 0
     except BrokenPipeError:
         raise
     except KeyboardInterrupt as stop:
         _tell(f"stopped: {str(stop) or 'finished stages are kept.'}")
-        return 130
+        return _STOPPED
     except InputError as error:
         _tell(f"error: {error}")
-        return 2
+        return _BAD_INPUT
     except Exception as error:
-        if (explanation := explain_failure(error)) is None:
-            raise
-        _tell(f"error: {explanation}")
-        return 1
+        explanation = explain_failure(error)
+        _tell(
+            f"error: {explanation}"
+            if explanation
+            else f"{traceback.format_exc()}This is a fault of SimReg's. {_RESUME}"
+        )
+        return _FAULT
+
+
+def explain_failure(error: Exception) -> str | None:
+    """For failures of the machine."""
+    text = str(error)
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(
+        each in text for each in _NO_SPACE
+    ):
+        return f"The disk is full. Free some space under `output` and in TMPDIR. {_RESUME}"
+    if is_out_of_memory(error):
+        return (
+            "Out of memory. Add train.token_budget=512, or half of what it is now: the batch and its "
+            "gradient stay as they are, and the run goes on from its last checkpoint. Failing that, lower "
+            "data.max_length or use deepspeed=zero2-offload."
+        )
+    if isinstance(error, RuntimeError) and any(each in text for each in _LOST_RANK):
+        return f"Another rank has died or cannot be reached; see its own output. {_RESUME}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, ModuleNotFoundError) and error.name in _TRAIN_EXTRA:
+        return f"This command needs {error.name}. In SimReg's folder, run: pip install '.[train]'"
+    return None
 
 
 def _tell(message: str) -> None:

@@ -21,3 +21,7 @@ def show(*lines: str, style: str = "") -> None:
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     show(title, style="bold")
     show(*Table(title, headings, list(rows)).lines())
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}"

@@ -101,10 +101,12 @@ class Labels(Categories):
         declared = dict.fromkeys(spellings.get(name, name) for name in self._declared)
         return [*declared, *in_order(set(spellings.values()) - set(declared))]
 
-    def are_signs(self) -> bool:
-        """Whether -1 is a class, as it is beside 1 alone, and not the mark of an unlabelled row."""
+    def signed_classes(self) -> list[str] | None:
+        """Where -1 is a class, as beside 1 or beside 0 and 1, and not the mark of an unlabelled row."""
         has_minus_one = any(category_name(value) == "-1" for _, value in self._names)
-        return has_minus_one and self.counts.keys() == {"1"} and not (self._given or self._stored)
+        if self._given or self._stored or not has_minus_one or self.counts.keys() not in ({"1"}, {"0", "1"}):
+            return None
+        return ["-1", *sorted(self.counts)]
 
     def stray(self) -> str | None:
         """The first word among numbers, such as Excel's #N/A, or the reverse: a slip and not a class."""

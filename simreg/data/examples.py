@@ -1,8 +1,9 @@
 """A data set as every command sees it, whatever file it came from."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from datasets import Dataset
 from simreg.data.names import column_key, in_order
 from simreg.data.store import BATCH_ROWS, content_hash
 from simreg.data.wording import count_of, printable
+from simreg.data.words import text_hashes
 from simreg.errors import InputError, suggest
 
 Role = Literal["first", "second"]
@@ -39,6 +41,8 @@ class Examples:
     spare_columns: tuple[str, ...] = ()
     # The values of the source's `split` column, if `split` is one of them.
     splits: tuple[str, ...] = ()
+    # Where all splits were read unasked: the `row` of those that the column calls training rows.
+    training_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int), compare=False)
 
     @classmethod
     def from_arrow(
@@ -85,6 +89,33 @@ class Examples:
         return replace(
             self, table=part.table, fingerprint=part.fingerprint, name=name or self.name, **changes
         )
+
+    def with_texts(self, rows: Iterable[tuple[str, ...]]) -> "Examples":
+        """The same rows, labels and groups with other texts."""
+        table = self.arrow
+        for role, texts in zip(self.roles, zip(*rows, strict=True), strict=True):
+            table = table.set_column(table.column_names.index(role), role, pa.array(texts, pa.string()))
+        changed = Examples.from_arrow(table, self.name, self.fields, self.label_names)
+        return replace(self, table=changed.table, fingerprint=changed.fingerprint)
+
+    def unseen(self, trained_on: "Examples | None" = None) -> np.ndarray:
+        """Whether each row is new to a model: no `split` column calls it a training row, nor is it one."""
+        is_new = ~np.isin(self.column("row").to_numpy(), self.training_rows)
+        return is_new if trained_on is None else is_new & ~np.isin(self.hashes, trained_on.hashes)
+
+    def without_seen_rows(self, trained_on: "Examples | None" = None) -> "Examples":
+        """A set of such rows alone stays whole, to be scored. No verdict finds a gain on it."""
+        is_new = self.unseen(trained_on)
+        if is_new.all() or not is_new.any():
+            return self
+        note = f"left out {count_of(int((~is_new).sum()), 'training row')}, which cannot judge a model"
+        return self.take(np.flatnonzero(is_new), notes=(*self.notes, note))
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """Equal for rows with the same words, whatever their case, spacing and punctuation."""
+        parts = [text_hashes(self.texts_of(role), seed) for seed, role in enumerate(self.roles)]
+        return np.add.reduce(parts)
 
     def sample(self, most: int | None, seed: int = 0) -> "Examples":
         if most is None or len(self) <= most:
@@ -133,7 +164,7 @@ class Examples:
     def describe(self) -> str:
         """What was understood, in a few lines of plain text."""
         roles = ROLES if len(self.fields) == 2 else ("text",)
-        texts = [f"{role} = {field}" for role, field in zip(roles, self.fields, strict=True)]
+        texts = [f"{role} = {column}" for role, column in zip(roles, self.fields, strict=True)]
         labels = ", ".join(f"{name} ({count:,})" for name, count in self.label_counts().items())
         details = [f"columns: {', '.join([*texts, *self.other_columns])}", f"labels: {labels or 'none'}"]
         lines = [f"{self.name}: {count_of(len(self), 'row')} kept"]

@@ -13,20 +13,25 @@ from simreg.data.wording import count_of, excerpt
 from simreg.data.words import text_hashes
 from simreg.errors import InputError
 
+_MOST_TEXTS_HELD_OUT = 2000
+
 
 def read_sets(
     train: DataSource,
     evals: Mapping[str, DataSource | Holdout],
     *,
     keep: Sequence[str] = (),
+    as_written: bool = False,
 ) -> tuple[Examples, dict[str, Examples]]:
-    """`keep` is the reader's."""
+    """`keep` is the reader's, and so is `as_written`, which is for the evaluation sets."""
     examples = read_examples(train, default_split="train", keep=keep)
     holdouts = {name: each for name, each in evals.items() if isinstance(each, Holdout)}
     labels_to_tell_apart(examples)
     examples, held = hold_out(examples, holdouts)
     return examples, {
-        name: held[name] if isinstance(each, Holdout) else read_examples(each, keep=keep)
+        name: held[name]
+        if isinstance(each, Holdout)
+        else read_examples(each, keep=keep, as_written=as_written)
         for name, each in evals.items()
     }
 
@@ -54,6 +59,17 @@ def hold_out(examples: Examples, holdouts: Mapping[str, Holdout]) -> tuple[Examp
         parts[name] = examples.take(np.flatnonzero(taken), f"{examples.name} (held out as {name})", notes=())
     note = f"held out {count_of(int((~free).sum()), 'row')} for {' and '.join(holdouts)}"
     return examples.take(np.flatnonzero(free), notes=(*examples.notes, note)), parts
+
+
+def hold_out_texts(texts: Examples, holdout: Holdout, name: str) -> tuple[Examples, Examples]:
+    """The rest, and the share without its labels."""
+    hashes = text_hashes(map(" ".join, texts.texts()), holdout.seed)
+    distinct = np.unique(hashes)
+    is_held = np.isin(hashes, distinct[: min(round(holdout.holdout * len(distinct)), _MOST_TEXTS_HELD_OUT)])
+    if not 0 < is_held.sum() < len(texts):
+        raise InputError(f"{texts.name} has too few texts to hold some out. Give others with --eval.")
+    held = texts.take(np.flatnonzero(is_held), f"{texts.name} (held out as {name})", label_names=())
+    return texts.take(np.flatnonzero(~is_held)), held
 
 
 def _bundles(examples: Examples, most_rows: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The one rule that matches a model's outputs to a data set's classes.
 
 They are matched by name. Where that fails and the data's classes are numbers, they are paired in order if the
-model has just two classes, or has only numbered its own. That is a guess, and whoever scores by it says so.
+model has just two classes, or has only numbered its own. The model's own answers must bear any pairing out.
 """
 
 import re
@@ -20,6 +20,8 @@ from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError
 
 NO_CLASS = -1
+# By how much balanced accuracy another pairing must lead one by names, for the labels to be the other way round.
+_CLEAR_LEAD = 0.2
 _SYNONYMS = {"not entailment": "non entailment", "nei": "not enough info"}
 _BOOLEANS = ("false", "true")
 _FOLDS = {"neutral": "non entailment", "contradiction": "non entailment"}
@@ -37,6 +39,10 @@ class LabelMatch:
     gold_ids: np.ndarray
     is_guess: bool = False
 
+    @property
+    def is_labelled(self) -> bool:
+        return bool((self.gold_ids != NO_CLASS).all())
+
     def predicted_ids(self, logits: np.ndarray) -> np.ndarray:
         """The model chooses among its own classes first; folding comes after, as in the HANS paper."""
         return self.class_of_output[np.argmax(logits, axis=1)]
@@ -45,7 +51,7 @@ class LabelMatch:
         """A guess, or how outputs that the set lacks are scored. Empty when there is neither."""
         if self.is_guess:
             classes = [self.classes[index] if index != NO_CLASS else "none" for index in self.class_of_output]
-            return warning_of_guess(self.model_labels, classes)
+            return f"the classes are paired in order: {paired(self.model_labels, classes)}"
         remarks = []
         for label, index in zip(self.model_labels, self.class_of_output, strict=True):
             if index == NO_CLASS:
@@ -60,6 +66,15 @@ def training_ids(examples: Examples) -> np.ndarray:
     if not examples.label_names or examples.column("label").null_count:
         raise InputError(f"{examples.name} has rows without a label.")
     return pc.index_in(examples.column("label"), pa.array(examples.label_names)).to_numpy().astype(np.int64)
+
+
+def evenly_by_class(examples: Examples, most: int) -> np.ndarray:
+    """The places of at most so many labelled rows, the same every time, with about as many of each class."""
+    ids = pc.index_in(examples.column("label"), pa.array(examples.label_names)).fill_null(NO_CLASS).to_numpy()
+    order, each = np.random.default_rng(0).permutation(len(ids)), max(most // len(examples.label_names), 1)
+    return np.sort(
+        np.concatenate([order[ids[order] == at][:each] for at in range(len(examples.label_names))])
+    )
 
 
 def is_lopsided(gold: np.ndarray) -> bool:
@@ -82,8 +97,14 @@ def labels_to_tell_apart(examples: Examples) -> np.ndarray:
 def _classes_of(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """For each of `labels`, the index of the class that it counts as, or NO_CLASS."""
     index_of = {class_key(name): index for index, name in enumerate(classes)}
+    # "non-X", beside X alone, is every class but X.
+    rest = (
+        max(index_of.get(class_key(f"non-{name}"), NO_CLASS) for name in classes)
+        if len(classes) == 2
+        else NO_CLASS
+    )
     keys = [class_key(label) for label in labels]
-    return np.array([index_of.get(key, index_of.get(_FOLDS.get(key, key), NO_CLASS)) for key in keys])
+    return np.array([index_of.get(key, index_of.get(_FOLDS.get(key, key), rest)) for key in keys])
 
 
 def guessed_classes(labels: Sequence[str], classes: Sequence[str]) -> tuple[str, ...] | None:
@@ -98,13 +119,35 @@ def guessed_classes(labels: Sequence[str], classes: Sequence[str]) -> tuple[str,
     return tuple(classes) if is_fair and len(classes) == len(labels) else None
 
 
-def warning_of_guess(labels: Sequence[str], classes: Sequence[str]) -> str:
-    setting = how_to_set(f"labels: {{{classes[0]}: NAME, ...}}", f"--labels={classes[0]}=NAME,...")
-    return (
-        f"warning: the model and the data name their classes differently, so they are paired in order, as "
-        f"a guess: {paired(labels, classes)}. To pair them otherwise, give the data the model's names "
-        f"with {setting}."
-    )
+def check_pairing(match: LabelMatch, logits: np.ndarray, model: str, data: str) -> None:
+    """Refuses a pairing of outputs with classes where the model's own answers fit another one better."""
+    from scipy.optimize import linear_sum_assignment
+
+    slots, is_labelled = match.class_of_output, match.gold_ids != NO_CLASS
+    gold, answers = match.gold_ids[is_labelled], logits.argmax(axis=1)[is_labelled]
+    counts = np.bincount(gold, minlength=len(match.classes))
+    if np.count_nonzero(counts) < 2 or len({*slots[slots != NO_CLASS]}) < (slots != NO_CLASS).sum():
+        return
+    # For each output, the fraction of each class that gets it. The last column is that of no class.
+    rates = np.zeros((len(slots), len(counts) + 1))
+    np.add.at(rates, (answers, gold), 1 / counts[gold] / np.count_nonzero(counts))
+    outputs, best = linear_sum_assignment(rates[:, slots], maximize=True)
+    own, other = (rates[outputs, each].sum() for each in (slots, slots[best]))
+    noise = np.sqrt((1 / counts[counts > 0]).sum()) / np.count_nonzero(counts)
+    if other - own > (1e-9 if match.is_guess else max(_CLEAR_LEAD, 3 * noise)):
+        fitting = {
+            match.classes[slot]: match.model_labels[at] for at, slot in enumerate(slots[best]) if slot >= 0
+        }
+        renames = {
+            old: class_key(new) if _UNNAMED.fullmatch(label_key(new)) else new for old, new in fitting.items()
+        }
+        flag = shlex.quote(",".join(f"{old}={new}" for old, new in renames.items()))
+        mapping = ", ".join(f"{old}: {new}" for old, new in renames.items())
+        raise InputError(
+            f"The labels of {data} do not seem to mean what those of {model} do. Its balanced accuracy is "
+            f"{own:.0%} with the classes as they are paired, and {other:.0%} with them paired otherwise. "
+            f"If that is right, say so with {how_to_set(f'labels: {{{mapping}}}', f'--labels={flag}')}."
+        )
 
 
 def paired(old: Sequence[str], new: Sequence[str]) -> str:
@@ -117,14 +160,21 @@ def _number(name: str) -> int | None:
 
 
 def match_labels(examples: Examples, model_labels: Sequence[str], *, owner: str | None = None) -> LabelMatch:
-    """`owner` names a data set that `model_labels` come from. Its order means nothing, and is not used."""
-    gold_ids, classes = training_ids(examples), examples.label_names
+    """A row without a label gets NO_CLASS.
+
+    `owner` names a data set that `model_labels` come from. Its order means nothing, and is not used.
+    """
+    classes, outputs = examples.label_names, tuple(model_labels)
+    if not classes:
+        return LabelMatch(outputs, outputs, np.arange(len(outputs)), np.full(len(examples), NO_CLASS))
+    places = pc.index_in(examples.column("label"), pa.array(classes))
+    gold_ids = places.fill_null(NO_CLASS).to_numpy().astype(np.int64)
     guessed, owner = None if owner else guessed_classes(model_labels, classes), owner or "the model"
     for holder, names in ((owner, model_labels), (examples.name, classes)):
         if len({class_key(name) for name in names}) < len(names):
             raise InputError(f"Two labels of {holder} mean the same, among: {listing(names)}.")
     class_of_output = _classes_of(guessed or model_labels, classes)
-    unknown = [classes[index] for index in np.unique(gold_ids) if index not in class_of_output]
+    unknown = [classes[index] for index in np.unique(gold_ids) if index not in (*class_of_output, NO_CLASS)]
     if unknown:
         raise InputError(_explain_unknown(examples, unknown[0], model_labels, owner))
     if [class_key(name) for name in classes] == ["0", "1"] and len(model_labels) > 2:

@@ -1,8 +1,12 @@
 """The one reader that every command shares."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,11 +23,11 @@ from simreg.data.cells import CellError, text_of, tidy, weight_of
 from simreg.data.columns import Header, Layout, expected_names, find_layout, known_names
 from simreg.data.examples import ROLES, Examples
 from simreg.data.formats.opening import open_table
-from simreg.data.formats.raw_table import RawTable, distinct_values
+from simreg.data.formats.raw_table import RAGGED, RawTable, distinct_values
 from simreg.data.names import are_scores, category_name, column_key, is_integer, label_key
 from simreg.data.remarks import Remarks
 from simreg.data.selection import accepted_rows, rows_of_split
-from simreg.data.source import Columns, DataSource, how_to_set, with_hub_defaults
+from simreg.data.source import Columns, DataSource, InMemory, how_to_set, with_hub_defaults
 from simreg.data.store import BATCH_ROWS, spool
 from simreg.data.wording import excerpt
 from simreg.errors import InputError
@@ -32,6 +36,7 @@ _MINUS_ONE = (
     "the label -1 means unlabelled; if it is a class, name it with "
     f"{how_to_set('labels: {-1: A, 1: B}', '--labels=-1=A,1=B')}"
 )
+_known: ContextVar[dict[tuple, Examples] | None] = ContextVar("known_sources", default=None)
 
 
 def read_and_describe(source: DataSource, **reading: Any) -> Examples:
@@ -47,23 +52,59 @@ def read_examples(
     default_split: str | None = None,
     keep: Sequence[str] = (),
     as_written: bool = False,
+    uses_labels: bool = False,
 ) -> Examples:
-    """Without `need_labels`, unlabelled rows are kept, with None for a label if others have one.
+    """Without `need_labels`, unlabelled rows are kept, with None for a label if others have one. The labels
+    that there are go unchecked then, unless the caller `uses_labels`.
 
     The columns of `keep` are read as group columns, where the source has them. Texts `as_written` keep
     their outer spaces, as they must for a model that was trained elsewhere.
     """
+    known, options = (
+        _known.get(),
+        (need_labels, default_split, tuple(keep), as_written, need_labels or uses_labels),
+    )
+    if known is None or isinstance(source, InMemory):
+        return _read(source, *options)
+    key = source.model_dump_json(), options
+    if key not in known:
+        known[key] = _read(source, *options)
+    return known[key]
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Within it, a file that is asked for again in the same way is not read again."""
+    token = _known.set({} if _known.get() is None else _known.get())
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
+def _read(
+    source: DataSource,
+    need_labels: bool,
+    default_split: str | None,
+    keep: Sequence[str],
+    as_written: bool,
+    uses_labels: bool,
+) -> Examples:
     source, remarks = with_hub_defaults(source), Remarks()
     raw, layout = _open(source, remarks, need_labels, default_split, keep)
     raw, splits = rows_of_split(source, raw, layout, default_split, remarks)
-    if need_labels:
+    if uses_labels and layout.label:
         raw = accepted_rows(source, raw, layout, remarks)
-    cleaner = _RowCleaner(source, raw, layout, remarks, need_labels, as_written)
+    cleaner = _RowCleaner(source, raw, layout, remarks, need_labels, as_written, uses_labels)
     table = spool(cleaner.batches(), cleaner.schema)
-    if cleaner.labels and cleaner.labels.are_signs():
-        signed = source.model_copy(update={"labels": ["-1", "1"]})
-        return read_examples(
-            signed, need_labels=need_labels, default_split=default_split, keep=keep, as_written=as_written
+    if signed := cleaner.labels and cleaner.labels.signed_classes():
+        return _read(
+            source.model_copy(update={"labels": signed}),
+            need_labels,
+            default_split,
+            keep,
+            as_written,
+            uses_labels,
         )
     cleaner.check_whole(table)
 
@@ -94,18 +135,32 @@ def read_examples(
         label_column=layout.label,
         spare_columns=tuple(name for name in raw.names if name.strip() and name not in layout.used),
         splits=splits,
+        training_rows=np.array(remarks.training_rows, int),
     )
 
 
-def source_rows(
-    source: DataSource, examples: Examples, numbers: Iterable[int]
-) -> Iterator[dict[str, object]]:
-    """Every cell of the source's rows that have these numbers, by its column."""
-    source, wanted = with_hub_defaults(source), set(numbers)
-    raw = open_table(source, expected_names(source.columns), Remarks(), examples.split, need_labels=False)
-    for number, values in raw.rows(raw.names):
-        if number in wanted:
-            yield dict(zip(raw.names, values, strict=True))
+def source_table(source: DataSource, examples: Examples, numbers: np.ndarray | None = None) -> pd.DataFrame:
+    """Every column of the source of `examples`, indexed as their `row` counts: all rows, or those `numbers`."""
+    source, remarks = with_hub_defaults(source), Remarks()
+    if isinstance(source, InMemory) and isinstance(source.rows, pd.DataFrame) and not examples.splits:
+        table = source.rows.set_axis(range(1, len(source.rows) + 1))
+        return table if numbers is None else table.loc[numbers]
+    raw, layout = _open(source, remarks, False, examples.split)
+    raw, _ = rows_of_split(source, raw, layout, examples.split, remarks)
+    if numbers is not None:
+        wanted = {*numbers.tolist()}
+        found = {number: cells for number, cells in raw.rows(raw.names) if number in wanted}
+        return pd.DataFrame(
+            [*map(found.get, numbers.tolist())], index=numbers, columns=raw.names, dtype=object
+        )
+    rows = dict(raw.rows(raw.names))
+    if number := remarks.first_place(RAGGED):
+        raise InputError(f"{source.path}, {raw.unit} {number}: {RAGGED}. Correct that row.")
+    if len(raw.names) == 1 and raw.unit == "line":
+        # Blank lines at the end of a file are no rows.
+        while rows and not str(rows[next(reversed(rows))][0]).strip():
+            rows.popitem()
+    return pd.DataFrame([*rows.values()], index=[*rows], columns=raw.names, dtype=object)
 
 
 def with_label_among(names: Sequence[str], source: DataSource) -> DataSource:
@@ -195,10 +250,11 @@ class _RowCleaner:
         remarks: Remarks,
         need_labels: bool,
         as_written: bool,
+        uses_labels: bool,
     ) -> None:
         self.file, self.raw, self.layout = source.path, raw, layout
         self.remarks, self.need_labels, self.as_written = remarks, need_labels, as_written
-        self.labels = None
+        self.labels, self.uses_labels = None, uses_labels
         self.groups = {name: Categories(column) for name, column in layout.groups.items()}
         self.columns = (
             dict(zip(ROLES, layout.texts, strict=False))
@@ -211,7 +267,7 @@ class _RowCleaner:
         )
         if layout.label:
             self.labels = Labels(
-                layout.label, source.labels, raw.class_names.get(layout.label, ()), strict=need_labels
+                layout.label, source.labels, raw.class_names.get(layout.label, ()), strict=uses_labels
             )
         self.schema = pa.schema(
             [
@@ -242,7 +298,7 @@ class _RowCleaner:
             raise InputError("; ".join([f"{self.file} has no rows to use", *notes]) + ".")
         if self.layout.weight and not pc.max(table["weight"]).as_py():
             raise InputError(f"{self.file}: every weight in '{self.layout.weight}' is zero.")
-        if not (self.need_labels and self.labels):
+        if not (self.uses_labels and self.labels and self.labels.counts):
             return
         for label, fault in (
             (

@@ -15,6 +15,8 @@ class Remarks:
     def __init__(self) -> None:
         self.split: str | None = None
         self.only_part: str | None = None
+        # The rows that a `split` column calls training rows, where every row is read.
+        self.training_rows: list[int] = []
         self._muted = False
         self._general: list[str] = []
         self._counts: Counter[tuple[str, str]] = Counter()
@@ -31,6 +33,10 @@ class Remarks:
 
     def note(self, number: int, remark: str) -> None:
         self._add(("in", remark), number)
+
+    def first_place(self, reason: str) -> int | None:
+        """Of the rows that were left out for this reason."""
+        return next(iter(self._places.get(("left out", reason), ())), None)
 
     @contextmanager
     def muted(self) -> Iterator[None]:

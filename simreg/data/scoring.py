@@ -1,6 +1,6 @@
 """A model's scores on a data set: overall, by class and by group."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from simreg.data.examples import Examples
 from simreg.data.groups import Groups
 from simreg.data.labels import NO_CLASS, LabelMatch
 from simreg.data.names import in_order
+from simreg.settings import development_set
 
 # `groups` has an entry for each group column, and this one for the groups of a named shortcut.
 SHORTCUT_GROUPS = "label and shortcut"
@@ -25,12 +26,20 @@ METRIC_NAMES = {
     "auc": "AUC",
     "recall": "recall",
     "closing": "the gap closed by",
-    "gap": "the gap between the listed words",
+    "gap": "the gap between the swapped words",
+    "phrase_gap": "the gap that the ignored phrases make",
     "unlisted_gap": "the gap between words that training never saw",
+    "kept_gap": "the gap of the lists that it was mended for before",
+    "contrast": "the difference that two unlike words make in a pair",
     "flips": "the share of pairs whose answers differ",
     "agreement": "the share of unchanged answers",
+    "ordinary": "accuracy where the shortcut is right",
     "false_positive_rate": "the false-positive rate",
+    "false-positives": "the rate of false positives",
+    "false-negatives": "the rate of false negatives",
 }
+# By stage, and then by evaluation set, what `score` gives.
+Metrics = dict[str, dict[str, dict[str, Any]]]
 _SET_METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "worst_group", "auc")
 
 
@@ -50,7 +59,7 @@ def score(
         "majority": float(np.bincount(gold).max() / len(gold)),
         "balanced_accuracy": float(recalls(correct, gold).mean()),
         "macro_f1": float(f1.mean()),
-        "auc": _auc(logits, match),
+        "auc": auc_of(logits, match.class_of_output, gold),
         "f1": {match.classes[index]: float(each) for index, each in zip(classes, f1, strict=True)},
         "groups": {name: _by_column(examples.column(name), correct) for name in examples.groups},
     }
@@ -67,11 +76,17 @@ def metric_of(scores: Mapping[str, Any], metric: str) -> float | None:
     return value["accuracy"] if isinstance(value, Mapping) else value
 
 
-def other_measures(scores: Mapping[str, Any], metric: str) -> list[str]:
+def is_challenge(name: str, sets: Collection[str]) -> bool:
+    """Whether the user gave this evaluation set, and it has no say."""
+    return "/" not in name and name != development_set(sets)
+
+
+def other_measures(scores: Mapping[str, Any], metric: str, with_auc: bool = False) -> list[str]:
     """Those that a table shows beside its metric: all of them, where accuracy alone could mislead."""
-    if metric == "accuracy" and scores["majority"] < 2 / 3 and "worst_group" not in scores:
-        return []
-    return [name for name in _SET_METRICS if name != metric and scores.get(name) is not None]
+    names: Sequence[str] = _SET_METRICS
+    if metric == "accuracy" and not 2 / 3 <= scores["majority"] < 1 and "worst_group" not in scores:
+        names = ["auc"] * with_auc
+    return [name for name in names if name != metric and scores.get(name) is not None]
 
 
 def recalls(right: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -124,20 +139,20 @@ def wilson_interval(hits: int, count: int) -> list[float]:
     return [float(end) for end in binomtest(hits, count).proportion_ci(method="wilson")]
 
 
-def _auc(logits: np.ndarray, match: LabelMatch) -> float | None:
+def auc_of(logits: np.ndarray, class_of_output: np.ndarray, gold: np.ndarray) -> float | None:
     """The mean over classes of one against the rest. Outputs that count as one class add up."""
     # It takes a second to load, and the audit's phrases need none of it.
     from sklearn.metrics import roc_auc_score
 
-    present = np.unique(match.gold_ids)
+    present = np.unique(gold)
     if len(present) < 2 or np.isnan(logits).any():
         return None
     logits, areas = logits.astype(np.float64), []
     for label in present:
-        own, positive = match.class_of_output == label, match.gold_ids == label
+        own = class_of_output == label
         # Log-odds rank rows as probabilities do, and do not round to a tie where a model is sure.
         odds = np.logaddexp.reduce(logits[:, own], axis=1) - np.logaddexp.reduce(logits[:, ~own], axis=1)
-        areas.append(roc_auc_score(positive, np.nan_to_num(odds)))
+        areas.append(roc_auc_score(gold == label, np.nan_to_num(odds)))
     return float(np.mean(areas))
 
 

@@ -37,11 +37,14 @@ def rows_of_split(
             raise InputError(
                 f"{source.path} has no split '{source.split}'. {suggest(source.split or '', known)}"
             )
-        if source.split != EVERY_ROW and len(splits) > 1:
+        if column and source.split != EVERY_ROW and len(splits) > 1:
             remarks.say(
-                f"warning: every row is read, though the column '{column}' names the splits "
-                f"{listing(names)}. Choose one with {how_to_set('split: NAME', '--split NAME')}"
+                f"the column '{column}' names the splits {listing(names)}. To read one alone, use "
+                f"{how_to_set('split: NAME', '--split NAME')}"
             )
+            with remarks.muted():
+                marked = _where(raw, column, lambda _, value: _split_key(value) == "train")
+                remarks.training_rows = [number for number, _ in marked.rows([])]
         remarks.split = source.split or remarks.only_part
         return raw, ()
     remarks.split = splits[wanted]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import regex
 
+from simreg.data.names import label_key
 from simreg.data.source import how_to_set
 from simreg.data.wording import excerpt
 from simreg.data.words import WORDS_AND_PUNCTUATION, WORDS_AND_STOPS, fold, words
@@ -19,6 +20,19 @@ _OTHER_COMMAS = "，、،"
 _CELL = regex.compile(rf'\s*(?:"([^"]*)"|([^,;\t{_OTHER_COMMAS}]+))')
 # Other stars are text, as in f***.
 _STARRED = regex.compile(r"(\*?)(\w(?:[^*]*\w)?)(\*?)")
+_MOST_WORDS = 20_000
+_LONGEST_ACRONYM = 4
+_HEADINGS = regex.compile(
+    r"(words?|terms?|phrases?|keywords?|tokens?|texts?|entry|entries|items?|values?|list|(first ?)?names?|"
+    r"country( ?name)?|countries|city|cities|nationality|nationalities|identity|identities|groups?)"
+)
+# Two that a line would hold if it gave a word and what it becomes.
+_COUNTERPARTS = [{"he", "she"}, {"his", "her"}, {"him", "her"}, {"man", "woman"}, {"male", "female"}]
+
+# Words that change together, such as he, him, his. Most sets are of one.
+WordSet = tuple[str, ...]
+# A file's path; or a list of words, of sets, or of lines such as "he, him, his".
+GivenWords = Iterable[str | Sequence[str]] | str | os.PathLike[str]
 
 
 class Occurrence(NamedTuple):
@@ -68,7 +82,8 @@ class WordList:
                 for entry, lead, ending in self._matches(" ".join(tokens[first : first + length])):
                     places = places or list(cutter.finditer(folded))
                     start, end = places[first].start(), places[first + length - 1].end()
-                    if not _differs_by_a_dot(found := Occurrence(start + lead, end - ending, entry), text):
+                    found = Occurrence(start + lead, end - ending, entry)
+                    if not _is_another_word(found, text):
                         yield found
 
     def found_in(self, text: str) -> set[str]:
@@ -82,36 +97,97 @@ class WordList:
         ]
 
 
-def _differs_by_a_dot(found: Occurrence, text: str) -> bool:
-    """A capital I is either of the Turkish letters ı and i, which in lower case make different words."""
+def is_acronym(word: str) -> bool:
+    """As US is, which "us" does not match."""
+    return 1 < len(word) <= _LONGEST_ACRONYM and word.isascii() and word.isalpha() and word.isupper()
+
+
+def _is_another_word(found: Occurrence, text: str) -> bool:
+    if is_acronym(found.entry):
+        return text[slice(*found.span_in(text))] != found.entry
+    # A capital I is either of the Turkish letters ı and i, which in lower case make different words.
     if "ı" not in text and "ı" not in found.entry:
         return False
     spelt = text[slice(*found.span_in(text))]
     return any({*pair} == {"ı", "i"} for pair in zip(spelt, found.entry.strip("*"), strict=False))
 
 
-def read_words(words: Sequence[str] | str | os.PathLike[str]) -> list[str]:
+def read_words(words: GivenWords) -> list[str]:
     """A list, or the path of a file with a word or phrase on each line. Blanks and repeats are dropped."""
-    lines = entries = word_lines(words)
+    entries = _lines(words)
     if isinstance(words, str | os.PathLike):
-        rows = [*map(cells_of, lines)]
+        rows = [*map(cells_of, entries)]
+        if len(rows) > 1 and min(map(len, rows)) > 1:
+            raise InputError(
+                f"{words} has several columns, as in '{excerpt(entries[0])}'. Keep one word or phrase on each "
+                "line, and put quotes around one that holds a comma."
+            )
         # Among lines without one, a comma belongs to its phrase.
-        is_table = len({*map(len, rows)}) == 1
-        entries = [
-            cell
-            for line, row in zip(lines, rows, strict=True)
-            for cell in (row if is_table or len(row) < 2 else [line])
-        ]
+        phrases = [line if len(row) > 1 else row[0] for line, row in zip(entries, rows, strict=True) if row]
+        entries = rows[0] if len(rows) == 1 else phrases
     parts = (" ".join(part.split()) for entry in entries for part in regex.split(f"[{_OTHER_COMMAS}]", entry))
     return list(dict.fromkeys(filter(None, parts)))
 
 
-def word_lines(words: Iterable[str] | str | os.PathLike[str]) -> list[str]:
+def read_sets(given: GivenWords) -> list[WordSet]:
+    """The sets of words to swap."""
+    if not isinstance(given, str | os.PathLike):
+        given = [each if isinstance(each, str) else ",".join(map('"{}"'.format, each)) for each in given]
+    rows = [tuple(cells) for cells in map(cells_of, _lines(given)) if cells]
+    # A single line is a list, as on a command line.
+    rows = [(word,) for word in rows[0]] if len(rows) == 1 else rows
+    for row in rows:
+        if len(row) != len(rows[0]):
+            raise InputError(
+                f"The sets of words to swap must be equally long, and '{excerpt(', '.join(rows[0]))}' and "
+                f"'{excerpt(', '.join(row))}' are not. Put quotes around a phrase that holds a comma."
+            )
+    sets: dict[WordSet, WordSet] = {}
+    for row in rows:
+        sets.setdefault(tuple(map(fold, row)), row)
+    if len(sets) < 2:
+        raise InputError("Swapping needs at least two different words, or two sets of them.")
+    return _checked_columns(sets) if len(rows[0]) > 1 else list(sets.values())
+
+
+def _checked_columns(sets: dict[WordSet, WordSet]) -> list[WordSet]:
+    """`sets` has each row by its folded words. Columns may also hold counterparts, codes or remarks."""
+    rows = list(sets.values())
+    if len(rows[0]) == 2 and all(key[::-1] in sets for key in sets):
+        # Each word and what it becomes, in both directions, so the columns are the sets.
+        places = {key: at for at, key in enumerate(sets)}
+        return list(zip(*(row for key, row in sets.items() if places[key] < places[key[::-1]]), strict=True))
+    for key, row in sets.items():
+        if {*key} in _COUNTERPARTS:
+            raise InputError(
+                f"The line '{', '.join(row)}' looks like a word and its counterpart, but a line's words change "
+                "together. Give each side a line, such as 'he, king' and 'she, queen'."
+            )
+    for number, column in enumerate(zip(*rows, strict=True), 1):
+        is_codes = all(is_acronym(each) or not regex.search(r"\p{L}", each) for each in column)
+        if is_codes or len({*column}) <= len(column) / 2:
+            raise InputError(
+                f"Column {number} of the words, with '{excerpt(column[0])}', looks like codes or remarks, and "
+                "would be swapped too. Keep only the columns of words."
+            )
+    return rows
+
+
+def _lines(words: GivenWords) -> list[str]:
     """The items of a list, or the lines of a file, that hold anything."""
     is_file = isinstance(words, str | os.PathLike)
     lines = _lines_of(words) if isinstance(words, str | os.PathLike) else map(str, words)
-    if not (found := [line for line in lines if line.strip()]):
-        raise InputError(f"{words if is_file else 'The list of words'} is empty.")
+    found, name = [line for line in lines if line.strip()], words if is_file else "The list of words"
+    if not found:
+        raise InputError(f"{name} is empty.")
+    if len(found) > _MOST_WORDS:
+        raise InputError(f"{name} has {len(found):,} entries, and the limit is {_MOST_WORDS:,}.")
+    first = "".join(cells_of(found[0])[:1])
+    if is_file and len(found) > 1 and _HEADINGS.fullmatch(label_key(first)):
+        raise InputError(
+            f"{name} starts with '{first}', which looks like a header. Delete that line or, if it is one of "
+            "the words, move it down."
+        )
     return found
 
 
@@ -133,3 +209,8 @@ def _lines_of(path: str | os.PathLike[str]) -> list[str]:
         ) from None
     # A spreadsheet pads a row with separators.
     return [line.strip().strip(",; \t\ufeff") for line in lines]
+
+
+def names_a_file(text: str) -> bool:
+    """On a command line, where it might also be the words themselves."""
+    return os.path.isfile(os.path.expanduser(text)) or text.lower().endswith((".txt", ".csv"))

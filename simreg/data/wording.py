@@ -1,5 +1,6 @@
 """Small pieces of the messages about users' data."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -19,3 +20,7 @@ def excerpt(value: object, length: int = 40) -> str:
 
 def listing(names: Sequence[object], most: int = 20) -> str:
     return ", ".join(map(excerpt, names[:most])) + (", ..." if len(names) > most else "")
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", printable(text))

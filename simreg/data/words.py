@@ -58,11 +58,16 @@ def spelt_words(text: str) -> list[str]:
     return _WORDS.findall(_with_clitics_apart(unicodedata.normalize("NFKC", text).lower()))
 
 
+def sentences_of(text: str) -> list[list[str]]:
+    """The words between the marks that no listed phrase runs across."""
+    return [*map(_WORDS.findall, _STOPS.split(fold(text)))]
+
+
 def phrases_in(
     text: str, ngrams: Sequence[int], *, punctuation: bool = False, stops: bool = False
 ) -> list[str]:
     """With `stops`, only those that a word list would find."""
-    parts = map(_WORDS.findall, _STOPS.split(fold(text))) if stops else [words(text, punctuation=punctuation)]
+    parts = sentences_of(text) if stops else [words(text, punctuation=punctuation)]
     return [
         " ".join(tokens[start : start + n])
         for tokens in parts

@@ -1,15 +1,20 @@
 """Files that commands write: whole or not at all, and never over another one unasked."""
 
+from __future__ import annotations
+
 import csv
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simreg.data.cells import guard
 from simreg.errors import InputError
 from simreg.storage.files import replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TABLE_SUFFIXES = (".jsonl", ".csv", ".tsv")
 _NEEDS_QUOTES = re.compile(r'["\t\r\n]')
@@ -24,37 +29,45 @@ def check_output(
         raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
     if target.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder.")
-    if reading and target.resolve() == Path(reading).expanduser().resolve():
+    if (
+        reading
+        and target.exists()
+        and (read := Path(reading).expanduser()).exists()
+        and target.samefile(read)
+    ):
         raise InputError(f"Cannot write {path}: it is the file being read. Choose another name.")
     if target.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
     return target
 
 
-def write_rows(path: str | Path, columns: Mapping[str, Sequence[Any]], *, overwrite: bool = False) -> None:
-    """Writes JSON Lines, CSV or TSV, by the suffix. A column may be a NumPy array."""
-    target = check_output(path, overwrite=overwrite)
-    suffix = target.suffix.lower()
-    rows = zip(*columns.values(), strict=True)
+def write_table(
+    path: str | Path, table: pd.DataFrame | Mapping[str, Any], *, overwrite: bool = False
+) -> None:
+    """Writes JSON Lines, CSV or TSV, by the suffix."""
+    import pandas as pd
+
+    target, frame = check_output(path, overwrite=overwrite), pd.DataFrame(table, dtype=object)
+    frame, suffix = frame.where(frame.notna(), None), target.suffix.lower()
     if suffix == ".jsonl":
+        # pandas would round the numbers.
         with replacing(target) as file:
-            for row in rows:
-                record = dict(zip(columns, row, strict=True))
+            for record in frame.to_dict("records"):
                 file.write(_encodable(json.dumps(record, ensure_ascii=False, default=_as_json)) + "\n")
         return
-    separator = "\t" if suffix == ".tsv" else ","
-    # Many TSV files hold quotes as text. A quoted header tells a reader that these ones enclose cells.
-    encloses = suffix == ".tsv" and any(
-        isinstance(cell, str) and _NEEDS_QUOTES.search(cell) for column in columns.values() for cell in column
-    )
+    # Many TSV files hold quotes as text. Quoting every text tells a reader that these ones enclose cells.
+    encloses = suffix == ".tsv" and frame.astype(str).map(_NEEDS_QUOTES.search, "ignore").any(axis=None)
+    cells = pd.DataFrame([[*map(_as_cell, row)] for row in frame.values], dtype=object)
     # Excel reads UTF-8 only after a byte-order mark.
     with replacing(target, "utf-8-sig") as file:
-        header = csv.writer(
-            file, delimiter=separator, quoting=csv.QUOTE_ALL if encloses else csv.QUOTE_MINIMAL
+        cells.reindex(columns=range(frame.shape[1])).to_csv(
+            file,
+            sep="\t" if suffix == ".tsv" else ",",
+            header=[*map(_as_cell, frame.columns)],
+            index=False,
+            quoting=csv.QUOTE_NONNUMERIC if encloses else csv.QUOTE_MINIMAL,
+            lineterminator="\r\n",
         )
-        header.writerow(map(_as_cell, columns))
-        writer = csv.writer(file, delimiter=separator)
-        writer.writerows(map(_as_cell, row) for row in rows)
 
 
 def _as_json(value: Any) -> Any:

@@ -1,7 +1,8 @@
 """Debiasing methods. Each declares its stages, and turns what a run knows into their plans."""
 
-from simreg.methods.base import Evidence, Method
+from simreg.methods.base import Method
+from simreg.stages.context import Context
 from simreg.stages.stage import Stage
 from simreg.training.plan import Plan
 
-__all__ = ["Evidence", "Method", "Plan", "Stage"]
+__all__ = ["Context", "Method", "Plan", "Stage"]

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from simreg.bias.base import Bias
-from simreg.bias.swaps import SwappedWords
-from simreg.errors import InputError
-from simreg.methods.base import Evidence, Method, build_method
-from simreg.methods.clean_rows import CleanRows
+from simreg.methods.base import Method, build_method
+from simreg.methods.consistency import Consistency, SharedEmbedding
 from simreg.methods.group_dro import GroupDro
-from simreg.methods.poe import ProductOfExperts
-from simreg.methods.reweight import Reweight
+from simreg.methods.more_rows import CleanRows, MadeRows
+from simreg.methods.output_losses import ProductOfExperts
+from simreg.methods.reweighting import Reweight
 from simreg.methods.similarity import GuideSettings, SimReg
 from simreg.methods.subtract import Subtract
-from simreg.settings import Train
-from simreg.stages.stage import Assembly, Stage
+from simreg.methods.threshold import Threshold
 from simreg.verdict.goal import USUAL_MAX_LOSS
-
-if TYPE_CHECKING:
-    from simreg.stages.task import Task
 
 
 class Auto(Method):
@@ -30,6 +25,7 @@ class Auto(Method):
     guide: GuideSettings = GuideSettings()
 
     default_max_loss: ClassVar[float | None] = USUAL_MAX_LOSS
+    is_contest: ClassVar[bool] = True
 
     @field_validator("candidates", mode="before")
     @classmethod
@@ -47,42 +43,31 @@ class Auto(Method):
     def parts(self) -> list[Method]:
         return [part for each in self.candidates or () for part in each.parts]
 
+    @property
+    def contestants(self) -> list[Method]:
+        return list(self.candidates or ())
+
     def suited_to(self, bias: Bias | None) -> Method:
-        if isinstance(bias, SwappedWords):
-            return self
         listed = self.candidates or self._usual_candidates(bias)
         return self.model_copy(update={"candidates": [each.suited_to(bias) for each in listed]})
 
-    def check(self, task: Task, bias: Bias | None) -> None:
-        for candidate in self.candidates or ():
-            # A folded subtraction needs no bias model that could be saved.
-            if not isinstance(candidate, Subtract):
-                candidate.check(task, bias)
-
-    def declare(self, task: Task, train: Train) -> list[Stage]:
-        declared = []
-        for candidate in self.candidates or ():
-            try:
-                declared.append(candidate.declare(task, train))
-            except InputError as error:
-                raise InputError(f"The candidate {candidate.name}: {error}") from None
-
-        def assemble(evidence: Evidence) -> Assembly:
-            from simreg.methods.contest import Contest
-
-            return Contest(evidence, list(zip(self.candidates or (), declared, strict=True))).run()
-
-        return [Stage("main", needs=("baseline",), assemble=assemble, alternatives=declared)]
-
-    def with_choice(self, stages: list[Stage]) -> list[Stage]:
-        return stages
-
     def _usual_candidates(self, bias: Bias | None) -> list[Method]:
         """Cheap ones first."""
-        clean: list[Method] = [CleanRows(name="clean-rows", data=self.guide.data)] if self.guide.data else []
+        if bias and not bias.needs_labels:
+            return [
+                SharedEmbedding(name="one-embedding"),
+                Consistency(name="consistency"),
+                SimReg(name="simreg"),
+            ]
+        threshold = Threshold(name="threshold")
+        rows: list[Method] = [CleanRows(name="clean-rows", data=self.guide.data)] if self.guide.data else []
         if bias is None:
-            return [*clean, SimReg(name="simreg", guide=self.guide)]
+            return [threshold, *rows, SimReg(name="simreg", guide=self.guide)]
+        if bias.kind == "lexical-overlap":
+            rows.append(MadeRows(name="made-rows"))
+        if bias.kind == "words":
+            rows.append(Consistency(name="consistency"))
         guide = self.guide.model_copy(update={"data": None})
         weights = GroupDro(name="group-dro") if bias.is_named else Reweight(name="reweight")
         simreg = SimReg(name="simreg", guide=guide, weight=10.0 if bias.is_named else "auto")
-        return [Subtract(name="subtract"), *clean, ProductOfExperts(name="poe"), weights, simreg]
+        return [threshold, Subtract(name="subtract"), *rows, ProductOfExperts(name="poe"), weights, simreg]

@@ -4,41 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import ValidationInfo
 
 from simreg.bias.base import Bias
 from simreg.errors import InputError
-from simreg.methods.choosing import within_goal
-from simreg.methods.evidence import Evidence
-from simreg.methods.repairs import Blend
-from simreg.plugins import build_named
+from simreg.plugins import build_named, code_digest
 from simreg.settings import FREE_KEYS, Settings, Train
+from simreg.stages.context import Context
+from simreg.stages.repairs import Blend, Repair
 from simreg.stages.stage import Stage
-from simreg.storage.layout import UNBLENDED
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
     from simreg.stages.task import Task
+    from simreg.verdict.answers import Evaluation
 
 SHIPPED = {
     "auto": "simreg.methods.auto:Auto",
     "simreg": "simreg.methods.similarity:SimReg",
-    "poe": "simreg.methods.poe:ProductOfExperts",
+    "poe": "simreg.methods.output_losses:ProductOfExperts",
     "subtract": "simreg.methods.subtract:Subtract",
-    "confreg": "simreg.methods.confreg:ConfidenceRegularization",
+    "confreg": "simreg.methods.output_losses:ConfidenceRegularization",
     "forgettables": "simreg.methods.forgettables:Forgettables",
-    "reweight": "simreg.methods.reweight:Reweight",
-    "focal": "simreg.methods.focal:DebiasedFocal",
-    "phrase-reweight": "simreg.methods.phrase_reweight:PhraseReweight",
+    "reweight": "simreg.methods.reweighting:Reweight",
+    "focal": "simreg.methods.reweighting:DebiasedFocal",
+    "phrase-reweight": "simreg.methods.reweighting:PhraseReweight",
     "group-dro": "simreg.methods.group_dro:GroupDro",
-    "jtt": "simreg.methods.jtt:JustTrainTwice",
+    "jtt": "simreg.methods.reweighting:JustTrainTwice",
     "dfr": "simreg.methods.refit:DeepFeatureReweighting",
     "afr": "simreg.methods.refit:AutomaticFeatureReweighting",
-    "clean-rows": "simreg.methods.clean_rows:CleanRows",
-    "none": "simreg.methods.none:NoDebiasing",
+    "clean-rows": "simreg.methods.more_rows:CleanRows",
+    "made-rows": "simreg.methods.more_rows:MadeRows",
+    "consistency": "simreg.methods.consistency:Consistency",
+    "one-embedding": "simreg.methods.consistency:SharedEmbedding",
+    "threshold": "simreg.methods.threshold:Threshold",
+    "none": "simreg.methods.reweighting:NoDebiasing",
 }
 
 
@@ -49,10 +51,17 @@ class Method(Settings):
     needs_groups: ClassVar[bool] = False
     balances_classes: ClassVar[bool] = False
     default_max_loss: ClassVar[float | None] = None
+    needs_labels: ClassVar[bool] = True
+    # Whether its contestants are other methods.
+    is_contest: ClassVar[bool] = False
 
     @property
     def parts(self) -> list[Method]:
         """The methods whose losses it trains with."""
+        return [self]
+
+    @property
+    def contestants(self) -> list[Method]:
         return [self]
 
     @property
@@ -67,6 +76,14 @@ class Method(Settings):
     def takes_second_derivative(self) -> bool:
         return any(each.takes_second_derivative for each in self.parts if each is not self)
 
+    def without_labels(self) -> Method:
+        """Its form for a run that trains edits out."""
+        if self.needs_labels:
+            raise InputError(
+                f"The method {self.name} needs labels. Use auto, consistency, simreg or one-embedding."
+            )
+        return self
+
     def suited_to(self, bias: Bias | None) -> Method:
         """With the defaults that depend on the kind of bias."""
         return self
@@ -78,28 +95,26 @@ class Method(Settings):
         """The models that it needs, in order. The last is "main". Any of them may need "baseline"."""
         return [Stage("main", self.plan)]
 
-    def plan(self, evidence: Evidence) -> Plan:
+    def plan(self, context: Context) -> Plan:
         raise NotImplementedError(f"The method '{self.name}' must define `plan`.")
 
+    def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
+        """What can be made of its last stage, if it has stages. `choosing` has the baseline's answers."""
+        assert trained is not None
+        return [Blend(context.trained["baseline"], context.trained[trained])]
+
     def keyed(self, stages: Sequence[Stage], bias_stages: Sequence[str]) -> list[Stage]:
-        """Its declared stages, each of which depends on its settings and on the bias model too."""
-        if not stages or stages[-1].name != "main":
+        """Its declared stages, each of which depends on its settings, its code and the bias model too."""
+        if (stages[-1].name != "main") if stages else type(self).repairs is Method.repairs:
             raise InputError(f"The last stage of the method '{self.name}' must be called 'main'.")
-        keys = self.model_dump(mode="json", exclude=FREE_KEYS, exclude_defaults=True)
+        keys = self.model_dump(mode="json", exclude=FREE_KEYS, exclude_defaults=True) | code_digest(
+            *self.parts
+        )
         needs = bias_stages if self.uses_bias else ()
         return [
             replace(stage, needs=(*needs, *stage.needs), depends_on=[stage.name, keys, stage.depends_on])
             for stage in stages
         ]
-
-    def with_choice(self, stages: list[Stage]) -> list[Stage]:
-        """Its stages where `max_loss` or a false-positive rate leaves something to choose."""
-        choice = Stage("main", needs=("baseline", UNBLENDED), assemble=partial(within_goal, _blend))
-        return [*stages[:-1], replace(stages[-1], name=UNBLENDED), choice]
-
-
-def _blend(evidence: Evidence) -> Blend:
-    return Blend(evidence.baseline(), evidence.trained[UNBLENDED])
 
 
 def build_method(value: Any, info: ValidationInfo) -> Method | None:

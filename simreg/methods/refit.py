@@ -18,7 +18,7 @@ from simreg.data.examples import Examples
 from simreg.data.holdout import hold_out
 from simreg.data.source import Holdout
 from simreg.errors import InputError
-from simreg.methods import Evidence, Method, Plan, Stage
+from simreg.methods import Context, Method, Plan, Stage
 from simreg.settings import Train
 from simreg.stages.stage import Assembly
 from simreg.storage.layout import LOG_FILE, NOTES
@@ -49,19 +49,19 @@ class Refit(Method):
         """Raise InputError if the layer cannot be fitted on them."""
 
     def fit_layer(
-        self, features: np.ndarray, layer: np.ndarray, held: Examples, evidence: Evidence
+        self, features: np.ndarray, layer: np.ndarray, held: Examples, context: Context
     ) -> np.ndarray:
         """A layer is (classes, width), with its bias as one more column if it has one."""
         raise NotImplementedError
 
-    def _refitted(self, held: Examples, evidence: Evidence) -> Assembly:
+    def _refitted(self, held: Examples, context: Context) -> Assembly:
         from simreg.models.last_layer import last_layer_inputs
 
-        base = evidence.trained[_FEATURES]
+        base = context.trained[_FEATURES]
         model = base.load()
         layer, features, _ = last_layer_inputs(model, base.learner.feed(held), base.classes, base.name)
         old = torch.column_stack(list(layer.parameters())).detach().cpu().double().numpy()
-        new = torch.from_numpy(self.fit_layer(features.astype(np.float64), old, held, evidence))
+        new = torch.from_numpy(self.fit_layer(features.astype(np.float64), old, held, context))
         with torch.no_grad():
             for parameter, values in zip(layer.parameters(), new.split(layer.in_features, 1), strict=True):
                 parameter.copy_(values.reshape(parameter.shape))
@@ -89,15 +89,15 @@ class DeepFeatureReweighting(Refit):
             raise InputError(f"dfr holds out no row of the group '{name}'. Raise method.holdout.")
 
     def fit_layer(
-        self, features: np.ndarray, layer: np.ndarray, held: Examples, evidence: Evidence
+        self, features: np.ndarray, layer: np.ndarray, held: Examples, context: Context
     ) -> np.ndarray:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
         from sklearn.preprocessing import StandardScaler
 
         task, seed, has_bias = (
-            evidence.task,
-            evidence.settings.seed,
+            context.task,
+            context.settings.seed,
             layer.shape[1] > features.shape[1],
         )
         ids, gold, random = task.data.groups(held).ids, task.gold_of(held), np.random.default_rng(seed)
@@ -128,9 +128,9 @@ class AutomaticFeatureReweighting(Refit):
     needs_bias: ClassVar[bool] = False
 
     def fit_layer(
-        self, features: np.ndarray, layer: np.ndarray, held: Examples, evidence: Evidence
+        self, features: np.ndarray, layer: np.ndarray, held: Examples, context: Context
     ) -> np.ndarray:
-        gold = evidence.task.gold_of(held)
+        gold = context.task.gold_of(held)
         features = np.column_stack([features, np.ones(len(gold))])[:, : layer.shape[1]]
         shares = np.exp(-self.gamma * softmax(features @ layer.T, axis=1)[np.arange(len(gold)), gold])
         shares /= np.bincount(gold, shares)[gold] * len(np.unique(gold))

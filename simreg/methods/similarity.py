@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -14,13 +13,13 @@ from simreg.bias.base import Bias
 from simreg.console import say
 from simreg.data.source import DataSource
 from simreg.errors import InputError
-from simreg.methods.base import Evidence, Method, build_method
+from simreg.methods.base import Method, build_method
+from simreg.methods.consistency import Consistency
 from simreg.methods.guide_check import check_guide
-from simreg.regularizer.head import why_not_copyable
-from simreg.regularizer.layers import default_layers
-from simreg.regularizer.network import Network, resolve_number
+from simreg.regularizer.layers import default_layers, default_settings
+from simreg.regularizer.network import resolve_number
 from simreg.settings import ModelSource, Settings, Train, TrainOverrides
-from simreg.stages.more_rows import read_more_rows
+from simreg.stages.context import Context
 from simreg.stages.stage import Stage, plan_of
 from simreg.training.plan import GRADIENT_RATIO, Plan, Regularization
 
@@ -29,23 +28,14 @@ if TYPE_CHECKING:
     from simreg.stages.trained import Trained
 
 _GIB = 2**30
-# On biased rows the bias model's layers spell out the label, so a strong push away from them forbids the
-# task. These defaults push gently, and at one layer.
-_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
-    ("representations", "away"): {"weight": 2.0, "tokens": "mean", "layers": [-1]},
-    ("gradients", "away"): {"weight": 0.02, "tokens": "mean", "layers": [0]},
-}
-_TOWARD_DEFAULTS: dict[str, Any] = {"weight": 10.0, "tokens": "all", "layers": None}
 _MOST_ODDS = 20.0
 _MOST_WEIGHT = 50.0
 
 
 def _default(key: str) -> Any:
-    def of_variant(known: dict[str, Any]) -> Any:
-        variant: Any = known.get("target"), known.get("direction")
-        return copy(_DEFAULTS.get(variant, _TOWARD_DEFAULTS)[key])
-
-    return Field(default_factory=of_variant)
+    return Field(
+        default_factory=lambda known: default_settings(known.get("target"), known.get("direction"))[key]
+    )
 
 
 class GuideSettings(Settings):
@@ -75,7 +65,15 @@ class SimReg(Method):
         method = build_method(value, info)
         if isinstance(method, SimReg):
             raise ValueError("simreg combines with an output-space method, such as poe, and not with itself")
-        if method and method.name in ("subtract", "auto", "clean-rows"):
+        if method and method.name in (
+            "subtract",
+            "auto",
+            "clean-rows",
+            "made-rows",
+            "consistency",
+            "one-embedding",
+            "threshold",
+        ):
             raise ValueError(f"{method.name} has no loss to combine with")
         return method
 
@@ -91,6 +89,11 @@ class SimReg(Method):
     @property
     def takes_second_derivative(self) -> bool:
         return self.target == "gradients"
+
+    def without_labels(self) -> Method:
+        if self.model_dump() != SimReg(name=self.name).model_dump():
+            raise InputError("Without labels, the method simreg takes no further keys.")
+        return Consistency(name=self.name, similarity=True)
 
     def suited_to(self, bias: Bias | None) -> Method:
         """A named shortcut tilts every row a little and solves none, so no rows are singled out as biased."""
@@ -116,6 +119,11 @@ class SimReg(Method):
                 f"method.direction: away needs the bias model's layers, and bias.kind: {bias.kind} has none. "
                 "Use toward."
             )
+        if self.needs_head and guide.identity() != task.model.identity():
+            raise InputError(
+                "method.target: gradients may learn the classes swapped, unless the guide starts from the "
+                "model's own weights. Leave method.guide.model unset, or use method.target: representations."
+            )
         self._layer_pairs(task, guide)
         if self.combine:
             self.combine.check(task, bias)
@@ -132,6 +140,8 @@ class SimReg(Method):
     def _guide(self, task: Task) -> Stage:
         learner, examples = task.learner(self.guide.model), task.data.clean_train
         if self.guide.data:
+            from simreg.stages.task import read_more_rows
+
             examples = read_more_rows(task, self.guide.data)
             if len(np.unique(task.gold_of(examples))) < 2:
                 raise InputError(f"method.guide.data: {examples.name} needs two classes or more.")
@@ -140,13 +150,13 @@ class SimReg(Method):
             "guide", self._guide_plan, train=self.guide.train, model=learner, examples=examples, review=review
         )
 
-    def _regularized(self, plain: Stage, evidence: Evidence) -> Plan:
-        term = self.regularization(evidence)
-        return replace(plan_of(plain, evidence), regularization=term)
+    def _regularized(self, plain: Stage, context: Context) -> Plan:
+        term = self.regularization(context)
+        return replace(plan_of(plain, context), regularization=term)
 
-    def regularization(self, evidence: Evidence) -> Regularization:
-        task, rows = evidence.task, self._regularized_rows(evidence)
-        guide = evidence.trained["guide"] if self.direction == "toward" else evidence.bias_model
+    def regularization(self, context: Context) -> Regularization:
+        task, rows = context.task, self._regularized_rows(context)
+        guide = context.trained["guide"] if self.direction == "toward" else context.bias_model
         assert guide is not None
         same_inputs = task.model.reads_like(guide.learner)
         return Regularization(
@@ -154,8 +164,8 @@ class SimReg(Method):
             guide_feed=None if same_inputs else guide.learner.feed(task.data.train),
             rows=rows,
             weight=self._fixed_weight(),
-            gradient_ratio=self._gradient_ratio(evidence),
-            copy_head=self.needs_head and self._can_copy_head(evidence, guide),
+            gradient_ratio=self._gradient_ratio(context),
+            copy_head=self.needs_head,
             guide_key=guide.key,
             options={
                 **self.model_dump(include={"target", "direction", "measure", "backend"}),
@@ -165,12 +175,12 @@ class SimReg(Method):
             },
         )
 
-    def _regularized_rows(self, evidence: Evidence) -> np.ndarray:
+    def _regularized_rows(self, context: Context) -> np.ndarray:
         if self.apply_to == "all":
-            return np.ones(len(evidence.task.data.train), dtype=bool)
-        if not evidence.split.biased.any():
-            raise InputError(_no_biased_rows(evidence))
-        return evidence.split.biased
+            return np.ones(len(context.task.data.train), dtype=bool)
+        if not context.split.biased.any():
+            raise InputError(_no_biased_rows(context))
+        return context.split.biased
 
     def _fixed_weight(self) -> float | None:
         if self.weight != "auto":
@@ -178,32 +188,20 @@ class SimReg(Method):
         if self.direction == "toward":
             return None
         # A push away that outweighs the cross-entropy is the very thing that collapses.
-        return _DEFAULTS[self.target, self.direction]["weight"]
+        return default_settings(self.target, self.direction)["weight"]
 
-    def _gradient_ratio(self, evidence: Evidence) -> float:
+    def _gradient_ratio(self, context: Context) -> float:
         """Biased rows pull toward the shortcut and the others pull back, so the term makes up their odds."""
-        biased = evidence.split.biased if evidence.known_split else np.zeros(1, dtype=bool)
+        biased = context.split.biased if context.known_split else np.zeros(1, dtype=bool)
         odds = biased.sum() / max((~biased).sum(), 1)
         return GRADIENT_RATIO * float(np.clip(odds, 1, _MOST_ODDS))
 
-    def _can_copy_head(self, evidence: Evidence, guide: Trained) -> bool:
-        model = evidence.task.model
-        if guide.learner.identity() == model.identity():
-            return True
-        obstacle = why_not_copyable(Network(model.build(None), "model"), Network(guide.load(), "guide"))
-        evidence.warn(
-            f"{obstacle or 'the guide starts from other weights than the model'}, so the guide's head may "
-            "not tell the model which class is which, and method.target: gradients may learn them swapped. "
-            "Leave method.guide.model unset, or use method.target: representations."
-        )
-        return obstacle is None
-
-    def _guide_plan(self, evidence: Evidence) -> Plan:
+    def _guide_plan(self, context: Context) -> Plan:
         # Refuses now what the main model would refuse later.
-        self._regularized_rows(evidence)
-        if self.guide.data or evidence.task.data.clean_train is not None:
+        self._regularized_rows(context)
+        if self.guide.data or context.task.data.clean_train is not None:
             return Plan()
-        split = evidence.split
+        split = context.split
         if self.guide.rows == "weighted":
             return Plan(weights=split.independence_weights().clip(max=_MOST_WEIGHT))
         if split.biased.all():
@@ -236,8 +234,8 @@ class SimReg(Method):
         return pairs
 
 
-def _no_biased_rows(evidence: Evidence) -> str:
-    split = evidence.split
+def _no_biased_rows(context: Context) -> str:
+    split = context.split
     return (
         f"No training row is biased at bias.threshold {split.threshold:.3g}: the bias model is right on "
         f"{split.correct.mean():.0%} of them, with confidence up to {split.judged.max():.3g}. Lower "

@@ -1,26 +1,29 @@
-"""Take the bias model's log-probabilities off the baseline's. It trains no model of its own."""
+"""Take the bias model's log-probabilities off the baseline's: as two models, or folded into the weights."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import partial
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field
+from scipy.special import log_softmax
+from torch import Tensor
 
 from simreg.bias.base import Bias
 from simreg.errors import InputError
-from simreg.methods.base import Evidence, Method
-from simreg.methods.choosing import within_goal
+from simreg.methods.base import Method
 from simreg.settings import Train
-from simreg.stages.stage import Assembly, Stage
+from simreg.stages.context import Context
+from simreg.stages.repairs import Repair
+from simreg.stages.stage import Stage
+from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
     from simreg.data.examples import Examples
     from simreg.stages.task import Task
-    from simreg.stages.trained import Trained
+    from simreg.verdict.answers import Evaluation
 
 
 class Subtract(Method):
@@ -31,43 +34,92 @@ class Subtract(Method):
         from simreg.models.transformer import TransformerLearner
 
         assert bias is not None
+        advice = "Use poe, or auto, which folds it into the weights."
         if not isinstance(bias.learner(task), TransformerLearner | OverlapLearner):
             raise InputError(
                 f"method.name: subtract runs the bias model on every new text, and bias.kind: {bias.kind} "
-                "has no model that it could save. Use poe, or auto, which folds it into the weights."
+                f"has no model that it could save. {advice}"
             )
+        if not task.has_rows.all():
+            raise InputError(f"method.name: subtract needs training rows of every class. {advice}")
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
-        return [Stage("main", needs=("baseline",), assemble=self._whole)]
+        return []
 
-    def with_choice(self, stages: list[Stage]) -> list[Stage]:
-        return [replace(stages[-1], assemble=partial(within_goal, self._repair))]
-
-    def _repair(self, evidence: Evidence) -> Subtraction:
-        return Subtraction(evidence.baseline(), evidence.trained["bias"], self.strength)
-
-    def _whole(self, evidence: Evidence) -> Assembly:
-        repair, sets = self._repair(evidence), evidence.task.data.evals.values()
-        logits = {each.fingerprint: repair.logits(1.0, each, np.arange(len(each))) for each in sets}
-        return Assembly([repair.identity(), 1.0], partial(repair.save, 1.0), logits)
+    def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
+        return [TwoModels(context, self.strength)]
 
 
-@dataclass(frozen=True)
-class Subtraction:
-    baseline: Trained
-    bias: Trained
-    strength: float
+class TwoModels(Repair):
+    shares = tuple(step / 16 for step in range(1, 17))
+
+    def __init__(self, context: Context, strength: float) -> None:
+        super().__init__(context.trained["baseline"])
+        self._bias, self._strength = context.trained["bias"], strength
 
     def identity(self) -> Any:
-        return ["subtract", self.baseline.key, self.bias.key, self.strength]
-
-    def logits(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
-        from simreg.bias.subtraction import subtracted
-
-        baseline, bias = (each.logits(examples)[places] for each in (self.baseline, self.bias))
-        return subtracted(baseline, bias, share * self.strength)
+        return ["subtract", self.baseline.key, self._bias.key, self._strength]
 
     def save(self, share: float, folder: Path) -> None:
         from simreg.bias.subtraction import save_subtraction
 
-        save_subtraction(self.baseline, self.bias, share * self.strength, folder)
+        save_subtraction(self.baseline, self._bias, share * self._strength, folder)
+
+    def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
+        from simreg.bias.subtraction import subtracted
+
+        baseline, bias = (each.logits(examples)[places] for each in (self.baseline, self._bias))
+        return subtracted(baseline, bias, share * self._strength)
+
+
+class Teacher(Repair):
+    """The subtraction that a folded model imitates. Its share is the strength, and it is never saved."""
+
+    shares = tuple(eighths / 8 for eighths in range(1, 25))
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context.trained["baseline"])
+        self._context = context
+
+    def stage(self, strength: float) -> Stage:
+        """One pass at most, without dropout: the targets are exact, so there is no noise to guard against."""
+        from simreg.stages.task import with_more_rows
+
+        task, settings = self._context.task, self._context.settings
+        train, random = task.data.train, np.random.default_rng(settings.seed)
+        count = min(len(train), (settings.max_steps or math.inf) * settings.batch_size)
+        # A teacher labels any text for nothing, and real rows seldom have the shortcut at its strongest.
+        made = task.data.rows_of_shortcut(int(count) // 2, random)
+        rows = np.sort(random.permutation(len(train))[: int(count) - len(made or ())])
+        examples = train if len(rows) == len(train) else train.take(rows)
+        bias = np.log(self._context.split.judged[rows].clip(min=1e-12))
+        if made:
+            examples, bias = with_more_rows(task, examples, made), np.vstack([bias, self._bias_logits(made)])
+        targets = self._subtracted(examples, bias, strength).astype(np.float32)
+        plan = Plan(criterion=logit_distance, loss_inputs={"targets": targets}, has_labels=False)
+        own = {"epochs": 1, "dropout": 0.0, "balance": "none"}
+        return Stage("main", plan, start="baseline", train=own, examples=examples, depends_on="folding")
+
+    def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
+        return self._subtracted(examples, self._bias_logits(examples), share)[places]
+
+    def _bias_logits(self, examples: Examples) -> np.ndarray:
+        context = self._context
+        for name, logits in context.bias_logits.items():
+            if context.task.data.evals[name] is examples:
+                return logits
+        if context.bias_model is None:
+            raise InputError(f"the bias model gives nothing to subtract on {examples.name}.")
+        return context.split.without_prior(context.bias_model.logits(examples))
+
+    def _subtracted(self, examples: Examples, bias: np.ndarray, strength: float) -> np.ndarray:
+        """The bias model knows nothing of a class without rows, which therefore gets an even chance."""
+        has_rows = self._context.task.has_rows
+        chances = np.full(bias.shape, -np.log(has_rows.sum()))
+        chances[:, has_rows] = log_softmax(bias[:, has_rows], axis=1)
+        return self.baseline.logits(examples) - strength * chances
+
+
+def logit_distance(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+    """Unlike a divergence of probabilities, it still moves a model that is very sure."""
+    return (logits - targets).var(dim=1)

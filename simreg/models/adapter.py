@@ -5,14 +5,13 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from torch import Tensor
-from transformers.utils import cached_file
 
 from simreg.errors import InputError
+from simreg.models.hub import file_of
 from simreg.storage.files import read_json
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
@@ -31,7 +30,7 @@ class Adapter:
 
     @classmethod
     def find(cls, source: str, allow_code: bool) -> Self | None:
-        if (file := _file(source, CONFIG_FILE)) is None:
+        if (file := file_of(source, CONFIG_FILE)) is None:
             return None
         settings = read_json(Path(file))
         if settings.get("num_virtual_tokens"):
@@ -39,7 +38,7 @@ class Adapter:
                 f"{source} is a {settings.get('peft_type')} adapter. It adds tokens to each text, so it "
                 "cannot be merged into its base model. Use a LoRA adapter or a whole model."
             )
-        if not (_file(source, WEIGHTS_FILE) or allow_code):
+        if not (file_of(source, WEIGHTS_FILE) or allow_code):
             raise InputError(
                 f"{source} has no {WEIGHTS_FILE}. Pickled weights can run anything; if you trust them, pass "
                 "--allow-code."
@@ -52,10 +51,10 @@ class Adapter:
         return cls(source, base)
 
     def config_file(self) -> str | None:
-        return _file(self.source, CLASSIFIER_FILE) or _file(self.source, "config.json")
+        return file_of(self.source, CLASSIFIER_FILE) or file_of(self.source, "config.json")
 
     def has_tokenizer(self) -> bool:
-        return _file(self.source, "tokenizer_config.json") is not None
+        return file_of(self.source, "tokenizer_config.json") is not None
 
     def with_head(self, config: Any) -> Any:
         """PEFT saves a classifier's head, and nothing that says how many classes it has."""
@@ -121,18 +120,3 @@ def quietly() -> Iterator[None]:
 def _that_count(names: Iterable[str]) -> list[str]:
     """With `bias: all`, PEFT saves the head's biases again under the names of its own wrappers."""
     return sorted(name for name in names if not {"modules_to_save", "original_module"} & {*name.split(".")})
-
-
-def _file(source: str, name: str) -> str | None:
-    if Path(source).exists():
-        return str(file) if (file := Path(source, name)).is_file() else None
-    return _file_on_hub(source, name)
-
-
-@cache
-def _file_on_hub(source: str, name: str) -> str | None:
-    try:
-        return cached_file(source, name)
-    except (OSError, ValueError):
-        # Whoever reads the config next says what is wrong with the name.
-        return None

@@ -22,9 +22,8 @@ def has_trained_head(config: Any) -> bool:
 
 
 def has_sigmoids(config: Any) -> bool:
-    """Whether each output is a yes or no of its own, as a Transformers pipeline decides it."""
-    kind = config.problem_type
-    return kind == "multi_label_classification" or (config.num_labels == 1 and kind != "regression")
+    """Whether each output is a yes or no. Transformers calls any one-logit model that it trains a regression."""
+    return config.problem_type == "multi_label_classification" or config.num_labels == 1
 
 
 def labels_of(config: Any) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from simreg.console import progress_bar
 from simreg.data.examples import Examples
+from simreg.errors import InputError
 from simreg.models.lower_states import Frozen
 from simreg.models.savings import Savings
 from simreg.ranks import world
@@ -40,6 +41,9 @@ class Learner(Protocol):
 
     def save(self, module: nn.Module, weights: dict[str, Tensor], folder: Path) -> None: ...
 
+    def has_saved(self, folder: Path) -> bool:
+        """Whether the model there has its classes, in its order, and reads a row as it does."""
+
 
 def predict_logits(
     model: nn.Module,
@@ -54,10 +58,15 @@ def predict_logits(
     model.to(world.device()).eval()
     rows = np.arange(len(feed.lengths)) if rows is None else rows
     logits = torch.zeros(len(rows), classes, device=world.device())
-    with savings_for(model, feed, frozen).applied():
-        for places in each_batch(feed.lengths[rows], title, token_budget, shared=True):
+    savings = savings_for(model, feed, frozen)
+    padded = savings.ignores_padding
+    with savings.applied():
+        for places in each_batch(feed.lengths[rows], title, token_budget, shared=True, padded=padded):
             logits[send(torch.from_numpy(places), logits.device)] = logits_of(model, feed(rows[places]))
-    return world.total(logits).cpu().numpy()
+    found = world.total(logits).cpu().numpy()
+    if not np.isfinite(found).all():
+        raise InputError(f"The {title}'s answers are not numbers: its weights hold NaN, or it has diverged.")
+    return found
 
 
 def savings_for(model: nn.Module, feed: Feed, frozen: Frozen | None = None) -> Savings:
@@ -82,15 +91,24 @@ def on_device(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def each_batch(
-    lengths: np.ndarray, title: str | None, token_budget: int | None = None, shared: bool = False
+    lengths: np.ndarray,
+    title: str | None,
+    token_budget: int | None = None,
+    shared: bool = False,
+    padded: bool = True,
 ) -> Iterator[np.ndarray]:
-    """Places in `lengths`, longest first. A `title` shows progress; `shared` deals them out to the ranks."""
+    """Places in `lengths`, longest first. A `title` shows progress; `shared` deals them out to the ranks.
+
+    Unless `padded`, a batch's rows are equally long.
+    """
     budget = _TOKENS_AT_ONCE[world.device().type]
     budget = min(budget, token_budget or budget)
     order = np.argsort(-lengths, kind="stable")
     batches, start = [], 0
     while start < len(order):
         size = max(budget // max(int(lengths[order[start]]), 1), 1)
+        if not padded:
+            size = int((lengths[order[start : start + size]] == lengths[order[start]]).sum())
         batches.append(order[start : start + size])
         start += size
     if shared:

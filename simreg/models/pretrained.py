@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
+import transformers
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
@@ -17,8 +19,12 @@ from simreg.console import say_once
 from simreg.errors import InputError
 from simreg.models.adapter import Adapter, embeddings_name
 from simreg.models.head import has_trained_head, is_in_head
+from simreg.models.hub import explain_loading, file_of
 from simreg.models.identity import file_stamps, weights_digest
 from simreg.storage.layout import SUBTRACT_FILE
+
+_OTHER_TASKS = re.compile("For(TokenClassification|MultipleChoice|QuestionAnswering)")
+_UNREAD = re.compile(r"(^|\.)(pooler\.dense|cls|lm_head|vocab_\w+|\w*predictions)\.")
 
 
 class Digests(NamedTuple):
@@ -42,17 +48,47 @@ class Checkpoint:
         _check_folder(self.source)
         with explaining(self.source):
             config, tokenizer = self.config(), self._tokenizer()
-        if len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
-            raise InputError(
-                f"{self.source} has no tokenizer files. Save them with tokenizer.save_pretrained(FOLDER)."
-            )
+            names = {*tokenizer.vocab_files_names.values()}
+            if names and not any(map(self.tokenizer_file, {*names, "tokenizer.json"})):
+                raise InputError(
+                    f"{self.source} has no tokenizer files. Save them with tokenizer.save_pretrained(FOLDER)."
+                )
+        self._check_own_code(config)
+        is_other_task = any(_OTHER_TASKS.search(name) for name in config.architectures or ())
+        if not (has_trained_head(config) or is_other_task) and not self._seen(needs_head=False)[1]:
+            # Its weights say that it is a classifier, whatever it is called.
+            config.architectures = [type(skeleton(config, self.allow_code)).__name__]
         return config, tokenizer
+
+    def tokenizer_file(self, name: str) -> str | None:
+        adapter = Adapter.find(self.source, self.allow_code)
+        if adapter and adapter.base != self.source and not adapter.has_tokenizer():
+            return self._base(adapter).tokenizer_file(name)
+        return file_of(self.source, name)
+
+    def _check_own_code(self, config: Any) -> None:
+        """Transformers would put its own classifier of that family in the place of the model's."""
+        own = getattr(config, "auto_map", {}).get("AutoModelForSequenceClassification")
+        if own and not self.allow_code:
+            raise InputError(
+                f"{self.source} is computed by its own code, {own}. If you trust that, pass --allow-code."
+            )
+        for name in () if own else config.architectures or ():
+            if hasattr(transformers, name) or name.startswith("Auto"):
+                continue
+            stock = type(skeleton(config, self.allow_code)).__name__
+            if "pool" in name.lower():
+                raise InputError(
+                    f"{self.source} was saved by {name}, whose pooling is not in the folder. If {stock} "
+                    "computes the same, write that under `architectures` in its config.json."
+                )
+            say_once(f"{self.source} was saved by {name}, and is read as {stock}.")
 
     def config(self) -> Any:
         if (adapter := Adapter.find(self.source, self.allow_code)) is None:
-            return self._config_in(self.source)
+            return self.config_in(self.source)
         file = adapter.config_file()
-        config = adapter.with_head(self._config_in(file) if file else self._base(adapter).config())
+        config = adapter.with_head(self.config_in(file) if file else self._base(adapter).config())
         if rows := adapter.embedding_rows(skeleton(config, self.allow_code)):
             config.get_text_config().vocab_size = rows
         return config
@@ -64,11 +100,14 @@ class Checkpoint:
         lacking = {name for name in drawn if not is_in_head(model, name)}
         if lacking or (drawn and needs_head):
             raise InputError(_explain_lacking(self.source, lacking or drawn, unused))
-        _warn_of_unused(self.source, model, unused, needs_head or has_trained_head(config))
+        _check_unused(self.source, model, unused, needs_head or has_trained_head(config))
         return model, frozenset(drawn)
 
     def digests(self, *, needs_head: bool) -> Digests:
         """Of the weights that it holds."""
+        return self._seen(needs_head=needs_head)[0]
+
+    def _seen(self, *, needs_head: bool) -> tuple[Digests, frozenset[str]]:
         key = (self._stamps(), self.allow_code)
         if key not in _SEEN or (needs_head and _SEEN[key][1]):
             with torch.random.fork_rng(devices=[]), explaining(self.source):
@@ -82,9 +121,9 @@ class Checkpoint:
                 name: held.pop(name) for name in list(held) if name.startswith(f"{model.base_model_prefix}.")
             }
             _SEEN[key] = Digests(weights_digest(base), weights_digest(held)), drawn
-        return _SEEN[key][0]
+        return _SEEN[key]
 
-    def _config_in(self, place: str) -> Any:
+    def config_in(self, place: str) -> Any:
         config = AutoConfig.from_pretrained(place, trust_remote_code=self.allow_code)
         # Transformers writes over a `label2id` that has no `id2label` beside it.
         config.label2id = config.get_config_dict(place)[0].get("label2id") or config.label2id
@@ -159,12 +198,7 @@ def explaining(source: str) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().splitlines()[0]
-        if "trust_remote_code" in str(error) or "model.safetensors" in cause:
-            advice = "Custom code and pickled weights can run anything; if you trust them, pass --allow-code."
-        else:
-            advice = "Check the name and the network, or give a folder that holds the whole model."
-        raise InputError(f"Cannot load the model {source}: {cause} {advice}") from None
+        raise InputError(explain_loading(source, error)) from None
 
 
 def _check_folder(source: str) -> None:
@@ -222,12 +256,17 @@ def _in_base_model(model: Any, names: set[str]) -> set[str]:
     return {name for name in names if name.removeprefix(f"{model.base_model_prefix}.").startswith(parts)}
 
 
-def _warn_of_unused(source: str, model: Any, unused: set[str], is_classifier: bool) -> None:
-    """A pretrained model's own head is rightly dropped. Its layers are not, nor any part of a classifier."""
+def _check_unused(source: str, model: Any, unused: set[str], is_classifier: bool) -> None:
+    """The head of pretraining is rightly dropped. A classifier would answer otherwise without the rest."""
     names = unused if is_classifier else _in_base_model(model, unused)
-    lost = sorted(name for name in names if name.endswith("weight") and "pooler." not in name)
-    if lost:
-        say_once(
-            f"warning: {source} holds {len(lost):,} weights for which {type(model).__name__}, with this "
-            f"config.json, has no place, such as '{lost[0]}'. They are left out."
+    if lost := sorted(name for name in names if name.endswith("weight") and not _UNREAD.search(name)):
+        finding = (
+            f"{source} holds {len(lost):,} weights for which {type(model).__name__}, with this config.json, "
+            f"has no place, such as '{lost[0]}'."
         )
+        if is_classifier:
+            raise InputError(
+                f"{finding} Without them it is another model. Correct the config or, if it has a head of its "
+                "own, save its code with it and pass --allow-code."
+            )
+        say_once(f"{finding} Training starts without them.")

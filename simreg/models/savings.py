@@ -74,6 +74,23 @@ class Savings:
                 stack.enter_context(self.packing.applied(start, numbers, first_only, 0.0))
             yield
 
+    @cached_property
+    def ignores_padding(self) -> bool:
+        """Whether the sample's short row gets the same logits alone. Those of CANINE and FNet differ."""
+        live = self._sample.get("attention_mask")
+        if live is None:
+            return True
+        places = live[1].nonzero()[:, 0]
+        network, alone = self._network, {name: each[1:, places] for name, each in self._sample.items()}
+        with torch.no_grad(), network.evaluating():
+            try:
+                got, wanted = (
+                    network.logits_of(network.module(**each))[-1] for each in (self._sample, alone)
+                )
+            except (RuntimeError, IndexError):
+                return False
+        return bool((got - wanted).abs().max() <= _TOLERANCE * wanted.abs().max().clamp(min=0.1))
+
     def _agrees(self, saving: AbstractContextManager) -> bool:
         plain = self._plain
         try:

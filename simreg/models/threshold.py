@@ -1,6 +1,7 @@
 """A classifier's threshold lies in its output layer's bias, so a saved model decides there by itself."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,21 +10,20 @@ from safetensors.torch import load_file, save_file
 from simreg.errors import InputError
 from simreg.models.head import output_layer
 from simreg.models.pretrained import skeleton
-from simreg.models.transformer import TransformerLearner
 
 
-def output_bias(learner: TransformerLearner) -> str:
+def output_bias(learner: Any) -> str:
     """Its name among the weights."""
     model = skeleton(learner.config, learner.allow_code)
     if (bias := output_layer(model, len(learner.labels)).bias) is None:
         raise InputError(
-            f"false_positive_rate is kept in the bias of the output layer, and {type(model).__name__} has "
-            "none. Leave the key out, and apply a threshold to the model's probabilities."
+            f"A threshold is kept in the bias of the output layer, and {type(model).__name__} has none. "
+            "Apply one to the model's probabilities."
         )
     return next(name for name, each in model.named_parameters() if each is bias)
 
 
-def move_threshold(learner: TransformerLearner, folder: Path, offsets: np.ndarray) -> None:
+def move_threshold(learner: Any, folder: Path, offsets: np.ndarray) -> None:
     """Adds to the logits of the model in `folder`, of its adapter, and of a subtraction's baseline."""
     name = output_bias(learner)
     for file in (

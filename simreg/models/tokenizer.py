@@ -111,7 +111,7 @@ def with_separator(tokenizer: Any) -> Any:
             if each
         ],
     )
-    return _with_backend(tokenizer, backend)
+    return with_backend(tokenizer, backend)
 
 
 def tidying(tokenizer: Any) -> Any:
@@ -130,10 +130,10 @@ def tidying(tokenizer: Any) -> Any:
     ]
     own = [] if backend.normalizer is None else [backend.normalizer]
     backend.normalizer = normalizers.Sequence([*steps, *own])
-    return _with_backend(tokenizer, backend)
+    return with_backend(tokenizer, backend)
 
 
-def _with_backend(tokenizer: Any, backend: Tokenizer) -> Any:
+def with_backend(tokenizer: Any, backend: Tokenizer) -> Any:
     """Most classes write their own rules whenever they load. The general one does not."""
     kept = (
         "model_input_names",

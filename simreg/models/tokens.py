@@ -13,6 +13,7 @@ from simreg.data.examples import Examples, Role
 from simreg.data.store import spool
 from simreg.data.wording import excerpt
 from simreg.errors import InputError
+from simreg.models.tokenizer import embedding_rows, pads_left
 
 _ROWS_AT_ONCE = 1024
 
@@ -24,10 +25,11 @@ class TokenFeed:
         tokenizer: Any,
         fields: Sequence[Role],
         max_length: int,
-        pad_left: bool,
-        embedding_rows: float,
+        config: Any,
     ) -> None:
-        self._pad_left = pad_left
+        self._pad_left = pads_left(config)
+        # CANINE pools so many characters into one, and fails on fewer.
+        self._least_width = getattr(config, "downsampling_rate", 1)
         self._padding = {"input_ids": tokenizer.pad_token_id}
         if "token_type_ids" in tokenizer("a", "b"):
             self._padding["token_type_ids"] = tokenizer.pad_token_type_id
@@ -37,7 +39,7 @@ class TokenFeed:
             self._encode(examples, tokenizer, fields, max_length, schema), schema
         ).to_batches()
         highest = max(pc.max(pc.list_flatten(b["input_ids"])).as_py() or 0 for b in self._batches)
-        if highest >= embedding_rows:
+        if highest >= embedding_rows(config):
             raise InputError(
                 f"{examples.name} holds '{excerpt(tokenizer.convert_ids_to_tokens(highest))}', which the "
                 f"tokenizer of {tokenizer.name_or_path} has and the model has no embedding for. Use the "
@@ -49,7 +51,7 @@ class TokenFeed:
 
     def __call__(self, rows: np.ndarray) -> dict[str, Tensor]:
         lengths = self.lengths[rows]
-        live = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        live = np.arange(max(lengths.max(), self._least_width)) < lengths[:, None]
         if self._pad_left:
             live = live[:, ::-1]
         inputs = {"attention_mask": torch.from_numpy(live.astype(np.int64))}

@@ -1,7 +1,6 @@
 """Any Transformers sequence classifier, as a learner."""
 
 import copy
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from transformers import AutoModelForSequenceClassification
 
 from simreg.console import say, say_once
 from simreg.data.examples import Examples, Role
-from simreg.data.labels import guessed_classes, paired, warning_of_guess
+from simreg.data.labels import guessed_classes, paired
 from simreg.data.wording import listing
 from simreg.errors import InputError
 from simreg.models import lora
@@ -33,12 +32,13 @@ from simreg.models.head import (
     with_labels,
     with_stated_labels,
 )
+from simreg.models.hub import file_of, located
 from simreg.models.identity import config_settings, json_digest, tokenizer_digest
 from simreg.models.length import checked_length
 from simreg.models.new_model import new_config, new_tokenizer
 from simreg.models.pretrained import Checkpoint, explaining, skeleton
+from simreg.models.saving import carry_tokenizer, save_config, write_tokenizer
 from simreg.models.tokenizer import (
-    embedding_rows,
     pads_left,
     runs_pairs_together,
     settle_padding,
@@ -48,10 +48,10 @@ from simreg.models.tokenizer import (
 )
 from simreg.models.tokens import TokenFeed
 from simreg.settings import Lora, NewModel
-from simreg.storage.files import write_json
 
 MANY_UNKNOWN_TOKENS = 0.1
 _ROWS_FOR_UNKNOWN_TOKENS = 500
+_TRAINING_OPTIONS = ("model_max_length", "pad_token", "padding_side", "split_special_tokens")
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ class TransformerLearner:
     saved_labels: tuple[str, ...] = ()
     # Whether special tokens in a text are split, or could as well be. Stage keys hold this.
     reads_as_if_split: bool = True
+    # For a trained classifier, whose tokenizer is saved as it came: the settings that we must change in it.
+    tokenizer_changes: dict[str, Any] | None = None
     _feeds: dict[tuple, TokenFeed] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -88,7 +90,7 @@ class TransformerLearner:
             source, tokenizer = None, new_tokenizer(examples)
             config: Any = new_config(model, len(tokenizer))
         else:
-            source = str(Path(model).expanduser()) if model.startswith("~") else model
+            source = located(model, allow_code)
             config, tokenizer = Checkpoint(source, allow_code).open()
         trained_fields, is_trained = getattr(config, "simreg_fields", None), has_trained_head(config)
         # A model that a run saved goes on reading special tokens as it did in training.
@@ -115,6 +117,7 @@ class TransformerLearner:
             trained_labels=labels if has_classes else (),
             needs_head=is_trained,
             reads_as_if_split=as_if_split,
+            tokenizer_changes=({"model_max_length": length} if max_length else {}) if is_trained else None,
         )
 
     @property
@@ -153,9 +156,13 @@ class TransformerLearner:
     def check_classifier(self, *, sigmoids: bool = False) -> None:
         """Refuses outputs that are not the logits of classes, which exclude each other unless `sigmoids`."""
         advice = "Train it on your classes first, with `simreg train`."
-        if not self.has_trained_head:
+        if self.source and any(
+            file_of(self.source, name) for name in ("model_head.pkl", "config_setfit.json")
+        ):
+            problem = "is a SetFit model, whose head is no part of the network"
+        elif not self.has_trained_head:
             problem = "has no trained classification head"
-        elif self.config.problem_type == "regression":
+        elif self.config.problem_type == "regression" and len(self.labels) > 1:
             problem = "is a regression model, by the problem_type in its config.json"
         elif has_sigmoids(self.config) and not sigmoids:
             kind = "has one output" if len(self.labels) == 1 else "is a multi-label model"
@@ -183,12 +190,12 @@ class TransformerLearner:
         """What becomes of a trained head whose classes are not the labels."""
         trained, labels = self.trained_labels, self.labels
         if guessed_classes(trained, labels):
-            return warning_of_guess(trained, labels)
+            return f"{self.source}: the classes are paired in order: {paired(trained, labels)}"
         if not trained or self.keeps_head:
             return None
         if self.trained_outputs != outputs_for(trained, labels):
             return (
-                f"warning: {self.source} and the training set name their classes differently, so they are "
+                f"{self.source} and the training set name their classes differently, so they are "
                 f"paired in order: {paired(trained, labels)}. To pair them otherwise, name the classes "
                 "0, 1, ... with data.train.labels."
             )
@@ -205,7 +212,7 @@ class TransformerLearner:
         if self.keeps_head or not self.tokenizer.is_fast:
             say_once(f"warning: the tokenizer of {self.source} puts nothing between the two texts of a pair.")
             return self
-        return replace(self, tokenizer=with_separator(self.tokenizer))
+        return replace(self, tokenizer=with_separator(self.tokenizer), tokenizer_changes=None)
 
     def with_lora(self, settings: Lora | None) -> Self:
         if settings is not None:
@@ -243,7 +250,7 @@ class TransformerLearner:
         )
         if key not in self._feeds:
             feed = self._feeds[key] = TokenFeed(
-                examples, self.tokenizer, self.fields, self.max_length, pad_left, embedding_rows(self.config)
+                examples, self.tokenizer, self.fields, self.max_length, self.config
             )
             if feed.truncated:
                 say(
@@ -287,22 +294,36 @@ class TransformerLearner:
         # The module may have trained in half precision; the weights that we write are float32.
         config = with_labels(module.config, self.saved_labels or labels_of(module.config))
         config.dtype = torch.float32
-        tokenizer = tidying(self.tokenizer)
-        tokenizer.model_max_length = self.max_length
+        source = self._checkpoint(self.source) if self.source else None
         if lora.has_adapter(module):
             lora.save_adapter(module, weights, config, folder / lora.ADAPTER)
-            tokenizer.save_pretrained(folder / lora.ADAPTER)
+            self._save_tokenizer(source, folder / lora.ADAPTER)
             # Merged into the base as it is stored: the one in memory may be rounded, sharded or shared.
             with torch.random.fork_rng(devices=[]):
                 module = self._checkpoint(folder / lora.ADAPTER).load(config, needs_head=True)[0]
             weights = module.state_dict()
         module.save_pretrained(folder, state_dict=weights)
         config.architectures = module.config.architectures
-        # With the labels, which Transformers leaves out where they are its LABEL_0 and LABEL_1.
-        write_json(
-            folder / "config.json", json.loads(config.to_json_string()) | {"id2label": config.id2label}
-        )
-        tokenizer.save_pretrained(folder)
+        save_config(config, source, folder)
+        self._save_tokenizer(source, folder)
+
+    def has_saved(self, folder: Path) -> bool:
+        config, tokenizer = self._checkpoint(folder).open()
+        sample = ("a", "b")[: len(self.fields)]
+        has_classes = labels_of(config) in (self.labels, self.saved_labels)
+        return has_classes and tokenizer(*sample).input_ids == self.tokenizer(*sample).input_ids
+
+    def _save_tokenizer(self, source: Checkpoint | None, folder: Path) -> None:
+        tokenizer, changes = self.tokenizer, self.tokenizer_changes
+        if changes is None:
+            tokenizer = tidying(tokenizer)
+            tokenizer.model_max_length = self.max_length
+            changes = {name: getattr(tokenizer, name) for name in _TRAINING_OPTIONS}
+        # One that we built has no name, and one with code of its own saves that too.
+        if source and tokenizer.name_or_path and type(tokenizer).__module__.startswith("transformers."):
+            carry_tokenizer(tokenizer, source, changes, folder)
+        else:
+            write_tokenizer(tokenizer, folder)
 
     def _checkpoint(self, source: str | Path) -> Checkpoint:
         return Checkpoint(str(source), self.allow_code)

@@ -2,35 +2,72 @@
 
 import numpy as np
 
-from simreg.bias.split import Split
 from simreg.console import say
 from simreg.data.labels import is_lopsided, match_labels
 from simreg.data.scoring import METRIC_NAMES
-from simreg.data.source import Holdout
-from simreg.methods.evidence import Evidence
+from simreg.data.wording import count_of
 from simreg.methods.similarity import SimReg
 from simreg.plots import plot_confidence, save_figure
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
-from simreg.stages.runner import Runner
-from simreg.storage.files import write_json
+from simreg.repair.sets import Sets
+from simreg.stages.context import Context
+from simreg.stages.split import Split
+from simreg.stages.task import Task
 from simreg.storage.layout import HISTOGRAM_FILE, SPLIT_FILE
+from simreg.storage.own_files import OwnFiles
 from simreg.verdict.answers import Answers
+from simreg.verdict.goal import HARMS
 from simreg.verdict.intervals import gain
 
 _LEAST_ROWS_FOR_LINEAR, _MOST_ROWS_FOR_LINEAR = 500, 20_000
+# With fewer errors to fix, the candidates differ by a row or two.
+_LEAST_ERRORS = 10
+# In points.
+_LEAST_GAP = 0.5
 
 
-def announce(recipe: Recipe, evidence: Evidence) -> None:
-    if evidence.known_split:
-        _announce_split(recipe, evidence.stages, evidence.split)
-    _warn_of_baseline(recipe, evidence)
+def announce(recipe: Recipe, context: Context, sets: Sets, files: OwnFiles) -> None:
+    if context.known_split:
+        _announce_split(recipe, context.task, context.split, files)
+    if not recipe.trains_edits:
+        _warn_of_baseline(recipe, context)
+    if recipe.limit is not None:
+        _warn_if_nothing_chooses(context, sets)
 
 
-def _announce_split(recipe: Recipe, runner: Runner, split: Split) -> None:
-    task, summary = runner.task, split.summary(runner.task.labels)
-    world.on_first(lambda: write_json(runner.output / SPLIT_FILE, summary))
-    world.on_first(lambda: save_figure(plot_confidence(summary), runner.output / HISTOGRAM_FILE))
+def _warn_if_nothing_chooses(context: Context, sets: Sets) -> None:
+    baseline, goal = context.trained["baseline"].answers, context.goal
+    rows = sets.evaluation(sets.development, "choosing", baseline, baseline)
+    if goal.metric == "closing":
+        gaps = [
+            each.gaps(each.before).gaps.mean()
+            for name, each in rows.copies.items()
+            if name in ("gap", "phrase_gap")
+        ]
+        if 100 * max(gaps, default=0) < _LEAST_GAP:
+            context.warn(
+                f"the listed words move the model by under {_LEAST_GAP} points, so there is little to mend."
+            )
+        return
+    sides = None if goal.metric == "worst_group" else rows.ordinary_and_hard
+    hard = goal.harm_and_price(rows)[0] if goal.metric in HARMS else sides[1] if sides else rows.whole
+    if (errors := int((~hard.right(hard.before)).sum())) < _LEAST_ERRORS:
+        context.warn(
+            f"the baseline makes only {count_of(errors, 'error')} that a repair could fix among the rows of "
+            f"{sets.development} that choose, so there is next to nothing to choose by. Give it more rows on which "
+            "the shortcut misleads."
+        )
+
+
+def _announce_split(recipe: Recipe, task: Task, split: Split, files: OwnFiles) -> None:
+    def write() -> None:
+        files.write_json(files.root / SPLIT_FILE, summary)
+        with files.writing(files.root / HISTOGRAM_FILE) as draft:
+            save_figure(plot_confidence(summary), draft)
+
+    summary = split.summary(task.labels)
+    world.on_first(write)
     shares = ", ".join(f"{label} {share:.0%}" for label, share in summary["biased_share"].items())
     counts = f"{summary['biased']:,} of {summary['count']:,}"
     say(f"split: {counts} rows are biased at {split.threshold:.3g} ({shares})")
@@ -42,19 +79,13 @@ def _announce_split(recipe: Recipe, runner: Runner, split: Split) -> None:
             )
 
 
-def _warn_of_baseline(recipe: Recipe, evidence: Evidence) -> None:
-    task, baseline = evidence.task, evidence.trained.get("baseline")
-    if isinstance(recipe.baseline, str):
-        if any(isinstance(source, Holdout) for source in recipe.data.eval.values()):
-            evidence.warn(
-                f"if {recipe.baseline} was trained on this file, it has seen the held-out rows, and its "
-                "score is too high. Put rows that it has not seen under data.eval, or after --eval."
-            )
-        if recipe.train.balance != "none":
-            evidence.warn(
-                "train.balance does not apply to your own baseline, so some of the difference may be balance "
-                "alone. Compare with method=none to see what the method adds."
-            )
+def _warn_of_baseline(recipe: Recipe, context: Context) -> None:
+    task, baseline = context.task, context.trained.get("baseline")
+    if isinstance(recipe.baseline, str) and recipe.train.balance != "none":
+        context.warn(
+            "train.balance does not apply to your own baseline, so some of the difference may be balance "
+            "alone. Compare with method=none to see what the method adds."
+        )
     balancers = [each.name for each in recipe.method.parts if each.balances_classes]
     # Among `auto`'s candidates it is no choice of the user's, and the net gain allows for it.
     if (
@@ -63,30 +94,30 @@ def _warn_of_baseline(recipe: Recipe, evidence: Evidence) -> None:
         and recipe.train.balance == "none"
         and is_lopsided(task.gold)
     ):
-        evidence.warn(
+        context.warn(
             f"{balancers[0]} balances the classes and the baseline does not, so some of the difference is "
             "that alone. Set train.balance: classes to see what the method adds."
         )
-    if baseline is None or task.data.counterparts:
+    if baseline is None or task.data.is_planted:
         return
-    if evidence.bias_model and evidence.bias_model.key == baseline.key:
-        evidence.warn(
+    if context.bias_model and context.bias_model.key == baseline.key:
+        context.warn(
             "the bias model is the baseline itself, so any other model will seem to gain on the "
             "bias-conflicting rows. Weaken it with bias.model or bias.train."
         )
     if len(task.data.train) >= _LEAST_ROWS_FOR_LINEAR:
-        _warn_if_below_linear(evidence, baseline.logits(task.data.development))
+        _warn_if_below_linear(context, baseline.logits(task.data.development))
 
 
-def _warn_if_below_linear(evidence: Evidence, logits: np.ndarray) -> None:
+def _warn_if_below_linear(context: Context, logits: np.ndarray) -> None:
     from simreg.audit.cheap_models import linear_answers
 
-    task, metric = evidence.task, evidence.goal.cost_metric
+    task, metric = context.task, context.goal.cost_metric
     train, development = task.data.train.sample(_MOST_ROWS_FOR_LINEAR), task.data.development
     answers = linear_answers(train, task.gold_of(train), development)[metric == "balanced_accuracy"]
     rows = Answers.of(logits, np.eye(len(task.labels))[answers], match_labels(development, task.labels))
     if (lead := gain(rows, metric)).low > 0:
-        evidence.warn(
+        context.warn(
             f"the audit's linear model of words has {lead.points:.1f} points more {METRIC_NAMES[metric]} on "
             f"{development.name} than the baseline. "
             "A larger model or more training may gain more than any repair."

@@ -1,4 +1,4 @@
-"""The recipes of a comparison: methods x swept values x seeds."""
+"""The recipes of a comparison, methods × swept values × seeds, and their runs, which train a stage once."""
 
 import math
 import re
@@ -11,9 +11,16 @@ from typing import Any
 
 import yaml
 
+from simreg.console import say
+from simreg.data.reader import reading_once
 from simreg.errors import InputError
+from simreg.pipeline.run import Pipeline
+from simreg.ranks import world
 from simreg.recipes.load import validate_recipe, with_value
 from simreg.recipes.schema import Recipe
+from simreg.runs.finished import Run
+from simreg.runs.folder import comparison_files
+from simreg.storage.layout import COMPARISON_FILES, RUN_FILE
 
 MOST_RUNS = 1000
 
@@ -77,6 +84,36 @@ def build_grid(
     for key in unused:
         raise InputError(f"None of the compared methods has the key {key}.")
     return list(settings.values())
+
+
+@reading_once()
+def run_grid(
+    settings: Sequence[Setting], output: Path, reuse: Sequence[Path], overwrite: bool, allow_code: bool
+) -> list[list[Run]]:
+    """The run of each setting and seed. Every setting is checked before the first is trained."""
+    world.join()
+    if (output / RUN_FILE).exists():
+        raise InputError(
+            f"{output} holds a single run. Choose a new folder with output=FOLDER and add --reuse {output}."
+        )
+    for setting in settings:
+        if setting.recipes[0].trains_edits:
+            raise InputError("Listed words have a contest of their own. Run the recipe with `simreg train`.")
+        Pipeline.checked(setting.recipes[0], reuse, allow_code, quiet=setting is not settings[0])
+
+    world.on_first(lambda: comparison_files(output).add(*(output / name for name in COMPARISON_FILES)))
+    results: list[list[Run]] = [[] for _ in settings]
+    # Seed by seed, so that a comparison that is cut short has every setting.
+    for recipes in zip(*(setting.recipes for setting in settings), strict=True):
+        for setting, recipe, own in zip(settings, recipes, results, strict=True):
+            say(f"\n{setting.name}, seed {recipe.train.seed}")
+            siblings = world.on_first(
+                lambda: [file.parent for file in sorted(output.glob(f"*/*/{RUN_FILE}"))]
+            )
+            pipeline = Pipeline.checked(recipe, [*reuse, *siblings], allow_code, quiet=True)
+            own.append(pipeline.run(overwrite))
+            pipeline.explain_unused(reuse)
+    return results
 
 
 def _folder_name(setting: str, taken: dict[str, str]) -> str:

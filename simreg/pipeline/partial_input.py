@@ -14,9 +14,11 @@ from simreg.audit.results import PRETRAINED, RANDOM, ModelScores, Score
 from simreg.errors import InputError
 from simreg.ranks import world
 from simreg.settings import Train
+from simreg.stages.context import Context
 from simreg.stages.runner import Runner
 from simreg.stages.stage import Stage
 from simreg.stages.task import Data, Task
+from simreg.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan
 
@@ -40,9 +42,11 @@ def with_transformers(
     plan = Plan(rows=np.isin(np.arange(len(examples)), train_rows))
     settings = Train(lr=lr or learning_rate(model), seed=seed)
     with TemporaryDirectory() as scratch:
-        runner = Runner(task, settings, DeepSpeedConfig.open("zero0", None), Path(scratch))
+        runner = Runner(task, settings, DeepSpeedConfig.open("zero0", None), OwnFiles(Path(scratch)))
         for name in _STARTS[weights]:
             start = learner if name == PRETRAINED else replace(learner, source=None)
-            logits = runner.run(Stage(name, plan, model=start)).logits(examples, test_rows)
+            logits = runner.run(Stage(name, plan, model=start), Context(task, settings, {})).logits(
+                examples, test_rows
+            )
             added[name] = ModelScores(Score.of(gold, np.mean(logits.argmax(axis=1) == gold)), {})
     return replace(audit, models=audit.models | added)

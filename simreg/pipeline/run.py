@@ -1,30 +1,41 @@
-"""A recipe from start to finish: its checks, its folder, its stages in order, and its verdict."""
+"""A recipe from start to finish: its checks, its folder, its stages in order, its contest and its verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from types import MappingProxyType
+from typing import Any, Self
 
-from simreg.bias.swaps import SwappedWords
+import numpy as np
+
+from simreg.bias.base import with_split
 from simreg.console import say
+from simreg.data.scoring import Metrics
 from simreg.errors import InputError
-from simreg.methods.evidence import Evidence
-from simreg.pipeline.card import write_card
-from simreg.pipeline.finished import Run
-from simreg.pipeline.format_1 import FormerKeys
-from simreg.pipeline.labelled import LabelledCourse
-from simreg.pipeline.run_folder import RunFolder, read_run
-from simreg.pipeline.swapping import SwapCourse
+from simreg.pipeline.cautions import announce
+from simreg.pipeline.judging import Labelling, baseline_offsets, judge, score_stages
+from simreg.pipeline.publishing import publish
+from simreg.plugins import code_digest
 from simreg.ranks import world
+from simreg.recipes.inputs import describe, fit_to_judge, goal_of, open_task, read_data, tidied
 from simreg.recipes.schema import Recipe
+from simreg.repair.contest import Candidate, Contest, candidates_of
+from simreg.repair.sets import Sets
+from simreg.runs.finished import Run
+from simreg.runs.folder import RunFolder, own_files, read_run
+from simreg.settings import Precision
+from simreg.stages.context import Context
 from simreg.stages.runner import NotTrained, Runner
 from simreg.stages.stage import Stage
-from simreg.stages.task import Data
-from simreg.stages.trained import Trained, fingerprint, key_of
-from simreg.storage.files import write_json
-from simreg.storage.layout import VERDICT_FILE
-from simreg.training.ds_config import DeepSpeedConfig
+from simreg.stages.task import Task
+from simreg.stages.trained import Trained, fingerprint, key_of, stages_in
+from simreg.storage import layout
+from simreg.storage.files import read_json
+from simreg.training.ds_config import DeepSpeedConfig, default_precision
+from simreg.verdict import sentences
+from simreg.verdict.goal import Goal
+from simreg.verdict.rule import Verdict
 
 
 @dataclass(frozen=True)
@@ -34,91 +45,203 @@ class Pipeline:
     recipe: Recipe
     folder: RunFolder
     runner: Runner
-    # What differs between a run that learns from labels and one that swaps words.
-    course: LabelledCourse | SwapCourse
-    stages: list[Stage]
-    # Digests of the files that it reads.
-    inputs: dict[str, str]
+    goal: Goal
+    # The baseline and the bias model, and then the stages of a single method.
+    shared_stages: list[Stage]
+    method_stages: list[Stage]
+    # Empty where the method's last stage is the main model as it stands.
+    candidates: list[Candidate]
+    labelling: Labelling
+    # What `run.json` holds beside the recipe, such as the digests of the files that it reads.
+    record: dict[str, Any]
 
     @classmethod
     def checked(
-        cls, recipe: Recipe, reuse: Sequence[Path] = (), allow_code: bool = False, data: Data | None = None
+        cls, recipe: Recipe, reuse: Sequence[Path] = (), allow_code: bool = False, quiet: bool = False
     ) -> Self:
-        """`data` spares reading and describing the recipe's files again."""
+        """A `quiet` one does not describe its data."""
         world.join()
         folder = RunFolder(Path(recipe.output).expanduser(), allow_code)
         records = [*filter(None, [folder.record]), *map(read_run, reuse)]
-        course: LabelledCourse | SwapCourse
-        if isinstance(recipe.bias, SwappedWords):
-            course = SwapCourse.open(recipe, recipe.bias, allow_code)
-        else:
-            course = LabelledCourse.open(recipe, folder, allow_code, data)
-        folder.settle_precision(records, course.task.model.width)
-        deepspeed = _deepspeed_config(recipe, folder)
-        inputs = {key: examples.fingerprint for key, examples in course.as_read.by_recipe_key().items()}
-        inputs["deepspeed"] = fingerprint(deepspeed.entries)
-        if recipe.bias and (outside := recipe.bias.outside_inputs(course.task)) is not None:
+        recipe = folder.recipe_to_follow(recipe)
+        as_read = read_data(recipe, allow_code)
+        data = fit_to_judge(as_read)
+        if not quiet:
+            describe(data)
+        task = open_task(recipe, data, allow_code, dict(records[0]["revisions"]) if records else {})
+        goal = goal_of(recipe, task)
+        shared, own, candidates = _declare(recipe, task, goal)
+        # That of the run begun here, on any device; or else of one that lends stages; or the device's.
+        precision = (
+            records[0]["default_precision"]
+            if records
+            else world.on_first(lambda: default_precision(task.model.width))
+        )
+        deepspeed, names = _deepspeed_config(recipe, precision), [each.name for each in (*shared, *own)]
+        every_name = {*names, *(stage.name for each in candidates for stage in each.stages)} - {"main"}
+        runner = Runner(
+            task, recipe.train, deepspeed, own_files(folder.path, every_name), [*map(own_files, reuse)]
+        )
+        for each in candidates:
+            runner.check([*shared, *each.stages])
+
+        inputs = {
+            key: examples.fingerprint for key, examples in tidied(recipe, as_read).by_recipe_key().items()
+        }
+        inputs |= {"deepspeed": fingerprint(deepspeed.entries)} | code_digest(
+            recipe.bias, *recipe.method.parts
+        )
+        if recipe.bias and (outside := recipe.bias.outside_inputs(task)) is not None:
             inputs["bias"] = fingerprint(outside)
-        recipe = folder.recipe_to_follow(recipe, inputs)
-        runner = Runner(course.task, recipe.train, deepspeed, folder.path, reuse)
-        if former := next((each for each in records if each["format"] == 1), None):
-            runner.former_key = FormerKeys(recipe, runner, former["versions"])
-        stages = course.declare(recipe)
-        for alternative in stages[-1].alternatives:
-            runner.check([*stages[:-1], *alternative])
-        inputs |= {f"the {name} stage's model or data": key for name, key in runner.check(stages).items()}
-        return cls(recipe, folder, runner, course, stages, inputs)
+        inputs |= {
+            f"the {name} stage's model or data": key for name, key in runner.check([*shared, *own]).items()
+        }
+        runner.adopted, labelling = (
+            folder.adopted(recipe, inputs, every_name),
+            Labelling.open(folder.path, recipe, task),
+        )
+        record = {
+            "inputs": inputs,
+            "default_precision": precision,
+            "revisions": task.revisions,
+            "adopted": runner.adopted,
+            "filled": labelling.digest,
+        }
+        world.on_first(lambda: folder.check(runner.files, recipe, record, [*names, "main"]))
+        return cls(recipe, folder, runner, goal, shared, own, candidates, labelling, record)
 
     def run(self, overwrite: bool = False, recipe_text: str | None = None) -> Run:
         """`recipe_text` is for a recipe that has no file yet, and is kept in the run's folder."""
-        recipe, runner = self.recipe, self.runner
+        recipe, runner, task = self.recipe, self.runner, self.runner.task
         with world.joined(), self.folder as folder:
-            if world.on_first(lambda: folder.claim(recipe, self.inputs, overwrite, recipe_text)):
+            if world.on_first(
+                lambda: folder.claim(runner.files, recipe, self.record, overwrite, recipe_text)
+            ):
                 say(f"{folder.path} has finished already.")
                 return Run.open(folder.path)
-            evidence = Evidence(runner, goal=self.course.goal)
-            for stage in self.stages:
-                evidence = runner.advance(stage, evidence)
-            run = Run(folder.path, recipe.model_dump(mode="json"), self.inputs, {})
-            run = replace(run, metrics=self.course.scores(run, evidence))
-
-            def finish() -> None:
-                if "baseline" in run.metrics:
-                    verdict = self.course.verdict(run, evidence)
-                    write_json(folder.path / VERDICT_FILE, verdict.to_json())
-                    write_card(run, verdict)
-                folder.finish(run.metrics, [each.folder for each in runner.trained.values()])
-
-            world.on_first(finish)
-        return run
+            context = Context(task, recipe.train, MappingProxyType(runner.trained), self.goal)
+            for stage in self.shared_stages:
+                runner.run(stage, context)
+            context = self._with_split(context)
+            sets = Sets(
+                task.data,
+                task.labels,
+                self.goal,
+                task.has_sigmoids,
+                task.kept_edits,
+                context.conflicting,
+                context.bias_logits,
+            )
+            announce(recipe, context, sets, runner.files)
+            for stage in self.method_stages:
+                runner.run(stage, context)
+            choice, tried = self._choose(context, sets) if self.candidates else ({}, [])
+            verdict = (
+                judge(recipe, context, sets, choice, self.labelling) if "baseline" in runner.trained else None
+            )
+            metrics = score_stages(context, choice, verdict)
+            publish(recipe, context, verdict, baseline_offsets(choice))
+            world.on_first(lambda: self._finish(context, verdict, metrics, tried))
+        return Run.open(folder.path)
 
     def dry_run(self, overwrite: bool = False) -> Iterator[tuple[Stage, Trained | None]]:
         """Each stage, and the finished one that would be taken for it. It writes nothing."""
-        self.folder.is_finished(self.recipe, self.inputs, overwrite=True)
-        record = None if overwrite else self.folder.record
-        if changes := record and "; ".join(self.folder.changes(record, self.recipe, self.inputs)):
+        runner, record = self.runner, None if overwrite else self.folder.record
+        if changes := record and "; ".join(self.folder.changes(record, self.recipe, self.record["inputs"])):
             say(
                 f"It takes --overwrite to replace the run in {self.folder.path}, which differs in: {changes}."
             )
-        self.runner.is_dry, evidence = True, Evidence(self.runner, goal=self.course.goal)
-        for stage in self.stages:
-            with suppress(NotTrained):
-                if not (stage.assemble and stage.sources):
-                    evidence = self.runner.advance(stage, evidence)
-            yield stage, self.runner.trained.get(stage.name)
+        runner.is_dry = True
+        context = Context(runner.task, self.recipe.train, MappingProxyType(runner.trained), self.goal)
+        for stages in (self.shared_stages, self.method_stages):
+            for stage in stages:
+                with suppress(NotTrained):
+                    if not (stage.assemble and stage.sources):
+                        runner.run(stage, context)
+                yield stage, runner.trained.get(stage.name)
+            if stages is self.shared_stages and all(
+                x.name in runner.trained for x in stages if x.name != "baseline"
+            ):
+                context = self._with_split(context)
 
-    def explain_unused(self, lenders: Sequence[Path]) -> None:
+    def explain_unused(self, lenders: Iterable[Path]) -> None:
         """Call it after `run` or `dry_run`. It says which of these runs had no stage to give, and why."""
         own = {key_of(each.folder) for each in self.runner.trained.values()}
         for lender in lenders if own or self.runner.is_dry else ():
-            if own.isdisjoint(map(key_of, lender.glob("[!.]*"))):
-                changes = self.folder.changes(read_run(lender), self.recipe, self.inputs)
+            if own.isdisjoint(map(key_of, stages_in(own_files(lender)))):
+                changes = self.folder.changes(read_run(lender), self.recipe, self.record["inputs"])
                 cause = f"It differs in: {'; '.join(changes)}" if changes else "It has no finished stage"
                 say(f"Nothing is reused from {lender}. {cause}.")
 
+    def _with_split(self, context: Context) -> Context:
+        bias = self.recipe.bias
+        return with_split(context, bias) if bias and bias.needs_labels else context
 
-def _deepspeed_config(recipe: Recipe, folder: RunFolder) -> DeepSpeedConfig:
-    deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, folder.default_precision)
+    def _choose(self, context: Context, sets: Sets) -> tuple[dict[str, Any], list[Path]]:
+        """Makes the main model, unless that has been done. Returns the choice, and the candidates' folders."""
+        runner, file = self.runner, self.folder.path / layout.CURVE_FILE
+        if world.on_first(file.exists) and (main := runner.finished("main")):
+            runner.trained["main"] = main
+            return read_json(file), [self.folder.path / layout.CANDIDATES]
+        contest = Contest(runner, context, sets, self.candidates, self.recipe.method.is_contest)
+        assembly, choice = contest.run()
+        runner.run(Stage("main", assemble=lambda _: assembly), context)
+        world.on_first(lambda: runner.files.write_json(file, choice))
+        return choice, [each.folder for each in contest.trained]
+
+    def _finish(
+        self, context: Context, verdict: Verdict | None, metrics: Metrics, tried: Sequence[Path]
+    ) -> None:
+        files, evals = self.runner.files, context.task.data.evals
+        with files.writing(files.root / layout.PARTS_FILE) as draft:
+            parts: Any = {evals[name].fingerprint: rows for name, rows in context.conflicting.items()}
+            np.savez_compressed(draft, **parts)
+        if verdict:
+            files.write_json(files.root / layout.VERDICT_FILE, sentences.to_json(verdict))
+        self.folder.finish(files, metrics, [*(each.folder for each in context.trained.values()), *tried])
+
+
+def _declare(recipe: Recipe, task: Task, goal: Goal) -> tuple[list[Stage], list[Stage], list[Candidate]]:
+    shared = recipe.bias.declare(task, recipe.train) if recipe.bias else []
+    if code := code_digest(recipe.bias):
+        shared = [replace(each, depends_on=[each.depends_on, code]) for each in shared]
+    candidates = candidates_of(recipe.method, task, recipe.train, [each.name for each in shared])
+    stages = [stage for each in candidates for stage in each.stages]
+    is_chosen = goal.needs_choice or not stages
+    builds_on_baseline = any(each.start == "baseline" for each in stages) or (
+        recipe.limit is not None and bool(stages)
+    )
+    if isinstance(recipe.baseline, str):
+        shared = [_own_baseline(recipe, recipe.baseline, task, builds_on_baseline), *shared]
+    elif recipe.baseline or is_chosen or any("baseline" in each.sources for each in stages):
+        shared = [Stage("baseline"), *shared]
+    if recipe.method.is_contest:
+        return shared, [], candidates
+    if is_chosen:
+        return (
+            shared,
+            [*stages[:-1], *(replace(each, name=layout.UNBLENDED) for each in stages[-1:])],
+            candidates,
+        )
+    return shared, stages, []
+
+
+def _own_baseline(recipe: Recipe, name: str, task: Task, is_built_on: bool) -> Stage:
+    if recipe.trains_edits:
+        return Stage.of_classifier("baseline", task.model)
+    learner = task.classifier(name)
+    learner.feed(task.data.development)
+    if is_built_on and task.learner(name).identity() != task.model.identity():
+        part = recipe.method.name if recipe.max_loss is None else "max_loss"
+        raise InputError(
+            f"{part} builds on the baseline's weights, so the repair must start from them. "
+            f"Set model: {name}, or leave `model` out."
+        )
+    return Stage.of_classifier("baseline", learner)
+
+
+def _deepspeed_config(recipe: Recipe, precision: Precision) -> DeepSpeedConfig:
+    deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, precision)
     deepspeed.resolve(recipe.train, world.size())
     if deepspeed.stage == 3 and recipe.method.takes_second_derivative:
         raise InputError(

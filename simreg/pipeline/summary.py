@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from simreg.data.scoring import metric_of
-from simreg.pipeline.finished import Run, verdict_of
+from simreg.data.scoring import Metrics, metric_of
 from simreg.pipeline.grid import Setting
-from simreg.pipeline.scores import Metrics
+from simreg.runs.finished import Run, verdict_of
+from simreg.verdict.estimate import Cell
 from simreg.verdict.goal import USUAL_MAX_LOSS
 from simreg.verdict.rule import Verdict
-from simreg.verdict.seeds import Cell
+from simreg.verdict.sentences import summary
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def recommendation(verdicts: Mapping[str, Verdict], development: str, max_loss: 
     best = max(fit, key=lambda name: verdicts[name].finding.net_gain.points)
     return (
         f"Recommended: {best}. Of the settings that helped and lost at most {limits[best]:g} points on "
-        f"{development}, it has the largest net gain. {verdicts[best].summary}"
+        f"{development}, it has the largest net gain. {summary(verdicts[best])}"
     )
 
 

@@ -10,8 +10,7 @@ from pydantic import ValidationError
 from simreg.data.source import Columns, DataSource
 from simreg.errors import InputError, suggest
 from simreg.recipes.schema import Recipe
-from simreg.recipes.shipped import shipped_recipes
-from simreg.recipes.yaml_text import parse_value, parse_yaml
+from simreg.recipes.yaml_text import parse_value, parse_yaml, shipped_recipes
 
 # What a section means when it is written as one word.
 _BARE_KEY = {"method": "name", "combine": "name", "bias": "kind"}

@@ -1,7 +1,7 @@
 """The typed recipe."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -15,7 +15,6 @@ from pydantic import (
 
 from simreg.bias import base as bias_kinds
 from simreg.bias.base import Bias
-from simreg.bias.swaps import SwappedWords
 from simreg.data.names import category_name
 from simreg.data.source import DataSource, EvalSource
 from simreg.methods.base import Method, build_method
@@ -58,6 +57,7 @@ class Recipe(Settings):
     baseline: Annotated[bool | Annotated[str, Field(min_length=1)], Field(union_mode="left_to_right")] = True
     max_loss: float | None = Field(None, ge=0, le=100)
     metric: Metric = "accuracy"
+    reduce: Literal["false-positives", "false-negatives"] | None = None
     false_positive_rate: float | None = Field(None, gt=0, lt=1)
     positive: str | None = None
     deepspeed: str = "zero0"
@@ -90,25 +90,24 @@ class Recipe(Settings):
         method = build_method(value, info)
         return method and method.suited_to(info.data.get("bias"))
 
+    @property
+    def trains_edits(self) -> bool:
+        """Whether it takes listed words out of a model, which needs no labels."""
+        return self.bias is not None and not self.bias.needs_labels
+
     @model_validator(mode="after")
-    def _swaps_mend_a_model(self) -> Self:
-        if not isinstance(self.bias, SwappedWords):
+    def _edits_mend_a_model(self) -> Self:
+        if self.bias is None or self.bias.needs_labels:
             return self
+        kind = f"bias.kind: {self.bias.kind}"
         if not isinstance(self.baseline, str) or self.model != self.baseline:
-            raise ValueError(
-                "bias.kind: swaps mends a trained model. Set baseline: MODEL, and leave `model` out"
-            )
-        if self.method.name not in ("auto", "simreg") or self.method != type(self.method)(
-            name=self.method.name
-        ):
-            raise ValueError("bias.kind: swaps takes the method auto or simreg, with no further keys")
-        for key, value in {
-            "lora": self.lora,
-            "false_positive_rate": self.false_positive_rate,
-            "data.max_length": self.data.max_length,
-        }.items():
+            raise ValueError(f"{kind} mends a trained model. Set baseline: MODEL, and leave `model` out")
+        for each in self.method.contestants:
+            each.without_labels()
+        unused = {key: getattr(self, key) for key in ("lora", "reduce", "false_positive_rate")}
+        for key, value in (unused | {"data.max_length": self.data.max_length}).items():
             if value is not None:
-                raise ValueError(f"bias.kind: swaps has no use for {key}")
+                raise ValueError(f"{kind} has no use for {key}")
         return self
 
     @model_validator(mode="after")
@@ -136,10 +135,19 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _choice_has_its_baseline(self) -> Self:
-        for key, value in {"max_loss": self.limit, "false_positive_rate": self.false_positive_rate}.items():
+        choices = {
+            "max_loss": self.limit,
+            "reduce": self.reduce,
+            "false_positive_rate": self.false_positive_rate,
+        }
+        for key, value in choices.items():
             if value is not None and not self.baseline:
                 part = key if getattr(self, key) is not None else f"the cost of {self.method.name}"
                 raise ValueError(f"{part} is counted from the baseline. Set baseline=true")
-        if self.positive is not None and self.false_positive_rate is None:
-            raise ValueError("positive names the class that false_positive_rate flags. Set that too")
+        if self.reduce and self.false_positive_rate:
+            raise ValueError("reduce and false_positive_rate both set the threshold. Keep one of them")
+        if self.positive is not None and not (self.reduce or self.false_positive_rate):
+            raise ValueError(
+                "positive names the class that reduce or false_positive_rate flags. Set one of them"
+            )
         return self

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 from contextlib import suppress
+from importlib.resources import files
 from typing import Any
 
 import yaml
@@ -61,3 +62,13 @@ def parse_value(text: str, origin: str) -> Any:
     if typed.startswith(("[", "{")) and not re.search(r"[]}]", typed):
         raise InputError(f"{origin}: the bracket is not closed. If the value has spaces, put it in quotes.")
     return parse_yaml(typed, origin) if _NUMBER_OR_NULL.fullmatch(typed) else text
+
+
+def shipped_recipes() -> dict[str, str]:
+    """Each recipe's text, by name."""
+    found = sorted(files("simreg.recipes").iterdir(), key=lambda file: file.name)
+    return {
+        file.name.removesuffix(".yaml"): file.read_text("utf-8")
+        for file in found
+        if file.name.endswith(".yaml")
+    }

@@ -16,7 +16,7 @@ from simreg.regularizer.chunking import Budget
 from simreg.regularizer.device import free_bytes
 from simreg.regularizer.guide import Guide, Measure
 from simreg.regularizer.invariance import InvarianceCheck
-from simreg.regularizer.layers import Layer, Layers
+from simreg.regularizer.layers import Layer, Layers, default_settings
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.step import DeferredStep, Step, StepStats
@@ -34,9 +34,10 @@ class Regularizer:
     Args:
         model: a Transformers model, or any module that takes the batch as keywords and returns logits.
         guide: a module, a `Guide`, or a list of them. An empty list gives plain training without padding.
-        layers: numbers (0 is the embeddings), module names, or (model, guide) pairs. None: the paper's.
+        layers: numbers (0 is the embeddings), module names, or (model, guide) pairs.
         target: compare the layers' "representations", or the cross-entropy's "gradients" at them.
         direction: "toward" subtracts `weight` times the similarity from the loss, "away" adds it.
+        weight: None is 10 toward. Away it is 2, or 0.02 for gradients, over means at one layer.
         measure: "coscor", "cka", or a function of the two matrices of rows that returns a scalar.
         tokens: one row for "all" tokens, or per example its "cls" token or its "mean".
         criterion: replaces the cross-entropy: (logits, labels, **batch["loss_inputs"]) -> a loss per example.
@@ -48,6 +49,7 @@ class Regularizer:
         cache_bytes: memory for the guides' rows of examples seen before. 0 turns the cache off.
         copy_head: overwrite the model's classification head with that of the first guide to move toward.
             Gradients need it, or the model may match its guide with the classes swapped.
+            They refuse None, so pass False for a head that is trained already.
         process_group: the ranks whose batches form one batch. None is all ranks, since the step averages
             their gradients. To `SimilarityLoss`, None is this rank alone.
     """
@@ -59,17 +61,17 @@ class Regularizer:
         layers: Layers | None = None,
         target: str = "representations",
         direction: str = "toward",
-        weight: float = 10.0,
+        weight: float | None = None,
         measure: str | Measure = "coscor",
         *,
-        tokens: str = "all",
+        tokens: str | None = None,
         backend: str = "auto",
         criterion: Criterion | None = None,
         token_budget: float | None = None,
         micro_batch: int | None = None,
         keep_bytes: float | Literal["auto"] = "auto",
         cache_bytes: int = 2**30,
-        copy_head: bool = False,
+        copy_head: bool | None = None,
         process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         self._target = one_of("target", target, ["representations", "gradients"])
@@ -89,7 +91,7 @@ class Regularizer:
         self._chunk_factor = 1
         defaults = dict(zip(_GUIDE_SETTINGS, (layers, direction, weight, measure, tokens), strict=True))
         guides = list(guide) if isinstance(guide, list | tuple) else [guide]
-        filled = [_filled(each, defaults) for each in guides]
+        filled = [_filled(each, defaults, target) for each in guides]
         self._terms = [
             build_term(self._network, each, target, backend, cache_bytes // len(guides)) for each in filled
         ]
@@ -103,8 +105,13 @@ class Regularizer:
         own_inputs = {term.guide.inputs for term in self._terms if term.guide.inputs}
         self.guide_input_names = (named | own_inputs) - self._network.keywords - {"labels"}
         self.last_stats: StepStats | None = None
+        toward = [each for each in filled if each.direction == "toward"]
+        if copy_head is None and toward and target == "gradients" and not self._network.predicts_next_token:
+            raise InputError(
+                "With target='gradients', a new head can match the guide with the classes swapped. Pass "
+                "copy_head=True to start from the guide's, or copy_head=False if the model's is trained."
+            )
         if copy_head:
-            toward = [each for each in filled if each.direction == "toward"]
             if not toward:
                 raise InputError("copy_head needs a guide with direction='toward'.")
             head.copy_head(self._network, Network(toward[0].model, "guide"))
@@ -202,6 +209,9 @@ class Regularizer:
         return Budget.suited_to(self._network.device, self._chunk_factor)._replace(examples=examples)
 
 
-def _filled(guide: Any, defaults: dict[str, Any]) -> Guide:
+def _filled(guide: Any, shared: dict[str, Any], target: str) -> Guide:
+    """A setting is the guide's own, or else the `Regularizer`'s, or else the default for its direction."""
     own = guide if isinstance(guide, Guide) else Guide(guide)
-    return replace(own, **{name: value for name, value in defaults.items() if getattr(own, name) is None})
+    for settings in (shared, default_settings(target, own.direction or shared["direction"])):
+        own = replace(own, **{name: value for name, value in settings.items() if getattr(own, name) is None})
+    return own

@@ -1,6 +1,8 @@
-"""How layers are named, and which are compared when the user names none."""
+"""How layers are named, and what is compared, and how strongly, when the user does not say."""
 
+import copy
 from collections.abc import Sequence
+from typing import Any
 
 from simreg.errors import InputError
 
@@ -11,14 +13,26 @@ Layers = Sequence[Layer | Sequence[Layer]]
 _PAPER_DEPTH = 12
 _PAPER_LAYERS = {
     ("representations", "toward"): (10, 11, 12),
-    ("representations", "away"): (0, 11, 12),
     ("gradients", "toward"): (0, 1, 7, 11, 12),
-    ("gradients", "away"): (0, 1, 7, 11, 12),
+}
+# On biased rows the bias model's layers spell out the label, so a strong push away from them forbids the
+# task. These push gently, and at one layer.
+_AWAY: dict[str, dict[str, Any]] = {
+    "representations": {"weight": 2.0, "tokens": "mean", "layers": [-1]},
+    "gradients": {"weight": 0.02, "tokens": "mean", "layers": [0]},
 }
 
 
+def default_settings(target: str | None, direction: str | None) -> dict[str, Any]:
+    """Where `layers` is None, they are the paper's."""
+    toward = {"weight": 10.0, "tokens": "all", "layers": None}
+    return copy.deepcopy(_AWAY.get(str(target), toward) if direction == "away" else toward)
+
+
 def default_layers(target: str, direction: str, model_depth: int, guide_depth: int) -> list[tuple[int, int]]:
-    """The paper's layers at the same share of each network's depth, rounded down."""
+    """Toward a guide, the paper's layers at the same fraction of each network's depth, rounded down."""
+    if direction == "away":
+        return [(each, each) for each in _AWAY[target]["layers"]]
 
     def scaled(layer: int, depth: int) -> int:
         return max(layer * depth // _PAPER_DEPTH, 1) if layer else 0

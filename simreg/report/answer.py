@@ -4,12 +4,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from simreg.data.scoring import METRIC_NAMES, metric_of
-from simreg.pipeline.finished import verdict_of
 from simreg.report.scores import Focus
 from simreg.report.study import Model, Study
-from simreg.verdict.finding import CONFLICTING
-from simreg.verdict.intervals import Estimate
+from simreg.runs.finished import verdict_of
+from simreg.verdict.answers import CONFLICTING
+from simreg.verdict.estimate import Estimate
+from simreg.verdict.goal import HARMS
 from simreg.verdict.rule import BEST_FIRST, Verdict
+from simreg.verdict.sentences import THRESHOLD, summary
+
+_MOST_GROUPS = 8
+_TITLES = {
+    "ordinary": "Where the shortcut is right",
+    "gap": "Swapped words",
+    "phrase_gap": "Ignored phrases",
+    "unlisted_gap": "Words like them",
+    "kept_gap": "Earlier lists",
+    "contrast": "Unlike words",
+    "flips": "Flipped answers",
+}
 
 
 @dataclass(frozen=True)
@@ -44,9 +57,59 @@ class Answer:
         return self.verdict is not None and self.verdict.outcome == "helped"
 
     @property
+    def is_served(self) -> bool:
+        """Whether the first seed's model/ holds its repair."""
+        verdict = self.leader.run.verdict(allow_code=False) if len(self.leader.runs) > 1 else self.verdict
+        return verdict is None or verdict.is_accepted
+
+    @property
+    def decision(self) -> str:
+        verdict = self.verdict
+        assert verdict is not None
+        if verdict.outcome == "helped":
+            return (
+                "Ship the model with its moved threshold."
+                if verdict.winner == THRESHOLD
+                else "Ship the repaired model."
+            )
+        if verdict.outcome == "unclear" and verdict.finding.changed_answers == 0 and verdict.is_accepted:
+            return "The gap is closed, and no held-out answer changed."
+        return "Do not ship this repair" + (
+            " yet." if verdict.outcome == "unclear" and not verdict.rejected else "."
+        )
+
+    @property
+    def figures(self) -> list[tuple[str, Estimate]]:
+        """Every number that the cards and the sentences give."""
+        verdict = self.verdict
+        assert verdict is not None
+        found = verdict.finding
+        rows = [(f"{each.title}: {each.meaning}", each.change) for each in self.cards(self.leader)]
+        gains = {
+            "The gap that is closed": found.gain if found.metric == "closing" else None,
+            "The gain beyond what the baseline could reach without learning": None
+            if found.metric in HARMS
+            else found.net_gain,
+            "The gain over a threshold that is moved as far": found.over_threshold,
+        }
+        rows += [(name, replace(each, before=None)) for name, each in gains.items() if each]
+        if found.listed_cost:
+            rows.append(("Accuracy on the texts with a listed word", -found.listed_cost))
+        worst = sorted(
+            found.groups, key=lambda name: (found.groups[name].before or 0) + found.groups[name].points
+        )
+        shown = dict.fromkeys([*worst[:_MOST_GROUPS], *found.fallen])
+        rows += [(f"Accuracy on '{name}'", found.groups[name]) for name in shown if name in found.groups]
+        for name, each in verdict.findings.items():
+            if each.auc:
+                change = each.auc[1] - each.auc[0]
+                rows.append((f"AUC on {name}", Estimate(change, change, change, each.auc[0])))
+        return rows
+
+    @property
     def headline(self) -> str:
         if self.verdict:
-            return self.verdict.summary
+            return summary(self.verdict)
         run = self.leader.run
         scores = (
             f"{100 * (metric_of(each, run.metric) or 0):.1f}% on {name}"
@@ -81,13 +144,23 @@ def _cards(verdict: Verdict) -> Iterator[Card]:
     elif found.hard_rows != found.set and found.metric != "closing":
         yield Card("Where the shortcut misleads", f"{metric} on {found.hard_rows}", found.gain)
     for name, change in found.changes.items():
-        if name != found.cost_metric:
-            yield Card(
-                METRIC_NAMES[name].capitalize(), f"on {found.set}", change, name not in ("accuracy", "recall")
+        title, meaning = _TITLES.get(name, METRIC_NAMES[name].capitalize()), f"on {found.set}"
+        if name in HARMS:
+            title, meaning = (
+                "The harm" if name == found.metric else "The price",
+                f"{METRIC_NAMES[name]} {meaning}",
             )
-    yield Card("The model as a whole", f"{cost_metric} on {found.set}", -found.cost)
+        elif name in _TITLES:
+            meaning = metric if name == "ordinary" else METRIC_NAMES[name]
+        if name != found.cost_metric:
+            yield Card(title, meaning, change, name not in ("accuracy", "recall", "ordinary", "contrast"))
+    at_worst = ", at worst" * bool(found.unsettled)
+    yield Card("The model as a whole", f"{cost_metric} on {found.set}{at_worst}", -found.cost)
     for name, other in verdict.findings.items():
+        area = f"; its AUC went from {other.auc[0]:.1f} to {other.auc[1]:.1f}" if other.auc else ""
         if name != found.set and other.metric == "worst_group":
-            yield Card(name, f"{metric} on this set", other.gain)
+            yield Card(name, f"{metric} on this set{area}", other.gain)
         elif name != found.set:
-            yield Card(name, f"{METRIC_NAMES[other.cost_metric or other.metric]} on this set", -other.cost)
+            yield Card(
+                name, f"{METRIC_NAMES[other.cost_metric or other.metric]} on this set{area}", -other.cost
+            )

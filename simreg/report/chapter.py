@@ -6,14 +6,13 @@ from typing import Any, Self, TypeVar
 
 from simreg.console import say
 from simreg.errors import InputError
-from simreg.pipeline.finished import Run, every_run_in
 from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
 from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_curves
-from simreg.report.scores import Focus, choose_focus, score_table
+from simreg.report.scores import Focus, choose_focus, group_tables, score_table
 from simreg.report.study import Study, studies_of
-from simreg.report.tables import group_tables
-from simreg.report.texts import changed_examples, find_phrases
+from simreg.report.texts import changed_examples, find_phrases, widest_copies
+from simreg.runs.finished import Run, every_run_in
 
 Section = TypeVar("Section")
 _QUICK_PHRASE_ROWS = 20_000
@@ -29,8 +28,8 @@ class Chapter:
     """A quick one runs no model: it has only what training has computed already."""
 
     def __init__(self, study: Study, focus: Focus, quick: bool, properties: Sequence[str] = ()) -> None:
-        # Swapping words leaves nothing that the probes could look for.
-        quick = quick or study.run.swaps_words
+        # Editing words out leaves nothing that the probes could look for.
+        quick = quick or study.run.trains_edits
         self.study, self.quick = study, quick
         self._told: set[str] = set()
         self.answer = answer = find_answer(study, focus)
@@ -43,7 +42,7 @@ class Chapter:
         self.groups = group_tables(answer.leader.run.metrics, _MOST_GROUPS)
         self.trade_offs = trade_off_curves(study, focus, colours)
         self.phrases: Any = None
-        if study.run.bias.get("kind") not in ("lexical-overlap", "swaps"):
+        if study.run.bias.get("kind") != "lexical-overlap" and not study.run.trains_edits:
             self.phrases = self._attempt(find_phrases, study, _QUICK_PHRASE_ROWS if quick else None)
         self.splits = _splits(study)
         self.curves = training_curves(study, colours)
@@ -51,8 +50,9 @@ class Chapter:
             (main, part): self._attempt(changed_examples, study, main, part)
             for main in sorted(study.mains, key=lambda main: main is not answer.leader)
             for part in focus.pair
-            if not study.run.swaps_words
+            if self.scores and "accuracy" in main.run.metrics["main"][part.set]
         }
+        self.copies = self._attempt(widest_copies, study) if study.run.trains_edits else None
         self.heatmaps: Any = None
         self.probes: Any = None
         self.recoveries: Any = None
@@ -68,6 +68,11 @@ class Chapter:
     def of_run(cls, run: Run, allow_code: bool, quick: bool) -> Self:
         study = Study([run], allow_code)
         return cls(study, choose_focus(study, None), quick)
+
+    @property
+    def quotes_texts(self) -> bool:
+        sections = (self.phrases, self.copies, *self.examples.values())
+        return any(each and not isinstance(each, Missing) for each in sections)
 
     @property
     def verdicts(self) -> list[str]:

@@ -6,13 +6,14 @@ from dataclasses import astuple
 from pathlib import Path
 
 from simreg.data.scoring import METRIC_NAMES
-from simreg.data.writer import write_rows
-from simreg.pipeline.card import markdown_text
+from simreg.data.wording import markdown_text
+from simreg.data.writer import write_table
 from simreg.pipeline.summary import Comparison, Row
 from simreg.plots import plot_trade_off, save_figure
-from simreg.storage.files import replacing
-from simreg.verdict.finding import CONFLICTING
-from simreg.verdict.seeds import Cell
+from simreg.runs.folder import comparison_files
+from simreg.storage.layout import COMPARISON_FILES
+from simreg.verdict.answers import CONFLICTING
+from simreg.verdict.estimate import Cell, signed
 
 _WEIGHT = "method.weight"
 
@@ -36,7 +37,7 @@ def tables(comparison: Comparison) -> dict[str, tuple[list[str], list[list[str]]
         "Verdict, and the net gain (points) with its 95% interval over rows and seeds": (
             ["", "verdict", "net gain", "from", "to"],
             [
-                [name, each.outcome, *(f"{value:+.1f}" for value in astuple(each.finding.net_gain)[:3])]
+                [name, each.outcome, *(signed(value) for value in astuple(each.finding.net_gain)[:3])]
                 for name, each in verdicts.items()
             ],
         ),
@@ -45,10 +46,8 @@ def tables(comparison: Comparison) -> dict[str, tuple[list[str], list[list[str]]
 
 def write_comparison(comparison: Comparison, output: Path) -> list[Path]:
     rows, development = comparison.rows, comparison.development
-    markdown, sheet, picture = (
-        output / name for name in ("comparison.md", "comparison.csv", "trade-off.png")
-    )
-    with replacing(markdown) as file:
+    files, (markdown, sheet, picture) = comparison_files(output), (output / name for name in COMPARISON_FILES)
+    with files.writing(markdown) as draft, draft.open("w", encoding="utf-8") as file:
         for title, (header, body) in tables(comparison).items():
             lines = [
                 map(markdown_text, header),
@@ -69,7 +68,8 @@ def write_comparison(comparison: Comparison, output: Path) -> list[Path]:
         columns[name] = [
             None if (value := getattr(cell, figure)) is None else round(value, 3) for _, _, cell in cells
         ]
-    write_rows(sheet, columns, overwrite=True)
+    with files.writing(sheet) as draft:
+        write_table(draft, columns)
 
     curves: dict[str, list[tuple[str, float, float]]] = defaultdict(list)
     conflicting = CONFLICTING.format(development)
@@ -78,10 +78,11 @@ def write_comparison(comparison: Comparison, output: Path) -> list[Path]:
             weight = row.setting.swept[_WEIGHT]
             point = (str(weight), row.cells[development].gain, row.cells[conflicting].gain)
             curves[row.name.replace(f" weight={weight}", "")].append(point)
-    picture.unlink(missing_ok=True)
+    files.remove(picture)
     if not curves:
         return [markdown, sheet]
-    save_figure(plot_trade_off(curves, development), picture)
+    with files.writing(picture) as draft:
+        save_figure(plot_trade_off(curves, development), draft)
     return [markdown, sheet, picture]
 
 
@@ -90,4 +91,4 @@ def _text(cell: Cell | None, gain: bool) -> str:
         return "-"
     if not gain:
         return f"{cell:.1f}"
-    return f"{cell.gain:+.1f}" + ("" if cell.margin is None else f" ± {cell.margin:.1f}")
+    return signed(cell.gain) + ("" if cell.margin is None else f" ± {cell.margin:.1f}")

@@ -11,7 +11,7 @@ from simreg.data.scoring import METRIC_NAMES
 from simreg.plots import GREY, Colours, add_legend, as_text, caption, new_axes
 from simreg.report.scores import Focus
 from simreg.report.study import Study
-from simreg.verdict.finding import CONFLICTING
+from simreg.verdict.answers import CONFLICTING
 
 # Inches. At this width, text in a figure is still readable on a phone.
 WIDTH = 4.6
@@ -55,7 +55,12 @@ def trade_off_curves(study: Study, focus: Focus, colours: Colours) -> list[Pictu
     development, metric = run.development, METRIC_NAMES[run.metric]
     known = set.intersection(*(set(point["accuracy"]) for point in first))
     wanted = dict.fromkeys(
-        [str(focus.challenge), CONFLICTING.format(development), f"{development}/anti-biased"]
+        [
+            str(focus.challenge),
+            CONFLICTING.format(development),
+            f"{development}/anti-biased",
+            f"{development}/exchanged",
+        ]
     )
     has_cost = run.metric != "worst_group" or all("whole" in point for point in first)
     hard = [name for name in wanted if name in known and run.metric != "worst_group"] or [development]
@@ -65,7 +70,7 @@ def trade_off_curves(study: Study, focus: Focus, colours: Colours) -> list[Pictu
         Picture(
             "trade-off",
             f"{metric[0].upper()}{metric[1:]} on {name} from the baseline (square) to the whole repair. "
-            "The ring marks the model that was kept",
+            "The ring marks the share that was chosen",
             _plot_shares(
                 curves,
                 development if is_apart else None,

@@ -1,6 +1,7 @@
 """Chapters as one HTML file that loads nothing and runs nothing."""
 
 import base64
+import difflib
 import io
 import math
 import re
@@ -13,28 +14,46 @@ from typing import Any
 
 import jinja2
 import matplotlib
+import regex
 import yaml
 from matplotlib.figure import Figure
 
+from simreg.console import say
 from simreg.data.scoring import METRIC_NAMES
 from simreg.data.wording import count_of, printable
+from simreg.data.words import UNSPACED
 from simreg.plots import save_figure
 from simreg.report.chapter import Chapter, Missing
-from simreg.report.tables import candidate_table
+from simreg.report.scores import candidate_table, terms_of
+from simreg.runs.finished import Run
+from simreg.runs.folder import writing_report
 from simreg.storage.files import replacing
-from simreg.verdict.intervals import signed
+from simreg.storage.layout import REPORT_FILE
+from simreg.verdict import sentences
+from simreg.verdict.estimate import signed
 
 _MOST_CARDS_ACROSS = 4
+# Characters on each side of a marked word.
+_CONTEXT = 200
 # Control characters, the marks that reverse what follows them, and halves of a surrogate pair.
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def write_page(chapters: Sequence[Chapter], path: Path) -> None:
-    html = (
-        templates().get_template("page.html.jinja").render(chapters=chapters, candidate_table=candidate_table)
-    )
+    html = templates().get_template("page.html.jinja").render(chapters=chapters)
     with replacing(path) as file:
         file.write(html)
+
+
+def write_quick_report(run: Run, allow_code: bool) -> None:
+    """The one that training ends with. Call it on one rank. A report that is there already is kept."""
+    try:
+        if not (run.folder / REPORT_FILE).exists():
+            with writing_report(run.folder) as draft:
+                write_page([Chapter.of_run(run, allow_code, quick=True)], draft)
+    except Exception as error:
+        # Whatever went wrong here, the run has finished and its model is good.
+        say(f"warning: the run has finished, but its report was not written: {error}")
 
 
 def excerpt_html(chapter: Chapter) -> str:
@@ -54,6 +73,7 @@ def templates() -> jinja2.Environment:
     environment.filters |= {
         "across": _cards_across,
         "address": _data_address,
+        "beside": _beside,
         "count_of": count_of,
         "metric_name": METRIC_NAMES.get,
         "shell": lambda folder: shlex.quote(str(folder)),
@@ -62,6 +82,7 @@ def templates() -> jinja2.Environment:
         "typeset": lambda text: re.sub(r"(?<=[ (])-(?=\d)", "−", text),
         "yaml": lambda recipe: yaml.safe_dump(_without_blanks(recipe), sort_keys=False, allow_unicode=True),
     }
+    environment.globals |= {"sentences": sentences, "candidate_table": candidate_table, "terms": terms_of}
     environment.tests["missing"] = lambda section: isinstance(section, Missing)
     return environment
 
@@ -73,6 +94,20 @@ def save_plots(chapters: Sequence[Chapter], folder: Path, suffix: str) -> int:
         seen[picture.kind] += 1
         save_figure(picture.figure, folder / f"{picture.kind}-{seen[picture.kind]}.{suffix}")
     return seen.total()
+
+
+def _beside(text: str, other: str) -> list[tuple[str, bool]]:
+    """A text in pieces, and whether the other lacks each. Long stretches that both have are shortened."""
+    own, others = (
+        regex.findall(rf"{UNSPACED}|[\w--{UNSPACED}]+|.", each, regex.V1 | regex.S) for each in (text, other)
+    )
+    pieces = []
+    for kind, start, end, _, _ in difflib.SequenceMatcher(None, own, others).get_opcodes():
+        piece = "".join(own[start:end])
+        if len(piece) > 2 * _CONTEXT:
+            piece = f"{piece[:_CONTEXT]} … {piece[-_CONTEXT:]}"
+        pieces.append((piece, kind != "equal"))
+    return [each for each in pieces if each[0]]
 
 
 def _cards_across(count: int) -> int:

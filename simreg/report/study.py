@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from simreg.errors import InputError
-from simreg.pipeline.finished import Run
+from simreg.runs.finished import Run
 from simreg.settings import flatten
 from simreg.stages.task import Data
 

@@ -1,14 +1,18 @@
-"""The parts of a report that quote the data: give-away phrases, and examples that were fixed and broken."""
+"""The parts of a report that quote the data: give-away phrases, fixed and broken rows, and edited copies."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from simreg.audit.findings import GiveAway, eval_set, give_aways
+from simreg.data.edits import Texts
 from simreg.data.examples import ROLES
 from simreg.errors import InputError
+from simreg.repair.sets import Sets
 from simreg.report.scores import Part, paired_outcomes
 from simreg.report.study import Model, Study
+from simreg.verdict.gap import Copies, widest_pairs
+from simreg.verdict.goal import Goal
 
 _PHRASES_PER_LABEL = 6
 _MOST_LABELS = 12
@@ -41,6 +45,16 @@ class Changed:
     shown: list[Example]
 
 
+@dataclass(frozen=True)
+class Copy:
+    """With the baseline's and the model's probability of `label`."""
+
+    texts: Texts
+    label: str
+    before: float
+    after: float
+
+
 def find_phrases(study: Study, most_rows: int | None) -> Phrases:
     data, train = study.data, study.data.train.sample(most_rows)
     if study.run.is_planted:
@@ -48,9 +62,7 @@ def find_phrases(study: Study, most_rows: int | None) -> Phrases:
     else:
         role, length = train.field_role(study.run.bias.get("field")), 2
     evals = {
-        name: eval_set(train, examples)
-        for name, examples in data.evals.items()
-        if name not in data.counterparts
+        name: eval_set(train, examples) for name, examples in data.evals.items() if name not in data.forms
     }
     found, counts = give_aways(train, role, [length], _PHRASES_PER_LABEL, evals), train.label_counts()
     commonest = sorted(counts, key=lambda label: -counts[label])[:_MOST_LABELS]
@@ -69,15 +81,38 @@ def changed_examples(study: Study, main: Model, part: Part) -> dict[str, Changed
         ("fixed", rows[after & ~before], "baseline"),
         ("broken", rows[before & ~after], "main"),
     ):
-        answers, shown = run.logits(errs, study.data, part.set).argmax(axis=1), []
+        answers, shown = run.answers(errs, examples), []
         for index in np.sort(np.random.default_rng(0).permutation(chosen)[:_EXAMPLES_SHOWN]):
             row = examples.table[int(index)]
             texts = {
                 field: _shortened(row[role]) for role, field in zip(ROLES, examples.fields, strict=False)
             }
-            shown.append(Example(row["row"], texts, row["label"], run.labels[answers[index]]))
+            shown.append(Example(row["row"], texts, row["label"], answers[index]))
         changed[kind] = Changed(len(chosen), shown)
     return changed
+
+
+def widest_copies(study: Study) -> list[tuple[Copy, Copy]]:
+    run, pairs = study.run, []
+    for each in Sets(study.data, run.labels, Goal("closing", (run.curve or {}).get("max_loss"))).edited[
+        "judging"
+    ]:
+        if each.gap in ("gap", "phrase_gap"):
+            shape, texts = (-1, each.copies_per_text, len(run.labels)), [*each.examples.texts()]
+            logits = [run.logits(stage, each.examples).reshape(shape) for stage in ("baseline", "main")]
+            before, after = map(Copies(logits[0], logits[1], run.has_sigmoids).probabilities, logits)
+            for text, output, *ends in widest_pairs(before, _EXAMPLES_SHOWN):
+                low, high = (
+                    Copy(
+                        texts[text * each.copies_per_text + at],
+                        run.labels[output],
+                        before[text, at, output],
+                        after[text, at, output],
+                    )
+                    for at in ends
+                )
+                pairs.append((high, low))
+    return pairs
 
 
 def _shortened(text: str) -> str:

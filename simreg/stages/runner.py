@@ -2,17 +2,18 @@
 
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from simreg.console import say
+from simreg.data.edits import edited_at_random
 from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.models.learner import Learner
@@ -22,17 +23,21 @@ from simreg.models.stack import stack_of
 from simreg.models.transformer import TransformerLearner
 from simreg.ranks import world
 from simreg.settings import FREE_KEYS, Train
+from simreg.stages.context import Context
 from simreg.stages.stage import Assembly, Stage, plan_of
 from simreg.stages.task import Task
-from simreg.stages.trained import Trained, fingerprint, is_whole, key_of
-from simreg.storage.files import drafting, remove
-from simreg.storage.layout import CANDIDATES, LOG_FILE, NOTES, WORK, stage_folder
+from simreg.stages.trained import Trained, fingerprint, is_whole, key_of, stages_in
+from simreg.storage.layout import CANDIDATES, CARD_FILE, LOG_FILE, MODEL, NOTES, WORK
+from simreg.storage.own_files import OwnFiles
 from simreg.training.batches import Batches
 from simreg.training.deepspeed_setup import import_deepspeed
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.job import Job
 from simreg.training.loop import fit
 from simreg.training.plan import Plan
+
+# A logit that takes a class out of the softmax, in any precision.
+_RULED_OUT = -1e4
 
 
 class NotTrained(Exception):
@@ -44,27 +49,33 @@ class Runner:
     task: Task
     settings: Train
     deepspeed: DeepSpeedConfig
-    output: Path
-    reuse: Sequence[Path] = ()
-    # The key under which an earlier format stored a stage.
-    former_key: Callable[[Stage, Plan | None], str | None] = lambda stage, plan: None
+    files: OwnFiles
+    # Other runs, whose finished stages it may copy.
+    lenders: Sequence[OwnFiles] = ()
+    # Where stages of this very recipe lie finished under other keys than today's. Both are within the run.
+    adopted: Mapping[str, str] = field(default_factory=dict)
+    # The folder of its stages, within the run's.
+    part: str = "."
     # A dry run writes nothing. It takes finished stages where they lie, and raises NotTrained for others.
     is_dry: bool = False
     trained: dict[str, Trained] = field(default_factory=dict)
-    # The finished stages that leave no model.
-    derived: set[str] = field(default_factory=set)
     # For `train.top_layers`. A runner made by `dataclasses.replace` shares it.
     lower_states: StateCache = field(default_factory=StateCache)
+
+    @property
+    def output(self) -> Path:
+        return self.files.root / self.part
 
     def check(self, stages: Sequence[Stage]) -> dict[str, str]:
         """Refuses what would fail later. Returns a digest of each stage's starting model and own data."""
         models: dict[str, str] = {}
-        derived = {stage.name for stage in stages if stage.derive}
-        for stage in (each for each in stages if not each.derive):
-            if stage.name in (*models, WORK, "model") or not re.fullmatch(r"[a-z0-9][\w-]*", stage.name):
+        for stage in stages:
+            if stage.name in (*models, WORK, MODEL, CANDIDATES) or not re.fullmatch(
+                r"[a-z0-9][\w-]*", stage.name
+            ):
                 raise InputError(f"'{stage.name}' cannot name a stage: it is taken, or is no plain word.")
             try:
-                for name in set(stage.sources) - models.keys() - derived:
+                for name in set(stage.sources) - models.keys():
                     raise InputError(f"it needs '{name}', and no earlier stage has that name.")
                 own = stage.plan.train if isinstance(stage.plan, Plan) else {}
                 settings = self.settings.overridden({**stage.train, **own})
@@ -78,57 +89,40 @@ class Runner:
                 raise InputError(f"The {stage.name} stage: {error}") from None
         return models
 
-    def advance(self, stage: Stage, evidence: Any) -> Any:
-        """Runs a stage, and returns the evidence for those after it."""
-        if not {*self.trained, *self.derived} >= set(stage.sources):
+    def run(self, stage: Stage, context: Context) -> Trained:
+        if not self.trained.keys() >= set(stage.sources):
             raise NotTrained
-        learner = stage.model or self.task.model
-        if stage.derive:
-            evidence = stage.derive(evidence)
-            self.derived.add(stage.name)
-        elif stage.assemble:
-            self.former_key(stage, None)
-            self.trained[stage.name] = self._assemble(stage, learner, stage.assemble(evidence))
+        context, learner = (
+            replace(context, trained=MappingProxyType(self.trained)),
+            stage.model or self.task.model,
+        )
+        if stage.assemble:
+            trained = self._assemble(stage, learner, stage.assemble(context))
         else:
             examples = self.task.data.train if stage.examples is None else stage.examples
-            plan = plan_of(stage, evidence)
+            plan = plan_of(stage, context)
             plan = replace(plan, start=self.trained[stage.start].folder if stage.start else plan.start)
-            self.trained[stage.name] = self._train(stage, learner, examples, self._weighted(plan, examples))
+            if plan.has_labels:
+                plan, examples = (
+                    self._with_every_class(self._weighted(plan, examples)),
+                    self._edited(examples),
+                )
+            trained = self._train(stage, learner, examples, plan)
+        self.trained[stage.name] = trained
         if stage.review and not self.is_dry:
-            stage.review(evidence)
-        return evidence
+            stage.review(context)
+        return trained
 
-    def run(self, stage: Stage, evidence: Any = None) -> Trained:
-        self.advance(stage, evidence)
-        return self.trained[stage.name]
+    def finished(self, name: str) -> Trained | None:
+        """The stage that lies under this name, whatever its key."""
+        folder = self.output / name
+        if key := world.on_first(lambda: is_whole(folder, self.files) and key_of(folder)):
+            return self._place(name, self.task.model, key, None, None)
+        return None
 
     def for_candidate(self, name: str) -> "Runner":
-        """It goes on from the stages so far in a folder of its own, and may reuse any other candidate's."""
-        runs = [self.output, *self.reuse]
-        others = (folder for run in runs for folder in sorted(run.glob(f"{CANDIDATES}/*")))
-        return replace(
-            self,
-            output=self.output / CANDIDATES / name,
-            reuse=[*runs, *others],
-            trained=dict(self.trained),
-            former_key=lambda *_: None,
-        )
-
-    def train(
-        self,
-        name: str,
-        learner: Learner | None = None,
-        plan: Plan | None = None,
-        examples: Examples | None = None,
-        depends_on: Any = None,
-    ) -> Trained:
-        """For a plug-in that declares no stages, and trains them when it needs them."""
-        return self.run(Stage(name, plan or Plan(), model=learner, examples=examples, depends_on=depends_on))
-
-    def adopt(self, name: str, learner: Learner, model: nn.Module) -> Trained:
-        """Likewise, for a model that was trained elsewhere."""
-        assembly = Assembly(learner.identity(), partial(learner.save, model, model.state_dict()))
-        return self.run(Stage(name, model=learner, assemble=lambda _: assembly))
+        """It goes on from the stages so far in a folder of its own."""
+        return replace(self, part=f"{CANDIDATES}/{name}", trained=dict(self.trained))
 
     def _weighted(self, plan: Plan, examples: Examples) -> Plan:
         """With the data's own weights. Balance comes last, so that no method's weights count it twice."""
@@ -141,6 +135,22 @@ class Runner:
             totals = np.bincount(ids, weights if plan.rows is None else weights * plan.rows)
             weights = weights * (totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf))[ids]
         return replace(plan, weights=weights)
+
+    def _with_every_class(self, plan: Plan) -> Plan:
+        """A class of the user's model that the rows lack stays out of the loss, which would train it away."""
+        if len(self.task.labels) == len(self.task.data.train.label_names):
+            return plan
+        criterion = plan.criterion or partial(nn.functional.cross_entropy, reduction="none")
+        offsets = torch.from_numpy(np.where(self.task.has_rows, 0, _RULED_OUT)).float().to(world.device())
+        return replace(
+            plan, criterion=lambda logits, labels, **more: criterion(logits + offsets, labels, **more)
+        )
+
+    def _edited(self, examples: Examples) -> Examples:
+        """So that training keeps what the model was mended for before."""
+        if not (edits := self.task.kept_edits):
+            return examples
+        return examples.with_texts(edited_at_random(examples.texts(), edits, np.random.default_rng(0)))
 
     def _frozen(self, learner: Learner, settings: Train) -> Frozen | None:
         """Another model than the run's own trains whole, unless it is pretrained and has more layers."""
@@ -163,7 +173,7 @@ class Runner:
     def _train(self, stage: Stage, learner: Learner, examples: Examples, plan: Plan) -> Trained:
         settings = self.settings.overridden(plan.train)
         frozen = self._frozen(learner, settings)
-        sources = [self.trained[name].key for name in stage.sources if name not in self.derived]
+        sources = [self.trained[name].key for name in stage.sources]
         key = fingerprint(
             learner.identity(),
             examples.fingerprint,
@@ -176,14 +186,13 @@ class Runner:
             plan.start and (key_of(plan.start) or self.task.learner(str(plan.start)).identity()),
             (plan.criterion or plan.state) and [stage.depends_on, sources],
         )
-        keys = [key, *filter(None, [None if frozen else self.former_key(stage, plan)])]
         trained = self._place(stage.name, learner, key, settings.token_budget, frozen)
-        if finished := world.on_first(lambda: self._take_finished(trained, keys)):
-            return replace(trained, folder=finished)
+        if finished := self._take_finished(trained):
+            return finished
         if self.is_dry:
             raise NotTrained
-        work = world.on_first(lambda: self._work_folder(stage.name, keys))
-        if world.anywhere(not work.is_dir() or not work.name.endswith(tuple(each[:12] for each in keys))):
+        work = world.on_first(lambda: self._work_folder(f"{stage.name}-{key[:12]}"))
+        if world.anywhere(not work.is_dir() or not work.name.endswith(key[:12])):
             raise InputError(
                 f"The ranks do not see the same {self.output}, model or data. With several machines, "
                 "put them on a file system that all of them share."
@@ -191,7 +200,7 @@ class Runner:
         torch.manual_seed(settings.seed)
         model = learner.build(settings.dropout, plan.start)
         batches = Batches(learner.feed(examples), self.task.gold_of(examples), plan)
-        job = Job(stage.name, batches, settings, self.deepspeed, self.output, work, frozen)
+        job = Job(stage.name, batches, settings, self.deepspeed, self.files, work, frozen)
         fit(model, job, keep=lambda weights: _save(trained, model, weights, work))
         return trained
 
@@ -203,8 +212,8 @@ class Runner:
             with trained.drafting(assembly.logits) as draft:
                 assembly.save(draft)
 
-        if not assembly.logits and (found := world.on_first(lambda: self._take_finished(trained, []))):
-            return replace(trained, folder=found)
+        if not assembly.logits and (finished := self._take_finished(trained)):
+            return finished
         if self.is_dry:
             raise NotTrained
         # Saving would import it otherwise, and let its warnings through.
@@ -215,26 +224,39 @@ class Runner:
     def _place(
         self, name: str, learner: Learner, key: str, token_budget: int | None, frozen: Frozen | None
     ) -> Trained:
-        folder = stage_folder(self.output, name)
-        return Trained(name, learner, folder, key, len(self.task.labels), token_budget, self.is_dry, frozen)
+        classes = len(self.task.labels)
+        return Trained(
+            name, learner, self.output / name, key, classes, self.files, token_budget, self.is_dry, frozen
+        )
 
-    def _take_finished(self, wanted: Trained, other_keys: Sequence[str]) -> Path | None:
-        others = (folder for run in (self.output, *self.reuse) for folder in sorted(run.glob("[!.]*")))
-        alike = (each for each in (wanted.folder, *others) if key_of(each) in (wanted.key, *other_keys))
-        found = next(filter(is_whole, alike), None)
-        if found is None or self.is_dry:
-            return found
-        if found == wanted.folder:
-            say(f"{wanted.name}: already trained")
-        else:
-            with drafting(wanted.folder) as draft:
-                shutil.copytree(found, draft, dirs_exist_ok=True)
-            say(f"{wanted.name}: the same as {found}")
-        return wanted.folder
+    def _take_finished(self, wanted: Trained) -> Trained | None:
+        found = world.on_first(lambda: self._find_and_copy(wanted))
+        return found and replace(wanted, folder=found[0], key=found[1])
 
-    def _work_folder(self, name: str, keys: Sequence[str]) -> Path:
-        places = [self.output / WORK / f"{name}-{key[:12]}" for key in keys]
-        work = next((place for place in places if place.is_dir()), places[0])
+    def _find_and_copy(self, wanted: Trained) -> tuple[Path, str] | None:
+        places = [(self.files, wanted.folder)]
+        places += [(run, folder) for run in (self.files, *self.lenders) for folder in stages_in(run)]
+        alike = [(run, folder) for run, folder in places if key_of(folder) == wanted.key]
+        earlier = self.adopted.get(wanted.folder.relative_to(self.files.root).as_posix())
+        adopted = self.files.root / earlier if earlier else None
+        if adopted and key_of(adopted) and wanted.learner.has_saved(adopted):
+            alike.insert(0, (self.files, adopted))
+        run, found = next(((run, each) for run, each in alike if is_whole(each, run)), (self.files, None))
+        if found is None:
+            return None
+        key = key_of(found) or wanted.key
+        if self.is_dry:
+            return found, key
+        if found != wanted.folder:
+            with self.files.drafting(wanted.folder) as draft:
+                run.copy(found, draft, leaving_out=[CARD_FILE])
+        say(
+            f"{wanted.name}: {'already trained' if found in (wanted.folder, adopted) else f'the same as {found}'}"
+        )
+        return wanted.folder, key
+
+    def _work_folder(self, name: str) -> Path:
+        self.files.add((work := self.output / WORK / name) / LOG_FILE)
         work.mkdir(parents=True, exist_ok=True)
         return work
 
@@ -243,4 +265,4 @@ def _save(trained: Trained, model: nn.Module, weights: dict[str, Tensor], work: 
     with trained.drafting({}) as draft:
         trained.learner.save(model, weights, draft)
         shutil.copy(work / LOG_FILE, draft / NOTES)
-    remove(work)
+    trained.files.remove(work)

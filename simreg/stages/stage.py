@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,7 @@ class Stage:
     """By default the run's model, trained plainly on the training set."""
 
     name: str
-    # Its rows, weights and loss, or a function that makes them from the `Evidence` once `needs` are trained.
+    # Its rows, weights and loss, or a function that makes them from the `Context` once `needs` are trained.
     plan: Plan | Callable[[Any], Plan] = field(default_factory=Plan)
     needs: tuple[str, ...] = ()
     # The stage whose weights it goes on from.
@@ -45,12 +45,8 @@ class Stage:
     assemble: Callable[[Any], Assembly] | None = None
     # JSON that stands for the code of its loss, which cannot be compared.
     depends_on: Any = None
-    # Given the `Evidence` once the stage is finished, to warn of what it finds.
+    # Given the `Context` once the stage is finished, to warn of what it finds.
     review: Callable[[Any], None] | None = None
-    # The lists of stages that `assemble` may train, so that they too are checked before any training.
-    alternatives: Sequence[Sequence[Stage]] = ()
-    # For a stage that leaves no model: given the `Evidence`, it returns that of the stages after it.
-    derive: Callable[[Any], Any] | None = None
 
     @classmethod
     def of_classifier(cls, name: str, learner: Learner) -> Stage:
@@ -67,7 +63,7 @@ class Stage:
         return tuple(dict.fromkeys([*self.needs, *filter(None, [self.start])]))
 
 
-def plan_of(stage: Stage, evidence: Any) -> Plan:
+def plan_of(stage: Stage, context: Any) -> Plan:
     """With the stage's own keys of `train`."""
-    plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(evidence)
+    plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(context)
     return replace(plan, train={**stage.train, **plan.train})

@@ -1,21 +1,41 @@
 """The data and the model of a run, read and checked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from simreg.console import say
+from simreg.data.edits import Edit, edits_in
 from simreg.data.examples import Examples, Role
 from simreg.data.groups import Groups
-from simreg.data.labels import match_labels, training_ids
+from simreg.data.labels import check_pairing, evenly_by_class, match_labels, training_ids
 from simreg.data.names import label_key
+from simreg.data.reader import read_examples
+from simreg.data.source import DataSource
 from simreg.data.wording import count_of, listing
 from simreg.errors import InputError
 from simreg.models.head import ClassNames, are_numbers, has_sigmoids, outputs_for
+from simreg.models.hub import pinned
+from simreg.models.learner import predict_logits
 from simreg.models.tokenizer import embedding_rows
 from simreg.models.transformer import TransformerLearner
 from simreg.settings import Lora, NewModel, development_set
+from simreg.verdict.answers import classes_of
+
+_ROWS_FOR_PAIRING = 192
+
+
+class Forms(NamedTuple):
+    """The names of two sets that were made from another, on which a shortcut is right and wrong."""
+
+    ordinary: str
+    hard: str
+    # For each of their rows, the one that it was made from. None where a token was planted in every row.
+    sources: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -24,14 +44,27 @@ class Data:
     evals: dict[str, Examples]
     # The same training rows without the bias, where the bias was planted.
     clean_train: Examples | None = None
-    # For an evaluation set, the names of its forms in which the bias is right and wrong by construction.
-    counterparts: dict[str, tuple[str, str]] = field(default_factory=dict)
+    forms: dict[str, Forms] = field(default_factory=dict)
+    # The words that the user has listed, as the edits that would leave the answer to the rest of the text.
+    edits: tuple[Edit, ...] = ()
+    # Makes so many rows in which the shortcut is at its strongest. Their labels mean nothing.
+    rows_of_shortcut: Callable[[int, np.random.Generator], Examples | None] = lambda count, random: None
     # Where the user has named the shortcut.
     groups_of: Callable[[Examples], Groups] | None = None
 
     @property
     def development(self) -> Examples:
         return self.evals[development_set(self.evals)]
+
+    @property
+    def is_planted(self) -> bool:
+        return any(each.sources is None for each in self.forms.values())
+
+    @property
+    def given_evals(self) -> dict[str, Examples]:
+        """Without the sets that were made from them."""
+        made = {name for each in self.forms.values() for name in each[:2]}
+        return {name: each for name, each in self.evals.items() if name not in made}
 
     def groups(self, examples: Examples) -> Groups:
         if self.groups_of is None:
@@ -62,6 +95,8 @@ class Task:
     max_length: int | None
     # The training source's `labels`, which also names the classes of a model that only numbers them.
     class_names: ClassNames = None
+    # The commit of each model from the Hub. A run keeps those that it began with.
+    revisions: dict[str, str] = field(default_factory=dict)
     # A model is opened many times in a run, and each run says once what it finds.
     _said: set[str] = field(default_factory=set, repr=False)
 
@@ -75,22 +110,43 @@ class Task:
         lora: Lora | None = None,
         class_names: ClassNames = None,
         baseline: str | None = None,
+        revisions: dict[str, str] | None = None,
     ) -> "Task":
         """Where `model`, or else `baseline`, is a classifier for the data's classes, they take its order,
-        and the models that are saved take its names."""
-        found = TransformerLearner.open(model, data.train, max_length, allow_code)
-        task = cls(data, found, max_length, class_names)
-        owners = [found := task._checked(found), *map(task._open, filter(None, [baseline]))]
-        labels, names = next(filter(None, map(task._in_order_of, owners)), (data.train.label_names, ()))
+        and the models that are saved take its names. Training rows without labels leave `model` as it is."""
+        revisions = {} if revisions is None else revisions
+        name = pinned(model, revisions) if isinstance(model, str) else model
+        found = TransformerLearner.open(name, data.train, max_length, allow_code)
+        task = cls(data, found, max_length, class_names, revisions)
+        found = task._checked(found)
+        if not data.train.label_names:
+            found.check_classifier(sigmoids=True)
+            task._check_pairing(found, [data.development])
+            return replace(task, model=found)
+        labels, names = data.train.label_names, tuple[str, ...]()
+        for owner in [found, *([task._open(baseline)] if baseline and baseline != model else [])]:
+            if ordered := task._in_order_of(owner, keeps_all=baseline is not None):
+                labels, names = ordered
+                task._check_pairing(
+                    owner, [data.clean_train or data.train, *[data.development] * bool(baseline)]
+                )
+                break
         learner = task._to_train(replace(found, saved_labels=names), labels, data.train.roles)
         return replace(task, model=learner.with_lora(lora))
 
-    def in_order_of_data(self) -> "Task":
-        """As earlier releases ordered the classes, wherever `model` did not spell them as the data does."""
-        model = replace(self.model, saved_labels=()).for_training(
-            self.data.train.label_names, self.model.fields
-        )
-        return replace(self, model=model)
+    @property
+    def has_sigmoids(self) -> bool:
+        return has_sigmoids(self.model.config)
+
+    @property
+    def kept_edits(self) -> list[Edit]:
+        """Those that the model has been mended for."""
+        return edits_in(self.model.config)
+
+    @cached_property
+    def has_rows(self) -> np.ndarray:
+        """For each label, whether the training set has any."""
+        return np.bincount(self.gold, minlength=len(self.labels)) > 0
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -132,10 +188,12 @@ class Task:
                 f"{listing(self.labels)}. {advice}"
             )
         self._say(learner.describe_head())
+        self._check_pairing(found, [self.data.clean_train or self.data.train])
         return replace(learner, needs_head=True)
 
     def _open(self, model: str | NewModel) -> TransformerLearner:
-        found = TransformerLearner.open(model, self.data.train, self.max_length, self.model.allow_code)
+        name = pinned(model, self.revisions) if isinstance(model, str) else model
+        found = TransformerLearner.open(name, self.data.train, self.max_length, self.model.allow_code)
         return replace(
             self._checked(found).sharing_tokens_with(self.model), saved_labels=self.model.saved_labels
         )
@@ -146,17 +204,36 @@ class Task:
             # A token without an embedding is refused here, and not once training is over.
             for examples in self.data.by_recipe_key().values():
                 found.feed(examples)
-        return found.with_class_names(self.class_names)
+        return found if has_sigmoids(found.config) else found.with_class_names(self.class_names)
 
-    def _in_order_of(self, own: TransformerLearner) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
-        """The data's classes in the order of a classifier's outputs, and the names to save them under."""
+    def _check_pairing(self, own: TransformerLearner, sets: Iterable[Examples]) -> None:
+        """Labels that are the other way round would train the model to its opposite."""
+        model = None
+        for examples in sets if own.has_trained_head else ():
+            checked = f"{own.source} {examples.fingerprint}"
+            if not examples.label_names or checked in self._said:
+                continue
+            self._said.add(checked)
+            rows = examples.take(evenly_by_class(examples, _ROWS_FOR_PAIRING))
+            model = model or own.build(None)
+            logits = predict_logits(model, own.feed(rows), len(own.labels), "model")
+            logits, match = classes_of(logits, rows, own.labels, has_sigmoids(own.config))
+            check_pairing(match, logits, str(own.source), examples.name)
+
+    def _in_order_of(
+        self, own: TransformerLearner, keeps_all: bool
+    ) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+        """The data's classes in the order of a classifier's outputs, and the names to save them under.
+
+        With `keeps_all`, an output for which the data has no class stays in the head.
+        """
         classes, names = self.data.train.label_names, own.trained_labels
         outputs = outputs_for(names, classes)
-        if len(names) != len(classes) or {*outputs} != {*range(len(names))}:
+        if None in outputs or len({*outputs}) < len(classes) or (len(names) > len(classes) and not keeps_all):
             return None
-        labels = tuple(classes[outputs.index(output)] for output in range(len(names)))
+        labels = tuple(classes[outputs.index(at)] if at in outputs else name for at, name in enumerate(names))
         # A run is later scored by the saved names, and a guess may go otherwise on a set that lacks a class.
-        agree = all(_scored_alike(examples, names, labels) for examples in self.data.evals.values())
+        agree = all(_scored_alike(examples, names, labels) for examples in self.data.given_evals.values())
         if not agree:
             self._say(f"Not every set pairs with the classes of {own.source}, so the data's names are saved.")
         return labels, names if agree and not has_sigmoids(own.config) else ()
@@ -180,3 +257,26 @@ def _scored_alike(examples: Examples, names: Sequence[str], labels: Sequence[str
     except InputError:
         return False
     return np.array_equal(first, second)
+
+
+def read_more_rows(task: Task, source: DataSource) -> Examples:
+    """Rows of the user's to train on beside the training set, less those that an evaluation set has too."""
+    examples = task.data.unscored(read_examples(source, default_split="train"))
+    if len(examples.fields) != len(task.data.train.fields):
+        raise InputError(f"{examples.name} needs as many texts per row as the training set.")
+    return examples
+
+
+def with_more_rows(task: Task, examples: Examples, more: Examples) -> Examples:
+    """One data set of both. The added rows have weight 1 unless they state one, and no group's value."""
+    tables = []
+    for part in (examples, more):
+        table = part.arrow
+        labels = pa.array(task.labels).take(task.gold_of(part))
+        tables.append(table.set_column(table.column_names.index("label"), "label", labels))
+    both = pa.concat_tables(tables, promote_options="permissive")
+    for place, name in enumerate(both.column_names):
+        if both[name].null_count:
+            both = both.set_column(place, name, both[name].fill_null(1.0 if name == "weight" else ""))
+    name = f"{examples.name} and {more.name}"
+    return Examples.from_arrow(both, name, examples.fields, task.labels, examples.groups)

@@ -13,12 +13,12 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from simreg.data.examples import Examples
-from simreg.errors import InputError
 from simreg.models.learner import Learner, predict_logits
 from simreg.models.lower_states import Frozen
 from simreg.ranks import world
-from simreg.storage.files import drafting, read_json, replacing, write_json
+from simreg.storage.files import read_json, write_json
 from simreg.storage.layout import NOTES, STAGE_FILE, logits_file
+from simreg.storage.own_files import OwnFiles
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Trained:
     # Differs whenever the weights would.
     key: str
     classes: int
+    files: OwnFiles
     token_budget: int | None = None
     is_read_only: bool = False
     frozen: Frozen | None = None
@@ -44,8 +45,16 @@ class Trained:
             return np.load(path)
         logits = self.predict(self.load(), examples, rows)
         if not self.is_read_only:
-            world.on_first(lambda: _write_logits(path, logits))
+            world.on_first(lambda: self._keep(path, logits))
         return logits
+
+    def answers(self, examples: Examples, places: np.ndarray) -> np.ndarray:
+        """Some rows of the logits of a whole set."""
+        return self.logits(examples)[places]
+
+    def _keep(self, path: Path, logits: np.ndarray) -> None:
+        with self.files.writing(path) as draft:
+            np.save(draft, logits)
 
     def predict(self, model: nn.Module, examples: Examples, rows: np.ndarray | None = None) -> np.ndarray:
         """`model` is this stage's, or a blend of it with another."""
@@ -55,27 +64,32 @@ class Trained:
     @contextmanager
     def drafting(self, logits: Mapping[str, np.ndarray]) -> Iterator[Path]:
         """A folder to save the model in, which then becomes this stage's."""
-        with drafting(self.folder) as draft:
+        with self.files.drafting(self.folder) as draft:
             (draft / NOTES).mkdir()
             yield draft
             for subject, values in logits.items():
-                _write_logits(logits_file(draft, subject), values)
+                np.save(logits_file(draft, subject), values)
             record = {"key": self.key, "ranks": world.size(), "device": world.device().type}
-            files = sorted(str(each.relative_to(draft)) for each in draft.glob("*.*"))
+            files = sorted(each.relative_to(draft).as_posix() for each in draft.rglob("*") if each.is_file())
             write_json(draft / NOTES / STAGE_FILE, record | {"files": files})
 
 
-def is_whole(folder: Path) -> bool:
-    """Whether a stage still has its files, and its weights are not cut short."""
+def is_whole(folder: Path, files: OwnFiles) -> bool:
+    """Whether a model that a run wrote still has its files, and its weights are not cut short."""
+    own = [each for each in files.within(folder) if not each.match("logits-*.npy")]
+    weights = [each for each in own if each.suffix == ".safetensors"]
     try:
-        # Earlier formats listed no files.
-        listed = read_json(folder / NOTES / STAGE_FILE).get("files", ())
-        weights = list(folder.rglob("*.safetensors"))
         for file in weights:
             safe_open(file, "pt")
-    except (OSError, InputError, SafetensorError):
+    except (OSError, SafetensorError):
         return False
-    return bool(weights or listed) and all((folder / name).exists() for name in listed)
+    return bool(weights) and all(map(Path.exists, own))
+
+
+def stages_in(files: OwnFiles) -> list[Path]:
+    """The folders of a run's finished stages, those of its candidates last."""
+    found = (each.parents[1] for each in files.within(files.root) if each.match(f"{NOTES}/{STAGE_FILE}"))
+    return sorted(found, key=lambda folder: (len(folder.parts), folder))
 
 
 def key_of(folder: Path) -> str | None:
@@ -88,8 +102,3 @@ def fingerprint(*parts: Any) -> str:
         return hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()
 
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=digest_array).encode()).hexdigest()[:32]
-
-
-def _write_logits(path: Path, logits: np.ndarray) -> None:
-    with replacing(path) as file:
-        np.save(file.buffer, logits)

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 VERSION = "0.1.0"
-FORMAT = 3
-READABLE_FORMATS = (1, 2, 3)
+FORMAT = 4
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.json"
 VERDICT_FILE = "verdict.json"
@@ -15,10 +14,16 @@ PARTS_FILE = "conflicting.npz"
 HISTOGRAM_FILE = "confidence.png"
 REPORT_FILE = "report.html"
 LOCK_FILE = ".lock"
+FILE_LIST = ".files.json"
+# The rows whose labels would settle the verdict. Once it is written it is the user's.
+TO_LABEL_FILE = "to-label.csv"
+# The model to use: a copy of main/ if the verdict accepts that, and otherwise of baseline/.
+MODEL = "model"
 # Copies of the tables that `simreg.debias` was given in memory.
 TABLES = ".data"
 # Checkpoints and logs of stages in progress.
 WORK = "work"
+MANIFEST_FILE = "manifest.json"
 # Inside each model's folder: its key, its log and its logits.
 NOTES = "simreg"
 STAGE_FILE = "stage.json"
@@ -33,11 +38,9 @@ CANDIDATES = "candidates"
 CARD_FILE = "README.md"
 # The recipe that `simreg mend` chose.
 RECIPE_FILE = "recipe.yaml"
+# In the folder of a comparison.
+COMPARISON_FILES = ("comparison.md", "comparison.csv", "trade-off.png")
 SCORED_STAGES = ("baseline", "bias", "guide", "main")
-
-
-def stage_folder(run: Path, stage: str) -> Path:
-    return run / ("model" if stage == "main" else stage)
 
 
 def logits_file(stage: Path, subject: str) -> Path:

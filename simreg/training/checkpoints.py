@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +11,22 @@ import numpy as np
 from simreg.console import say
 from simreg.errors import InputError
 from simreg.ranks import world
-from simreg.storage.files import draft_of, publish, read_json, remove, write_json
+from simreg.storage.files import read_json, write_json
+from simreg.storage.layout import MANIFEST_FILE
+from simreg.storage.own_files import OwnFiles
 from simreg.training.engine import Engine
 
 _KEPT = 2
-_MANIFEST = "manifest.json"
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, files: OwnFiles, folder: Path) -> None:
+        self._files, self._folder = files, folder
         self._newest = world.on_first(self._newest_whole)
-        # A stage that began without savings goes on so: they draw other dropout masks and save fewer rows.
-        self.with_savings = not self._newest or read_json(self._newest / _MANIFEST).get("with_savings", False)
 
     def save(self, engine: Engine, step: int, state: np.ndarray) -> None:
         target = self._folder / f"step-{step:09d}"
-        draft = world.on_first(lambda: draft_of(target))
+        draft = world.on_first(self._files.new_draft)
         try:
             engine.save_checkpoint(draft)
             world.on_first(lambda: self._finish(draft, target, step, state))
@@ -39,7 +39,7 @@ class Checkpoints:
         """Load the newest whole checkpoint, if there is one. Returns the steps done and the stage's state."""
         if (newest := self._newest) is None:
             return 0, initial
-        manifest = read_json(newest / _MANIFEST)
+        manifest = read_json(newest / MANIFEST_FILE)
         if manifest["ranks"] != world.size() and engine.has_sharded_state:
             raise InputError(
                 f"{newest} was saved by {manifest['ranks']} ranks and this run has {world.size()}. Launch "
@@ -49,26 +49,20 @@ class Checkpoints:
         return manifest["step"], np.array(manifest.get("state", initial))
 
     def _finish(self, draft: Path, target: Path, step: int, state: np.ndarray) -> None:
-        manifest = {
-            "step": step,
-            "ranks": world.size(),
-            "state": state.tolist(),
-            "with_savings": self.with_savings,
-        }
-        write_json(draft / _MANIFEST, manifest | {"files": _checksums(draft)})
-        publish(draft, target)
-        for old in [folder for folder in self._saved() if folder <= target][_KEPT:]:
-            remove(old)
-        for left_by_a_kill in self._folder.glob(".step-*"):
-            shutil.rmtree(left_by_a_kill, ignore_errors=True)
+        manifest = {"step": step, "ranks": world.size(), "state": state.tolist()}
+        write_json(draft / MANIFEST_FILE, manifest | {"files": _checksums(draft.glob("*.pt"))})
+        self._files.publish(draft, target)
+        self._files.remove(*[folder for folder in self._saved() if folder <= target][_KEPT:])
 
     def _saved(self) -> list[Path]:
-        return sorted(self._folder.glob("step-*"), reverse=True)
+        folders = {each.parent for each in self._files.within(self._folder)}
+        return sorted((each for each in folders if each.match("step-*")), reverse=True)
 
     def _newest_whole(self) -> Path | None:
         for folder in self._saved():
             try:
-                if read_json(folder / _MANIFEST)["files"] == _checksums(folder):
+                listed = read_json(folder / MANIFEST_FILE)["files"]
+                if listed == _checksums(folder / name for name in listed):
                     return folder
             except (InputError, FileNotFoundError):
                 pass
@@ -79,9 +73,9 @@ class Checkpoints:
         return None
 
 
-def _checksums(folder: Path) -> dict[str, Any]:
+def _checksums(paths: Iterable[Path]) -> dict[str, Any]:
     checksums = {}
-    for path in folder.glob("*.pt"):
+    for path in paths:
         with path.open("rb") as file:
             checksums[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     return checksums

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from simreg.models.lower_states import Frozen
 from simreg.settings import Train
+from simreg.storage.own_files import OwnFiles
 from simreg.training.batches import Batches
 from simreg.training.ds_config import DeepSpeedConfig
 
@@ -15,7 +16,7 @@ class Job:
     batches: Batches
     settings: Train
     deepspeed: DeepSpeedConfig
-    run: Path
+    files: OwnFiles
     # Holds the log and the checkpoints until the stage is finished.
     work: Path
     frozen: Frozen | None = None

@@ -34,9 +34,9 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
     model.to(world.device()).train()
     if job.frozen:
         train_only_top(model, job.frozen.top_layers)
-    checkpoints = Checkpoints(job.work)
+    checkpoints = Checkpoints(job.files, job.work)
     # Under ZeRO-3 every rank must run every layer equally often.
-    with_savings = checkpoints.with_savings and config.stage < 3
+    with_savings = config.stage < 3
     objective = Objective(job, model, schedule, config, with_savings)
     # ZeRO takes each gradient away as it comes, and a GPU fills a dense one in no time.
     sparse = config.stage == 0 and world.device().type == "cpu"
@@ -55,7 +55,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
             earlier = (draw for draw in islice(schedule, done) if draw.regularized)
             with objective.running(regularizers.get(True)):
                 all(regularizers[True].prefetch(job.batches(draw, dtype)) for draw in earlier)
-        monitors = stack.enter_context(closing(Monitors(job.deepspeed.monitors, job.run, job.name)))
+        monitors = stack.enter_context(closing(Monitors(job.deepspeed.monitors, job.files.root, job.name)))
         layers = regularizers[True].layer_pairs if True in regularizers else []
         journal = Journal(job.work / LOG_FILE, monitors, layers, done, job.batches.plan.has_labels)
         stop = stack.enter_context(stop_requests())

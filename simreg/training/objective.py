@@ -41,6 +41,7 @@ class Objective:
             "criterion": batches.plan.criterion,
             "token_budget": settings.token_budget,
             "micro_batch": config.micro_batch,
+            "copy_head": False,
         }
         self._guide: Guide | None = None
         self._options: dict[str, Any] = {}

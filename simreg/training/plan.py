@@ -33,13 +33,11 @@ class Regularization:
     # Whether the model starts from the guide's head.
     copy_head: bool = False
     guide_key: str = ""
-    # Format 1 cut an epoch's last batch where the two kinds of rows needed one more than the baseline's.
-    may_drop_a_batch: bool = False
 
     def identity(self) -> Any:
         options = {key: value for key, value in self.options.items() if key != "cache_bytes"}
         weight = ["auto", self.gradient_ratio] if self.weight is None else self.weight
-        return [self.guide_key, self.rows, weight, options, self.copy_head, self.may_drop_a_batch]
+        return [self.guide_key, self.rows, weight, options, self.copy_head]
 
 
 class State(Protocol):

@@ -26,12 +26,11 @@ class Schedule:
         regularized: np.ndarray,
         settings: Train,
         sampling: np.ndarray | None = None,
-        may_drop_a_batch: bool = False,
     ) -> None:
         self._used, self._regularized = np.flatnonzero(used), regularized
         self._settings, self._sampling = settings, sampling
-        self._is_open_ended = may_drop_a_batch or bool(settings.max_steps)
-        kinds = 1 if may_drop_a_batch else len(np.unique(regularized[used]))
+        self._is_open_ended = bool(settings.max_steps)
+        kinds = len(np.unique(regularized[used]))
         self._batches = max(self._batches_in(len(self._used)), kinds)
         self.steps = settings.max_steps or settings.epochs * self._batches
 
@@ -40,7 +39,7 @@ class Schedule:
         used = np.ones(rows, dtype=bool) if plan.rows is None else plan.rows
         if (term := plan.regularization) is None:
             return cls(used, np.zeros(rows, dtype=bool), settings, plan.sampling)
-        return cls(used, term.rows, settings, plan.sampling, term.may_drop_a_batch)
+        return cls(used, term.rows, settings, plan.sampling)
 
     def __iter__(self) -> Iterator[Draw]:
         return islice((draw for epoch in count() for draw in self._epoch(epoch)), self.steps)

@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
+from simreg.data.labels import NO_CLASS
 from simreg.data.scoring import recalls
 from simreg.verdict.answers import Answers, Evaluation
-from simreg.verdict.goal import Goal, is_affordable
-from simreg.verdict.intervals import Estimate, gain
+from simreg.verdict.estimate import Estimate
+from simreg.verdict.finding import has_lost_a_cure
+from simreg.verdict.goal import HARMS, Goal, is_affordable
+from simreg.verdict.intervals import gain
 
 QUARTERS = (0.25, 0.5, 0.75, 1.0)
 _MOST_CHOOSING_ROWS = 5000
@@ -21,6 +24,10 @@ _TIERS = (1.0, 0.3, 0.1, 0.03)
 _LEAST_TIER_ROWS = 15
 # In standard errors, the merit that a part of a repair needs where the whole of it does harm.
 _CLEAR = 2.0
+# In points. A fraction of a smaller gap would be mostly noise.
+_LEAST_GAP = 1.0
+# Multiples of the threshold's price at which a harm is counted, since one count would be too noisy.
+_PRICES = (0.5, 0.75, 1.0, 1.25, 1.5)
 _NO_CHANGE = Estimate(0, 0, 0)
 
 
@@ -41,23 +48,27 @@ class Search:
     tried: list[Point]
 
 
-def choosing_rows(groups: np.ndarray) -> np.ndarray:
-    """Half of each group, or less of a large set. They are the same whatever the model and its seed."""
-    share = min(0.5, _MOST_CHOOSING_ROWS / len(groups))
+def choosing_rows(groups: np.ndarray, fraction: float = 0.5) -> np.ndarray:
+    """So much of each group, or less of a large set. They are the same whatever the model and its seed."""
+    fraction = min(fraction, _MOST_CHOOSING_ROWS / len(groups))
     order = np.lexsort((np.random.default_rng(0).random(len(groups)), groups))
     chosen = np.empty(len(groups), bool)
-    chosen[order] = np.diff(np.floor(share * np.arange(len(groups) + 1))) > 0
+    chosen[order] = np.diff(np.floor(fraction * np.arange(len(groups) + 1))) > 0
     return chosen
 
 
 def search(
-    at: Callable[[float], Evaluation], goal: Goal, shares: Sequence[float] = QUARTERS, halvings: int = 2
+    at: Callable[[float], Evaluation],
+    goal: Goal,
+    shares: Sequence[float] = QUARTERS,
+    halvings: int = 2,
+    is_threshold: bool = False,
 ) -> Search:
     """The share of the highest merit within the limit. `at` gives a share's answers on the choosing rows.
 
     It tries `shares`, which include 1, and then closes in on the better side of the best.
     """
-    points = {0.0: Point(0.0)} | {share: _point(share, at(share), goal) for share in shares}
+    points = {0.0: Point(0.0)} | {share: _point(share, at(share), goal, is_threshold) for share in shares}
     whole = points[1.0]
     noise, is_too_costly = _CLEAR * whole.merit_error, whole.cost.low > (goal.max_loss or 0)
     does_harm = whole.merit < (noise if is_too_costly else -noise)
@@ -71,16 +82,76 @@ def search(
         place = ordered.index(centre := best().share)
         beside = [share for share in ordered[max(place - 1, 0) : place + 2] if share != centre]
         share = (centre + max(beside, key=lambda share: points[share].merit)) / 2
-        points[share] = _point(share, at(share), goal)
+        points[share] = _point(share, at(share), goal, is_threshold)
     return Search(best(), sorted(points.values(), key=lambda each: each.share))
 
 
-def _point(share: float, evaluation: Evaluation, goal: Goal) -> Point:
-    evaluation = evaluation.shifted(*goal.offsets(evaluation.whole))
-    cost = -gain(evaluation.whole, goal.cost_metric)
-    merit, error = _merit(evaluation, goal.metric)
+def _point(share: float, evaluation: Evaluation, goal: Goal, is_threshold: bool) -> Point:
+    if not is_threshold:
+        evaluation = evaluation.shifted(*goal.offsets(evaluation))
+    if goal.metric == "closing":
+        cost = _likely_cost(evaluation)
+        # Those are few rows, and the verdict can ask for labels, so the choice takes no margin.
+        is_cheap = goal.max_loss is None or cost.points <= goal.max_loss
+        merit, error = _closed(evaluation)
+    else:
+        cost = -gain(evaluation.whole, goal.cost_metric)
+        is_cheap = is_affordable(cost, goal.max_loss)
+        merit, error = (
+            _harm_cut(evaluation, goal, is_threshold)
+            if goal.metric in HARMS
+            else _merit(evaluation, goal.metric)
+        )
+    changes = {
+        name: each.change() for name, each in evaluation.copies.items() if name in ("kept_gap", "contrast")
+    }
     # Rounded, so that the last bits of a sum never decide, and a trifle loses to the baseline.
-    return Point(share, round(100 * float(merit), 1), 100 * error, cost, is_affordable(cost, goal.max_loss))
+    return Point(
+        share, round(100 * float(merit), 1), 100 * error, cost, is_cheap and not has_lost_a_cure(changes)
+    )
+
+
+def _likely_cost(evaluation: Evaluation) -> Estimate:
+    """On texts without the listed words. Where a label is missing, the baseline's probabilities stand in."""
+    rows, listed = evaluation.whole, evaluation.listed
+    rows = rows if listed is None or listed.all() else rows[~listed]
+    chances, places = softmax(rows.before, axis=1), np.arange(len(rows))
+    doubted = chances.max(axis=1) - chances[places, rows.after.argmax(axis=1)]
+    known = rows.right(rows.before).astype(float) - rows.right(rows.after)
+    losses = np.where(rows.gold == NO_CLASS, np.where(rows.differs & (doubted == 0), 0.5, doubted), known)
+    margin = 2 * losses.std() / len(rows) ** 0.5
+    return Estimate.of(losses.mean(), losses.mean() - margin, losses.mean() + margin)
+
+
+def _closed(evaluation: Evaluation) -> tuple[float, float]:
+    """The fraction of the gap that is closed, as the mean over the lists and the words kept from training."""
+    fractions, errors = [], []
+    for name, copies in evaluation.copies.items():
+        if name not in ("kept_gap", "contrast"):
+            closing, gap = copies.net_closing(), max(100 * copies.gaps(copies.before).gaps.mean(), _LEAST_GAP)
+            fractions.append(closing.points / gap)
+            errors.append(closing.standard_error / gap)
+    return float(np.mean(fractions)), float(np.mean(errors))
+
+
+def _harm_cut(evaluation: Evaluation, goal: Goal, is_threshold: bool) -> tuple[float, float]:
+    """By how much the harm falls at the price that the baseline's threshold pays, which is the same for all."""
+    at_risk, others = goal.harm_and_price(evaluation)
+    own, moved = (
+        (~others.right(others.before + x)).sum() for x in (0, goal.cutting(at_risk, at_risk.before))
+    )
+    if is_threshold:
+        moved = (~others.right(others.after)).sum()
+    errors = (round(own + factor * (moved - own)) for factor in _PRICES)
+    cuts = [
+        [
+            at_risk.right(x + goal.at_price(others, y, count))
+            for x, y in ((at_risk.after, others.after), (at_risk.before, others.before))
+        ]
+        for count in errors
+    ]
+    model, rival = np.mean(cuts, axis=0)
+    return float((model - at_risk.right(at_risk.before)).mean()), _standard_error(model - rival)
 
 
 def _merit(evaluation: Evaluation, metric: str) -> tuple[float, float]:

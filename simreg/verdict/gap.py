@@ -1,11 +1,12 @@
 """How far a model's answers differ between copies of a text that should get the same one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.special import expit, softmax
 
-from simreg.verdict.intervals import RESAMPLES, Estimate
+from simreg.verdict.estimate import RESAMPLES, Estimate
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,51 @@ class Gaps:
         return cls(gaps / pairs, flips / pairs)
 
 
+@dataclass(frozen=True)
+class Copies:
+    """The baseline's and the model's logits, as (texts, copies, outputs)."""
+
+    before: np.ndarray
+    after: np.ndarray
+    sigmoids: bool
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return expit(logits.astype(float)) if self.sigmoids else softmax(logits.astype(float), axis=-1)
+
+    def gaps(self, logits: np.ndarray) -> Gaps:
+        return Gaps.of(self.probabilities(logits), self.sigmoids)
+
+    @property
+    def growth(self) -> float:
+        return float(self.gaps(self.after).gaps.mean() - self.gaps(self.before).gaps.mean())
+
+    def change(self, of: str = "gaps") -> Estimate:
+        """Of the "gaps" or the "flips"."""
+        before, after = (getattr(self.gaps(each), of) for each in (self.before, self.after))
+        return replace(mean_over_texts(after - before), before=100 * float(before.mean()), rows=len(before))
+
+    def net_closing(self) -> Estimate:
+        """A model that is unsure of everything has a small gap, and so has the baseline if made as unsure."""
+        from scipy.optimize import brentq
+
+        wanted, scale = self._spread(self.after), 1.0
+        if self._spread(self.before) > wanted:
+            scale = (
+                brentq(lambda each: self._spread(each * self.before) - wanted, 0, 1) if wanted > 1e-9 else 0
+            )
+        after = self.gaps(self.after).gaps
+        closings = (mean_over_texts(self.gaps(each * self.before).gaps - after) for each in (1, scale))
+        return min(closings, key=lambda each: each.points)
+
+    def _spread(self, logits: np.ndarray) -> float:
+        """How far the answers differ from one text to another."""
+        return float(self.probabilities(logits.mean(axis=1)).std(axis=0).max())
+
+
 def mean_over_texts(shares: np.ndarray) -> Estimate:
     """In points, with a bootstrap interval. Give it the differences by text to compare two models."""
     random = np.random.default_rng(0)
-    resampled = [random.choice(shares, len(shares)).mean() for _ in range(RESAMPLES)]
+    resampled = [shares[random.integers(len(shares), size=len(shares))].mean() for _ in range(RESAMPLES)]
     return Estimate.of(shares.mean(), *np.quantile(resampled, [0.025, 0.975]))
 
 

@@ -5,25 +5,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from simreg.verdict import thresholds
-from simreg.verdict.answers import Answers
-from simreg.verdict.intervals import Estimate
+from simreg.verdict.answers import Answers, Evaluation
+from simreg.verdict.estimate import Estimate
 
 # What `auto`, the audit's recipes and `simreg compare` allow, in points of the development set.
 USUAL_MAX_LOSS = 1.5
+# The errors that a user may ask to have fewer of, each with the opposite error, which is its price.
+HARMS = {"false-positives": "false-negatives", "false-negatives": "false-positives"}
+# The fraction of them to take away on the choosing rows, so that a third or more goes on new rows.
+_CUT = 0.45
 # A cost this many standard errors under its limit is truly under it nine times in ten.
 _MARGIN = 1.28
-# The end of a 99% interval.
-_FAR_MARGIN = 2.58
 
 
 @dataclass(frozen=True)
 class Goal:
+    # One of a recipe's metrics, one of HARMS, or "closing" for the gap between edited copies.
     metric: str = "accuracy"
     max_loss: float | None = None
     # Whether training balances the classes.
     is_balanced: bool = False
     false_positive_rate: float | None = None
-    # The output that such a rate flags.
+    # The output that flags a row.
     positive: int = 1
 
     @property
@@ -34,24 +37,49 @@ class Goal:
         return "balanced_accuracy" if self.is_balanced else "accuracy"
 
     @property
-    def needs_choice(self) -> bool:
-        return self.max_loss is not None or self.false_positive_rate is not None
+    def moves_threshold(self) -> bool:
+        return self.false_positive_rate is not None or self.metric in HARMS
 
-    def offsets(self, rows: Answers) -> tuple[np.ndarray, np.ndarray]:
-        """Those that put the baseline and the model at the false-positive rate, if there is one."""
-        if (rate := self.false_positive_rate) is None:
-            return np.zeros(rows.before.shape[1]), np.zeros(rows.before.shape[1])
-        negatives = rows[~rows.allowed[:, self.positive]]
-        before, after = (
-            thresholds.at_rate(x, self.positive, rate) for x in (negatives.before, negatives.after)
-        )
-        return before, after
+    @property
+    def needs_choice(self) -> bool:
+        return self.max_loss is not None or self.moves_threshold
+
+    def harm_and_price(self, evaluation: Evaluation) -> tuple[Answers, Answers]:
+        """The rows on which the harm can be done, with a listed word if there are such, and the other class."""
+        whole, listed = evaluation.whole, evaluation.listed
+        at_risk = whole.allowed[:, self._spared]
+        return whole[at_risk if listed is None else at_risk & listed], whole[~at_risk]
+
+    def offsets(self, evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray]:
+        """For the baseline and the model: those that set the false-positive rate, or cut the harm."""
+        rows = evaluation.whole
+        unmoved = np.zeros(rows.before.shape[1])
+        if (rate := self.false_positive_rate) is not None:
+            negatives = rows[~rows.allowed[:, self.positive]]
+            before, after = (
+                thresholds.at_rate(x, self.positive, rate) for x in (negatives.before, negatives.after)
+            )
+            return before, after
+        if self.metric in HARMS:
+            at_risk, _ = self.harm_and_price(evaluation)
+            return unmoved, self.cutting(at_risk, at_risk.after)
+        return unmoved, unmoved
+
+    def cutting(self, at_risk: Answers, logits: np.ndarray) -> np.ndarray:
+        """The offsets under which these logits do so much less harm than the baseline."""
+        errors = int((1 - _CUT) * (~at_risk.right(at_risk.before)).sum())
+        return thresholds.giving(logits, 1 - self._spared, errors)
+
+    def at_price(self, others: Answers, logits: np.ndarray, errors: int) -> np.ndarray:
+        """The offsets under which these logits make so many errors on the other class."""
+        return thresholds.giving(logits, self._spared, min(errors, len(others)))
+
+    @property
+    def _spared(self) -> int:
+        """The output that the harmed rows should get."""
+        return self.positive if self.metric == "false-negatives" else 1 - self.positive
 
 
 def is_affordable(cost: Estimate, max_loss: float | None) -> bool:
+    """On the choosing rows."""
     return max_loss is None or cost.points + _MARGIN * cost.standard_error <= max_loss + 1e-6
-
-
-def rules_out_twice(cost: Estimate, max_loss: float) -> bool:
-    """On few rows only a large gain stands out, and that is the very one whose cost was underrated."""
-    return cost.points + _FAR_MARGIN * cost.standard_error <= 2 * max_loss + 1e-6

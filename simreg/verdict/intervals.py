@@ -6,49 +6,37 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
+from simreg.data.scoring import recalls
 from simreg.verdict.answers import Answers
-
-RESAMPLES = 1000
-Z_95 = float(ndtri(0.975))
+from simreg.verdict.estimate import RESAMPLES, Z_95, Estimate
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """A change in points, with the ends of its 95% interval."""
+class Skill:
+    """Whether predictions tell the classes apart. Balanced accuracy gives a constant or random model 1 / K."""
 
-    points: float
-    low: float
-    high: float
-    # The baseline's score in percent, and the rows that it was counted on.
-    before: float | None = None
-    rows: int | None = None
+    balanced_accuracy: float
+    chance: float
+    # Of a guessing model's score.
+    standard_error: float
 
     @classmethod
-    def of(cls, share: float, low: float, high: float) -> Self:
-        points, low, high = (
-            (100 * np.clip([share, min(low, share), max(high, share)], -1, 1)).round(6).tolist()
-        )
-        return cls(points, low, high)
+    def of(cls, right: np.ndarray, gold: np.ndarray) -> Self:
+        counts = np.unique(gold, return_counts=True)[1]
+        chance = 1 / len(counts)
+        error = np.sqrt((chance * (1 - chance) / counts).sum()) * chance
+        return cls(float(recalls(right, gold).mean()), chance, float(error))
 
-    @property
-    def standard_error(self) -> float:
-        return (self.high - self.low) / (2 * Z_95)
-
-    def __neg__(self) -> Self:
-        return replace(self, points=0 - self.points, low=0 - self.high, high=0 - self.low)
-
-    def __str__(self) -> str:
-        return f"{signed(self.points)} points ({signed(self.low)} to {signed(self.high)})"
-
-
-def signed(points: float) -> str:
-    return f"{round(points, 1) + 0.0:+.1f}"
+    def is_near_chance(self, least: float, most: float) -> bool:
+        """Near is two standard errors, held between `least` and `most`. Rows of one class cannot tell."""
+        margin = min(max(2 * self.standard_error, least), most)
+        return self.chance < 1 and self.balanced_accuracy <= self.chance + margin
 
 
 def gain(rows: Answers, metric: str = "accuracy") -> Estimate:
     before = rows.score(rows.before, metric)
     change = rows.score(rows.after, metric) - before
-    if np.allclose(rows.before, rows.after, rtol=0, atol=1e-6):
+    if np.allclose(rows.before, rows.after, rtol=0, atol=1e-5):
         # It is one model, and no other rows would tell it from itself.
         ends = 0.0, 0.0
     else:

@@ -1,34 +1,76 @@
 """The one judge, by which a run, its report, a comparison and `simreg evaluate` all go."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
-from simreg.verdict import sentences
-from simreg.verdict.finding import Finding, pooled
-from simreg.verdict.goal import is_affordable, rules_out_twice
+from simreg.verdict.finding import Finding, has_lost_a_cure, pooled
+from simreg.verdict.goal import USUAL_MAX_LOSS
 
 Outcome = Literal["helped", "unclear", "hurt", "collapsed"]
 BEST_FIRST: tuple[Outcome, ...] = ("helped", "unclear", "hurt", "collapsed")
+Gate = Literal["passed", "failed", "too few rows"]
+# Among the texts with a listed word, one broken answer may be chance, whatever their number.
+_LEAST_BROKEN = 1.5
+# In points. No number of rows could rule out twice a limit of 0.
+_LEAST_RULED_OUT = 0.5
 
 
-def outcome_of(finding: Finding, max_loss: float | None, is_chosen: bool = False) -> Outcome:
+def outcome_of(finding: Finding, max_loss: float | None) -> Outcome:
     """Without `max_loss`, a real gain may cost as many points as it brings.
 
-    A model that `is_chosen` has met the limit with a margin on other rows already, and needs none here.
+    Where changed answers lack labels, a model has helped only in the worst case, and hurt only in the best.
     """
+    worst = _outcome(finding, max_loss)
+    if finding.best_case is None or worst == "helped":
+        return worst
+    return "hurt" if _outcome(finding.best_case, max_loss) == "hurt" else "unclear"
+
+
+def _outcome(finding: Finding, max_loss: float | None) -> Outcome:
     if finding.at_chance and not finding.follows_token:
         return "collapsed"
-    gain, cost = finding.gain, finding.cost
-    if min(finding.net_gain.low, gain.low) <= 0 or finding.at_chance or finding.is_training_set:
+    gain, cost, listed = finding.gain, finding.cost, finding.listed_cost
+    if has_lost_a_cure(finding.changes) or (listed and listed.low > (max_loss or 0)):
+        return "hurt"
+    if not has_gained(finding):
         return "hurt" if gain.high < 0 or (cost.low > 0 and cost.points > (max_loss or 0)) else "unclear"
     if max_loss is None:
         return "helped" if cost.points <= gain.points else "hurt" if cost.low > 0 else "unclear"
-    is_within = cost.points <= max_loss + 1e-6 if is_chosen else is_affordable(cost, max_loss)
-    if is_within and rules_out_twice(cost, max_loss):
+    if is_within(finding, max_loss) and not harms_listed_texts(finding, max_loss):
         return "helped"
     return "hurt" if cost.low > max_loss else "unclear"
+
+
+def has_gained(finding: Finding) -> bool:
+    is_clear = min(finding.net_gain.low, finding.gain.low) > 0
+    return is_clear and not (finding.at_chance or finding.is_training_set)
+
+
+def is_within(finding: Finding, max_loss: float) -> bool:
+    """The cost meets the limit, and there are rows enough to rule out twice as much."""
+    return finding.cost.points <= max_loss + 1e-6 and finding.cost.high <= _ruled_out(max_loss) + 1e-6
+
+
+def harms_listed_texts(finding: Finding, max_loss: float) -> bool:
+    """That is where a bad list does its harm, which the whole set would hide."""
+    cost = finding.listed_cost
+    return bool(cost and cost.points > 2 * max_loss and cost.points / 100 * (cost.rows or 0) > _LEAST_BROKEN)
+
+
+def rows_needed(finding: Finding, max_loss: float) -> int:
+    """About so many would rule out twice the limit, if the cost is within it."""
+    cost = finding.cost
+    room = _ruled_out(max_loss) - min(max(cost.points, 0), max_loss)
+    rows = (cost.rows or 1) * max((cost.high - cost.points) / room, 1.2) ** 2
+    digits = max(int(math.log10(rows)) - 1, 0)
+    return math.ceil(rows / 10**digits) * 10**digits
+
+
+def _ruled_out(max_loss: float) -> float:
+    return max(2 * max_loss, _LEAST_RULED_OUT)
 
 
 @dataclass(frozen=True)
@@ -45,72 +87,70 @@ class Verdict:
     share: float | None = None
     # Where that share is 0, what the whole repair would have done.
     rejected: Finding | None = None
-    # What `auto` tried, each as a `Candidate`'s fields, and which of them it kept.
+    # What `auto` tried, and which of them it kept.
     candidates: Sequence[Mapping[str, Any]] = ()
     winner: str | None = None
-    # The outcome that an earlier release stored, from intervals that today's rule cannot use.
-    stated: Outcome | None = None
+    # Whether both models' thresholds were set for a false-positive rate.
+    is_at_rate: bool = False
+    # The file of the rows whose labels would settle it.
+    to_label: str | None = None
+    # As a run has stored them. A later rule changes neither.
+    stored_outcome: Outcome | None = None
+    stored_acceptance: bool | None = None
 
     @property
     def finding(self) -> Finding:
         return self.findings[self.development]
 
     @property
+    def limit(self) -> float:
+        return USUAL_MAX_LOSS if self.max_loss is None else self.max_loss
+
+    @property
     def outcome(self) -> Outcome:
-        if self.stated:
-            return self.stated
+        if self.stored_outcome:
+            return self.stored_outcome
+        outcome = outcome_of(self.rejected or self.finding, self.max_loss)
         if self.rejected:
-            whole = outcome_of(self.rejected, self.max_loss)
-            has_collapsed = whole == "collapsed" and not self.rejected.baseline_at_chance
-            return "hurt" if whole == "hurt" or has_collapsed else "unclear"
-        # Swaps are chosen without a margin, since their development sets are small.
-        return outcome_of(
-            self.finding, self.max_loss, is_chosen=self.share is not None and self.finding.metric != "closing"
-        )
+            has_collapsed = outcome == "collapsed" and not self.rejected.baseline_at_chance
+            return "hurt" if outcome == "hurt" or has_collapsed else "unclear"
+        return outcome
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether the model is the one to use. A closed gap that changed no held-out answer is enough."""
+        if self.stored_acceptance is not None:
+            return self.stored_acceptance
+        found = self.finding
+        is_free = found.metric == "closing" and has_gained(found) and found.changed_answers == 0
+        return self.outcome == "helped" or (self.outcome == "unclear" and is_free and not self.rejected)
+
+    @property
+    def wants_labels(self) -> bool:
+        """Whether labels for the changed answers could make it "helped"."""
+        best = self.finding.best_case
+        return self.outcome == "unclear" and not self.rejected and best is not None and has_gained(best)
+
+    def gate(self, fail_on: Outcome) -> Gate:
+        """For CI. A model passes "hurt" only where the rows could have shown that it hurts."""
+        found = self.finding
+        if BEST_FIRST.index(self.outcome) >= BEST_FIRST.index(fail_on):
+            return "too few rows" if self.outcome == "unclear" and found.unsettled else "failed"
+        if fail_on == "collapsed":
+            return "passed"
+        if (found.best_case or found).fallen:
+            return "failed"
+        is_known = self.outcome == "helped" or is_within(found, self.limit)
+        return "passed" if is_known and not found.fallen else "too few rows"
 
     def on(self, name: str) -> "Verdict":
         """As if this evaluation set were the development set."""
-        return self if name == self.development else replace(self, development=name, stated=None)
+        if name == self.development:
+            return self
+        return replace(self, development=name, stored_outcome=None, stored_acceptance=None)
 
     def helps_within(self, max_loss: float) -> bool:
-        is_chosen = self.max_loss is not None and self.max_loss <= max_loss
-        return self.outcome == outcome_of(self.finding, max_loss, is_chosen) == "helped"
-
-    def is_as_bad_as(self, outcome: Outcome | None) -> bool:
-        return outcome is not None and BEST_FIRST.index(self.outcome) >= BEST_FIRST.index(outcome)
-
-    @property
-    def summary(self) -> str:
-        return sentences.summary(self)
-
-    @property
-    def notes(self) -> list[str]:
-        return sentences.notes(self)
-
-    @property
-    def advice(self) -> str:
-        return sentences.advice(self)
-
-    def to_json(self) -> dict[str, Any]:
-        found = self.finding
-        return {
-            "outcome": self.outcome,
-            "summary": self.summary,
-            "advice": self.advice,
-            "notes": self.notes,
-            "warnings": list(self.warnings),
-            "metric": found.metric,
-            "gain": found.gain.points,
-            "interval": [found.gain.low, found.gain.high],
-            "cost": found.cost.points,
-            "development": self.development,
-            "max_loss": self.max_loss,
-            "share": self.share,
-            "method": self.winner or self.method.get("name"),
-            "candidates": list(self.candidates),
-            "rejected": self.rejected and asdict(self.rejected),
-            "findings": {name: asdict(each) for name, each in self.findings.items()},
-        }
+        return self.outcome == outcome_of(self.finding, max_loss) == "helped"
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], method: Mapping[str, Any]) -> "Verdict":
@@ -121,10 +161,13 @@ class Verdict:
             method,
             stored["warnings"],
             stored["share"],
-            Finding.from_json(stored["rejected"]) if stored.get("rejected") else None,
-            stored.get("candidates", ()),
-            stored.get("method"),
-            None if "candidates" in stored else stored["outcome"],
+            Finding.from_json(stored["rejected"]) if stored["rejected"] else None,
+            stored["candidates"],
+            stored["method"],
+            stored["at_rate"],
+            stored["to_label"],
+            stored["outcome"],
+            stored["accepted"],
         )
 
     @classmethod
@@ -140,5 +183,6 @@ class Verdict:
             share=fmean(shares) if shares else None,
             rejected=pooled(rejected) if len(rejected) == len(verdicts) else None,
             candidates=(),
-            stated=None,
+            stored_outcome=None,
+            stored_acceptance=None,
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simreg.data.examples import Examples
-from simreg.data.writer import write_rows
+from simreg.data.writer import write_table
 
 LABELS = ("REFUTES", "SUPPORTS")
 
@@ -30,5 +30,5 @@ def as_examples(columns):
 
 
 def as_file(path, columns):
-    write_rows(path, columns)
+    write_table(path, columns)
     return str(path)

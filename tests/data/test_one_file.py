@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from datasets import Dataset, DatasetDict
+from simreg.pipeline.format_1 import training_source
 
 from simreg.data.examples import Examples
 from simreg.data.holdout import hold_out, read_sets
 from simreg.data.reader import read_examples
 from simreg.data.source import Holdout, source_of
 from simreg.errors import InputError
-from simreg.pipeline.format_1 import training_source
 from tests.data.helpers import read_text, rows_of
 
 SPLIT = {"text": [*"abcde"], "label": [*"xyxyz"], "split": ["train", "Train ", "dev", "dev", "test"]}

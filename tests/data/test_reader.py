@@ -2,8 +2,8 @@ import argparse
 
 import pytest
 from pydantic import ValidationError
-
 from simreg.cli.data_flags import add_data_flags, source_from
+
 from simreg.data.cells import MAX_TEXT_CHARACTERS
 from simreg.data.examples import Examples
 from simreg.data.formats.files import MAX_LINE_CHARACTERS

@@ -12,7 +12,7 @@ from simreg.data.answered import answered_table
 from simreg.data.kept import keep_table
 from simreg.data.reader import read_examples
 from simreg.data.source import source_of
-from simreg.data.writer import write_rows
+from simreg.data.writer import write_table
 from simreg.errors import InputError
 from tests.data.helpers import load_jsonl, rows_of
 
@@ -90,5 +90,5 @@ def test_a_frame_keeps_its_rows_index_and_types(tmp_path):
     table = answered(frame)
     pd.testing.assert_frame_equal(table[frame.columns], frame, check_column_type=False)
     assert table["prediction"].notna().tolist() == [True, False, True]
-    write_rows(tmp_path / "out.jsonl", {"day": days[:1], "blob": ["\udcff"]})
+    write_table(tmp_path / "out.jsonl", {"day": days[:1], "blob": ["\udcff"]})
     assert load_jsonl(tmp_path / "out.jsonl") == [{"day": "2020-01-01 00:00:00", "blob": "\udcff"}]

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from simreg.bias.split import Split
 from sklearn.metrics import balanced_accuracy_score
 
-from simreg.bias.split import Split
 from simreg.cli.main import main
 from simreg.data.scoring import METRIC_NAMES
 from simreg.stages import runner

@@ -48,7 +48,9 @@ def test_undoing_at_most_five_lines_leaves_plain_training(name, stepped_gradient
 
 def test_accumulation_compares_within_each_micro_batch_and_micro_batch_within_the_whole():
     def in_halves(model, batch):
-        regularizer = Regularizer(model, toy.load_guide(), [0, 1], "gradients", micro_batch=4)
+        regularizer = Regularizer(
+            model, toy.load_guide(), [0, 1], "gradients", micro_batch=4, copy_head=False
+        )
         loss = regularizer.loss(batch)
         assert regularizer.last_stats.chunks == 2
         return loss

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import transformers as tf
+from simreg.data.carriers import carriers
+from simreg.data.swaps import Swaps
+from simreg.verdict.evenness import Copies
 
 import simreg
 from simreg.cli.main import main
-from simreg.data.carriers import carriers
-from simreg.data.swaps import Swaps
 from simreg.stages import runner
-from simreg.verdict.evenness import Copies
 from tests.mend.posts import PETS, TONES, leaning_posts, probabilities
 from tests.report.runs import words_of
 from tests.trainer.small import read_json, refusal, write_csv

@@ -22,7 +22,7 @@ from simreg.cli.main import build_parser, main
 from simreg.methods import Method, Plan
 from simreg.methods.base import SHIPPED as METHODS
 from simreg.recipes.schema import Recipe
-from simreg.recipes.shipped import shipped_recipes
+from simreg.recipes.yaml_text import shipped_recipes
 
 MODULES = ["", ".accumulator", ".bias", ".integrations.trainer", ".loss", ".methods", ".regularizer"]
 NAMED_IN_THE_MANUAL = ["simreg.errors:InputError"]

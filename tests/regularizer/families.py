@@ -100,7 +100,7 @@ def batch_with_end_tokens(**options):
 def error_of(model, guide, target, layers=(0, 1, 2)):
     batch = batch_with_end_tokens()
     batch = padded_on_the_left(batch) if model.config.model_type == "xlnet" else batch
-    Regularizer(model, guide, list(layers), target, token_budget=24).backward(batch)
+    Regularizer(model, guide, list(layers), target, token_budget=24, copy_head=False).backward(batch)
     got = taken_gradient(model)
     return relative_error(got, gradient_of(textbook_loss(model, guide, batch, layers, target), model))
 

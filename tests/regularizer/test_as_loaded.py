@@ -21,7 +21,9 @@ LAYERS = [0, 1, 2]
 
 def our_gradient(model, guide, target, layers=LAYERS, **options):
     torch.manual_seed(3)
-    Regularizer(model, guide, layers, target, token_budget=20, **options).backward(ragged_batch())
+    Regularizer(model, guide, layers, target, token_budget=20, copy_head=False, **options).backward(
+        ragged_batch()
+    )
     return taken_gradient(model)
 
 
@@ -86,10 +88,12 @@ def test_fp16_with_loss_scaling_on_confident_examples(target, weights):
     batch = ragged_batch() | {"labels": torch.zeros(7, dtype=torch.long)}
     # The cross-entropy's gradient at the layers is then about 1e-7, which float16 cannot hold.
     model.classifier.bias.data[0] = 11.0
-    Regularizer(model, guide, LAYERS, target, token_budget=20).backward(batch)
+    Regularizer(model, guide, LAYERS, target, token_budget=20, copy_head=False).backward(batch)
     exact = taken_gradient(model)
 
-    regularizer = Regularizer(model.to(weights), guide.to(weights), LAYERS, target, token_budget=20)
+    regularizer = Regularizer(
+        model.to(weights), guide.to(weights), LAYERS, target, token_budget=20, copy_head=False
+    )
     scaler = torch.amp.GradScaler("cpu", init_scale=256.0)
     with torch.autocast("cpu", torch.float16, enabled=weights == torch.float32):
         loss = regularizer.loss(batch)
@@ -184,7 +188,10 @@ def feature_batch():
 
 def test_batch_norm_runs_in_one_chunk_or_is_refused():
     model, guide = Features(nn.BatchNorm1d(6)), Features(nn.Identity())
-    assert Regularizer(model, guide, ["middle"], "gradients").backward(feature_batch()).chunks == 1
+    assert (
+        Regularizer(model, guide, ["middle"], "gradients", copy_head=False).backward(feature_batch()).chunks
+        == 1
+    )
     assert model.middle.num_batches_tracked == 1
     with pytest.raises(InputError, match="token_budget"):
         Regularizer(model, guide, ["middle"], token_budget=3).backward(feature_batch())

@@ -20,7 +20,14 @@ def test_a_step_waits_at_most_twice(target, tokens, keep_bytes, fresh, cached):
     # Not a Transformers model, whose own forward pass reads the mask.
     model, guide = (build("plain", seed, torch.float32).to("meta") for seed in (0, 1))
     regularizer = Regularizer(
-        model, guide, ["embed", "first"], target, tokens=tokens, token_budget=20, keep_bytes=keep_bytes
+        model,
+        guide,
+        ["embed", "first"],
+        target,
+        tokens=tokens,
+        token_budget=20,
+        keep_bytes=keep_bytes,
+        copy_head=False,
     )
     for wanted in (fresh, cached):
         counts = count(lambda batch: lambda: regularizer.backward(batch), ragged_batch())
@@ -54,7 +61,9 @@ def test_a_recurrent_guide_leaves_cudnn_when_it_needs_a_backward(target, has_cud
     request.addfinalizer(partial(setattr, conv, "fp32_precision", conv.fp32_precision))
     conv.fp32_precision = "ieee"
     guide = Recurrent()
-    Regularizer(build("plain", 0, torch.float32), guide, ["embed"], target).backward(ragged_batch())
+    Regularizer(build("plain", 0, torch.float32), guide, ["embed"], target, copy_head=False).backward(
+        ragged_batch()
+    )
     assert guide.had_cudnn == has_cudnn and torch.backends.cudnn.enabled
 
 

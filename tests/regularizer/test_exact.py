@@ -67,7 +67,9 @@ def test_from_one_chunk_to_one_example_each(target, token_budget, chunks):
 @pytest.mark.parametrize("name", MODELS)
 def test_dropout_against_finite_differences(name, target):
     model, batch = build(name, 0).train(), ragged_batch()
-    regularizer = Regularizer(model, build(name, 1), layers_for(name), target, token_budget=20)
+    regularizer = Regularizer(
+        model, build(name, 1), layers_for(name), target, token_budget=20, copy_head=False
+    )
 
     def seeded_loss(seed=5):
         torch.manual_seed(seed)
@@ -110,7 +112,7 @@ def test_guide_of_another_width_and_depth(target):
 def test_one_guide_to_approach_and_one_to_avoid(target):
     model, good, bad, batch = build("bert", 0), build("bert", 1), build("bert", 2), ragged_batch()
     guides = [good, Guide(bad, direction="away", weight=3.0, layers=[0, 2], tokens="mean", measure="cka")]
-    stats = Regularizer(model, guides, [1, 2], target, token_budget=20).backward(batch)
+    stats = Regularizer(model, guides, [1, 2], target, token_budget=20, copy_head=False).backward(batch)
     wanted = (
         textbook_loss(model, good, batch, [1, 2], target)
         + textbook_loss(model, bad, batch, [0, 2], target, "away", 3.0, "cka", "mean")
@@ -149,7 +151,9 @@ def test_guide_with_its_own_tokens_is_compared_by_example(target):
     batch, claims = ragged_batch(), ragged_batch(seed=3, longest=6)
     claims["labels"] = batch["labels"]
     with pytest.warns(UserWarning, match="one mean row per example"):
-        regularizer = Regularizer(model, Guide(guide, inputs="claim"), [2], target, token_budget=20)
+        regularizer = Regularizer(
+            model, Guide(guide, inputs="claim"), [2], target, token_budget=20, copy_head=False
+        )
     regularizer.backward(batch | {"claim": claims})
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         (loss, (z,)), (_, (h,)) = (
@@ -189,7 +193,7 @@ def test_weights_criterion_and_logits_follow_their_examples():
 @pytest.mark.parametrize("target", TARGETS)
 def test_loss_tensor_and_scale_accumulate_alike(target):
     model, guide, batch = build("bert", 0), build("bert", 1), ragged_batch()
-    regularizer = Regularizer(model, guide, [1, 2], target, token_budget=20)
+    regularizer = Regularizer(model, guide, [1, 2], target, token_budget=20, copy_head=False)
     (0.25 * regularizer.loss(batch)).backward()
     regularizer.backward(batch, scale=0.5)
     wanted = gradient_of(0.75 * textbook_loss(model, guide, batch, [1, 2], target), model)
@@ -199,5 +203,5 @@ def test_loss_tensor_and_scale_accumulate_alike(target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_single_example_adds_no_term(target):
     model, batch = build("bert", 0), ragged_batch(examples=1)
-    Regularizer(model, build("bert", 1), [2], target, tokens="cls").backward(batch)
+    Regularizer(model, build("bert", 1), [2], target, tokens="cls", copy_head=False).backward(batch)
     assert relative_error(taken_gradient(model), gradient_of(run(model, batch, [], "")[0], model)) < 1e-9

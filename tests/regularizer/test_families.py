@@ -75,7 +75,7 @@ def test_cls_is_the_token_that_has_read_the_text(family, tokens):
 def test_a_decoder_padded_on_the_left(tokens, target):
     model, guide = build_family("llama", 0), build_family("llama", 1)
     batch = padded_on_the_left(batch_with_end_tokens())
-    Regularizer(model, guide, [1, 2], target, tokens=tokens, token_budget=24).backward(batch)
+    Regularizer(model, guide, [1, 2], target, tokens=tokens, token_budget=24, copy_head=False).backward(batch)
     wanted = textbook_loss(model, guide, batch, [1, 2], target, tokens=tokens.replace("cls", "last"))
     assert relative_error(taken_gradient(model), gradient_of(wanted, model)) < 1e-5
 
@@ -86,7 +86,7 @@ def test_a_decoder_padded_on_the_left(tokens, target):
     [("canine", "Layer 2 of the model has shape"), ("reformer", "outside the autograd graph")],
 )
 def test_layers_that_cannot_be_compared_are_named(family, message, target):
-    regularizer = Regularizer(build_family(family, 0), build_family(family, 1), [2], target)
+    regularizer = Regularizer(build_family(family, 0), build_family(family, 1), [2], target, copy_head=False)
     with pytest.raises(InputError, match=message):
         regularizer.backward(batch_with_end_tokens(longest=12))
 
@@ -100,7 +100,9 @@ def test_packed_texts_equal_padded_ones(tokens, target):
     live = batch["attention_mask"].bool()
     batch["labels"] = batch["input_ids"].masked_fill(~live, -100)
     texts = [{"input_ids": ids[mask].tolist()} for ids, mask in zip(batch["input_ids"], live, strict=True)]
-    Regularizer(model, guide, [1], target, tokens=tokens).backward(tf.DataCollatorWithFlattening()(texts))
+    Regularizer(model, guide, [1], target, tokens=tokens, copy_head=False).backward(
+        tf.DataCollatorWithFlattening()(texts)
+    )
     wanted = textbook_loss(model, guide, batch, [1], target, tokens=tokens.replace("cls", "last"))
     assert relative_error(taken_gradient(model), gradient_of(wanted, model)) < 1e-6
 
@@ -138,7 +140,7 @@ def test_images_count_toward_the_budget_and_their_layers_have_numbers(family, ta
     wanted = gradient_of(loss - 10 * sum(map(dense_coscor, zs, (h.detach() for h in hs))), model)
     patches = {"resnet": 4, "swin": 64, "vit": 16}[family]
     regularizer = Regularizer(
-        model, guide.requires_grad_(False), [0, 1], target, token_budget=2 * patches + 2
+        model, guide.requires_grad_(False), [0, 1], target, token_budget=2 * patches + 2, copy_head=False
     )
     assert regularizer.backward({"pixel_values": images, "labels": labels}).chunks == 3
     assert relative_error(taken_gradient(model), wanted) < 1e-6

@@ -32,7 +32,9 @@ def test_nothing_runs_above_the_highest_layer_and_no_graph_is_built():
 @pytest.mark.parametrize("measure", ["coscor", "cka"])
 def test_cache_knows_examples_in_other_batches_and_paddings(target, measure):
     model, guide = build("bert", 0), build("bert", 1)
-    regularizer = checked(Regularizer(model, guide, [1, 2], target, measure=measure, token_budget=20))
+    regularizer = checked(
+        Regularizer(model, guide, [1, 2], target, measure=measure, token_budget=20, copy_head=False)
+    )
     seen = examples_seen_by(guide.bert.embeddings)
     old, new = ragged_batch(0), ragged_batch(1, examples=3)
     regularizer.backward(old)
@@ -48,7 +50,7 @@ def test_cache_knows_examples_in_other_batches_and_paddings(target, measure):
 
 def test_another_label_is_another_gradient():
     model, guide, batch = build("bert", 0), build("bert", 1), ragged_batch()
-    regularizer = Regularizer(model, guide, [1], "gradients")
+    regularizer = Regularizer(model, guide, [1], "gradients", copy_head=False)
     regularizer.backward(batch)
     batch["labels"] = (batch["labels"] + 1) % 3
     wanted = textbook_loss(model, guide, batch, [1], "gradients").item()

@@ -27,7 +27,9 @@ def classifier(family="bert", width=16, **more):
 def test_the_head_is_copied_and_nothing_else(family, head):
     model, guide, biased = (classifier(family) for _ in range(3))
     before = copy.deepcopy(model.state_dict())
-    Regularizer(model, guide, target="gradients")
+    with pytest.raises(ValueError, match="copy_head=True"):
+        Regularizer(model, guide, target="gradients")
+    Regularizer(model, guide, target="gradients", copy_head=False)
     torch.testing.assert_close(model.state_dict(), before)
     Regularizer(model, [Guide(biased, direction="away"), guide], target="gradients", copy_head=True)
     wanted = {name: (guide.state_dict() if name.startswith(head) else before)[name] for name in before}

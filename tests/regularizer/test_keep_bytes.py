@@ -14,7 +14,7 @@ from tests.regularizer.textbook import taken_gradient
 def seeded_step(model, guide, target, deferred=False, **options):
     """The gradient, how many chunks ran twice, and the random state afterwards."""
     runs = []
-    regularizer = checked(Regularizer(model, guide, [0, 2], target, **options))
+    regularizer = checked(Regularizer(model, guide, [0, 2], target, copy_head=False, **options))
     torch.manual_seed(0)
     with model.register_forward_hook(lambda *_: runs.append(1)):
         batch = ragged_batch(examples=12)

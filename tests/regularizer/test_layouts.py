@@ -186,7 +186,9 @@ shapes = st.tuples(
 )
 def test_any_model_layout_and_budget(kind, guide_kind, shapes, extra, container, budget, keep_bytes, target):
     model, guide = pair_of(kind, guide_kind)
-    regularizer = Regularizer(model, guide, ["layer"], target, keep_bytes=keep_bytes, **budget)
+    regularizer = Regularizer(
+        model, guide, ["layer"], target, keep_bytes=keep_bytes, copy_head=False, **budget
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The model gives an example another result")
         # The first batch comes again, from the guide's cache.
@@ -214,7 +216,7 @@ def test_inputs_of_each_example_are_split_with_it(extra, container):
 
 def test_the_cache_tells_apart_examples_that_differ_only_in_a_list():
     model, guide = pair_of()
-    regularizer, batch = Regularizer(model, guide, ["layer"], "gradients"), ragged_batch()
+    regularizer, batch = Regularizer(model, guide, ["layer"], "gradients", copy_head=False), ragged_batch()
     for first in (0, 10):
         assert_exact(regularizer, model, guide, batch | {"topic": np.arange(first, first + 7)}, "gradients")
 
@@ -310,7 +312,9 @@ def test_a_criterion_takes_any_targets(labels, criterion, target):
     model, guide = pair_of(("recurrent", "masked mean"))
     # Three columns, so that the rows of labels are as wide as the text.
     for batch in (ragged_batch() | {"labels": labels}, ragged_batch(longest=3) | {"labels": labels}):
-        regularizer = Regularizer(model, guide, ["layer"], target, criterion=criterion, micro_batch=3)
+        regularizer = Regularizer(
+            model, guide, ["layer"], target, criterion=criterion, micro_batch=3, copy_head=False
+        )
         stats = assert_exact(
             regularizer, model, guide, batch, target, "all", lambda *pair: criterion(*pair).mean()
         )

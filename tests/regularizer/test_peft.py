@@ -73,7 +73,7 @@ def test_training_the_adapter_leaves_the_guides_cache_valid():
 def test_a_prompts_added_tokens_are_not_compared(kind, family, target):
     model = peft.get_peft_model(build_family(family, 0), kind(task_type="SEQ_CLS", num_virtual_tokens=3))
     model, guide, batch = model.double().eval(), build_family(family, 1), ragged_batch()
-    Regularizer(model, guide, [0, 1], target, token_budget=24).backward(batch)
+    Regularizer(model, guide, [0, 1], target, token_budget=24, copy_head=False).backward(batch)
     assert (
         relative_error(taken_gradient(model), textbook_gradient(model, guide, batch, [0, 1], target)) < 1e-5
     )

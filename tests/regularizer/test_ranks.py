@@ -73,7 +73,9 @@ def errors_with_lora():
     (model, guide), batch = on_one_base(build("bert", 0)), ragged_batch()
     errors = []
     for target in ("representations", "gradients"):
-        Regularizer(model, guide, LAYERS, target, token_budget=20).backward(share_of(batch, (5, 2)))
+        Regularizer(model, guide, LAYERS, target, token_budget=20, copy_head=False).backward(
+            share_of(batch, (5, 2))
+        )
         errors.append(
             relative_error(taken_gradient(model), textbook_gradient(model, guide, batch, LAYERS, target))
         )
@@ -115,4 +117,6 @@ def test_zero3_is_refused_where_it_would_not_be_exact(target, through):
     model = build("bert", 0)
     next(model.parameters()).ds_id = 0
     with pytest.raises(InputError, match="ZeRO stage 2"):
-        Regularizer(model, build("bert", 1), LAYERS, target).backward(ragged_batch(), through=through)
+        Regularizer(model, build("bert", 1), LAYERS, target, copy_head=False).backward(
+            ragged_batch(), through=through
+        )

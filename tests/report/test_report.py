@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from simreg.report.quick import write_quick_report
 
 from simreg.cli.main import main
 from simreg.errors import InputError
-from simreg.pipeline.finished import Run
 from simreg.report.answer import find_answer
 from simreg.report.inside import run_probes
-from simreg.report.quick import write_quick_report
 from simreg.report.scores import Part, choose_focus
 from simreg.report.study import Study
 from simreg.report.texts import changed_examples
+from simreg.runs.finished import Run
 from tests.analysis.saved import outputs_one_by_one, printed, read_csv
 from tests.report.runs import CHALLENGE, GROUP, variant, words_of
 from tests.trainer.small import read_json, refusal

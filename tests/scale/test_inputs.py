@@ -89,7 +89,7 @@ def test_the_hub_is_not_asked_to_convert_pickled_weights(saved, tmp_path, monkey
         monkeypatch.setattr(loading, name, stand_in)
     monkeypatch.setattr(loading, "find_adapter_config_file", lambda *_, **__: None, raising=False)
     monkeypatch.setattr("transformers.integrations.peft.find_adapter_config_file", lambda *_, **__: None)
-    monkeypatch.setattr("simreg.models.adapter._file_on_hub", lambda *_: None)
+    monkeypatch.setattr("simreg.models.hub._file_on_hub", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with contextlib.nullcontext() if allow_code else pytest.raises(InputError, match="--allow-code"):
         Checkpoint("someone/pickled", allow_code).load(saved.config, needs_head=True)

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from simreg.pipeline.run_folder import RunFolder
 
 from simreg.errors import InputError
-from simreg.pipeline.run_folder import RunFolder
 from simreg.recipes.load import load_recipe
 from simreg.storage.layout import FORMAT
 from tests.scale.runs import STEP, Mishap, Run, assert_one_line, die

@@ -30,7 +30,9 @@ def assert_plain_gradient(model, guide, target="representations", layers=(1, 2),
     own, other = (Savings(each, inputs_of(batch)) for each in (model, guide))
     read = (layers, target == "gradients", tokens)
     with own.applied(*read), other.applied(*read):
-        Regularizer(model, guide, list(layers), target, tokens=tokens, token_budget=40).backward(batch)
+        Regularizer(
+            model, guide, list(layers), target, tokens=tokens, token_budget=40, copy_head=False
+        ).backward(batch)
     got = taken_gradient(model)
     wanted = gradient_of(textbook_loss(model, guide, batch, layers, target, tokens=tokens), model)
     assert relative_error(got, wanted) < 1e-6

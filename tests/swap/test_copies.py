@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from simreg.data.swaps import Swaps
 
 from simreg.data.examples import Examples
-from simreg.data.swaps import Swaps
 from simreg.errors import InputError
 
 PRONOUNS = [("he", "him", "his"), ("she", "her", "her")]

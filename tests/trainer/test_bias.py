@@ -4,14 +4,14 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
-
 from simreg.bias.probability_file import read_probabilities
 from simreg.bias.split import Split
+from simreg.pipeline.inputs import open_task, read_data
+
 from simreg.cli.main import main
 from simreg.data.examples import Examples
 from simreg.data.overlap import overlap_features
 from simreg.errors import InputError
-from simreg.pipeline.inputs import open_task, read_data
 from simreg.recipes.load import load_recipe
 from tests.trainer.small import fact_checks, read_json, refusal, write_csv
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-
 from simreg.bias.split import Split
+
 from simreg.cli.main import main
 from simreg.methods import Evidence
 from simreg.methods.base import SHIPPED

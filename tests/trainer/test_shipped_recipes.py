@@ -7,7 +7,7 @@ import pytest
 
 from simreg.cli.main import main
 from simreg.recipes.load import load_recipe
-from simreg.recipes.shipped import shipped_recipes
+from simreg.recipes.yaml_text import shipped_recipes
 from tests.trainer.small import fact_checks, read_json
 
 NLI = ["entailment", "neutral", "contradiction"]

@@ -3,8 +3,8 @@ import numpy as np
 from simreg.data.groups import Groups
 from simreg.data.labels import LabelMatch
 from simreg.verdict.answers import Answers
+from simreg.verdict.estimate import Estimate
 from simreg.verdict.finding import Finding
-from simreg.verdict.intervals import Estimate
 from simreg.verdict.rule import Verdict
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import optimize, stats
+from simreg.verdict.marks import _best_mixture
 
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.finding import measure
 from simreg.verdict.goal import Goal
 from simreg.verdict.intervals import gain
-from simreg.verdict.marks import _best_mixture
 from simreg.verdict.rule import Verdict, outcome_of
 from tests.verdict.findings import finding, verdict_of
 

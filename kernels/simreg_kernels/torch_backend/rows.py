@@ -1,6 +1,7 @@
 """One side's live rows, a chunk at a time: c[i] = scale[i] x[i] − mean. `layer.py` has the way back."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,8 @@ from simreg_kernels.peers import Peers, gather
 # Enough rows for a matrix product to run at full speed, and few enough to stay in the cache.
 _CHUNK_ELEMENTS = 2**20
 _MIN_CHUNK_ROWS = 512
+# Times the median distance from the mean.
+_DOMINANT = 10
 
 
 def chunks(count: int, width: int) -> list[slice]:
@@ -84,6 +87,20 @@ def scale_and_centre(
         scale.copy_(shared)
         total *= shared
     return Side(x, live, scale, total.div_(count))
+
+
+def has_dominant_row(layers: Sequence[Tensor], mask: Tensor | None) -> bool:
+    """Whether a row lies so far out that unbiased CKA, which must cancel its square, needs float64."""
+    live = live_rows(mask)
+    if (count := live_count(layers[0], live)) <= 2 * _DOMINANT:
+        # It would draw the mean along, and so hide among the others.
+        return True
+    flags = []
+    for x in layers:
+        side = scale_and_centre(x.detach(), live, False, torch.float32)
+        distances = torch.cat([side.centred(span).norm(dim=1) for span in chunks(count, side.width)])
+        flags.append(distances.max() > _DOMINANT * distances.median())
+    return bool(torch.stack(flags).any())
 
 
 def remove_radial_part(y: Tensor, unit: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Literal
 from simreg.data.cells import unguard
 from simreg.data.columns import HEADER_WITHIN_LINES, known_names, numbered_names
 from simreg.data.formats.files import MAX_LINE_CHARACTERS, format_suffix, read_lines
-from simreg.data.formats.raw_table import NumberedRow, RawTable, told_apart
+from simreg.data.formats.raw_table import RAGGED, NumberedRow, RawTable, told_apart
 from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import count_of
@@ -39,9 +39,11 @@ def open_delimited(source: DataSource, expected: Collection[str], remarks: Remar
         positions = [header.names.index(column) for column in columns]
         for number, cells in _records(source, header, quoted, remarks):
             if not any(map(str.strip, cells)):
+                # With one column, that is how an empty text is written.
+                yield from [(number, [""] * len(columns))] * (width == 1)
                 continue
             if len(cells) < width or any(map(str.strip, cells[header.cell_count :])):
-                remarks.leave_out(number, f"more or fewer cells than the {width} of the header")
+                remarks.leave_out(number, RAGGED)
                 continue
             values = [cells[position] for position in positions]
             if source.header and [values[0].lstrip("\ufeff").strip(), *values[1:]] == list(columns):

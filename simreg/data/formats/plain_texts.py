@@ -53,9 +53,7 @@ def is_list_of_texts(source: DataSource, expected: Collection[str]) -> bool:
 def open_lines(source: DataSource, remarks: Remarks) -> RawTable:
     def records() -> Iterator[tuple[int, dict[str, object]]]:
         lines = enumerate(read_lines(source), 1)
-        return (
-            (number, {"text": line.rstrip("\r\n").lstrip("\ufeff")}) for number, line in lines if line.strip()
-        )
+        return ((number, {"text": line.rstrip("\r\n").lstrip("\ufeff")}) for number, line in lines)
 
     remarks.say("each line is read as one text")
     return records_table(("text",), records, "line")

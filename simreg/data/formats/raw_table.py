@@ -9,6 +9,7 @@ from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import listing
 from simreg.errors import InputError, suggest
 
+RAGGED = "more or fewer cells than the header has"
 NumberedRow = tuple[int, Sequence[object]]
 
 

@@ -45,7 +45,12 @@ def open_workbook(source: DataSource, expected: Collection[str], remarks: Remark
     def rows(columns: Sequence[str]) -> Iterator[NumberedRow]:
         positions = [names.index(column) for column in columns]
         with _explained(source):
+            last = start
             for number, cells in _rows(sheets[title], len(names)):
+                if len(names) == 1:
+                    # With one column, a blank row is an empty text.
+                    yield from ((blank, [None] * len(columns)) for blank in range(last + 1, number))
+                    last = max(last, number)
                 values = [cells[position] if position < len(cells) else None for position in positions]
                 if number > start and values == list(columns):
                     remarks.leave_out(number, "a repeat of the header")

@@ -1,0 +1,126 @@
+"""What a saved model leans on: a scan for its phrases, and a test of words that should not matter."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from simreg.api.process import left_as_found
+from simreg.api.result import Entries
+from simreg.classifier import open_classifier
+from simreg.data.edits import edits_in, edits_of
+from simreg.data.reader import read_and_describe
+from simreg.data.source import DataSource, source_of
+from simreg.data.word_list import GivenWords
+from simreg.errors import InputError
+from simreg.report import scanning as pages
+from simreg.scanning.phrases import Leaning, Scanner
+from simreg.scanning.swap import Swapped, answer_copies
+
+
+class ScanResult:
+    """Prints as `simreg scan` does, and a notebook shows its page."""
+
+    def __init__(self, found: Sequence[Leaning], count: int, model: str, source: DataSource) -> None:
+        self._found, self._model, self._source, self.count = found, model, source, count
+        self.phrases = [
+            Entries(
+                phrase=each.phrase,
+                label=each.label,
+                push=each.push.points,
+                interval=[each.push.low, each.push.high],
+                flips=each.flips,
+                rows=each.rows,
+                field=each.field,
+                examples=[asdict(x) | {"texts": [*x.texts], "edited": [*x.edited]} for x in each.examples],
+            )
+            for each in found
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `simreg scan --json` prints."""
+        return {"count": self.count, "phrases": [*map(dict, self.phrases)]}
+
+    def to_html(self) -> str:
+        """The page that `simreg scan --output` writes."""
+        return pages.scan_html(self._found, self.count, self._model, self._source, whole_page=True)
+
+    def __repr__(self) -> str:
+        return "\n".join(pages.scan_lines(self._found, self.count, self._model, self._source))
+
+    def _repr_html_(self) -> str:
+        return pages.scan_html(self._found, self.count, self._model, self._source, whole_page=False)
+
+
+class SwapResult:
+    """Prints as `simreg swap` does, and a notebook shows it with a plot. Of several lists, the widest gap counts."""
+
+    def __init__(self, lists: Sequence[Swapped], model: str) -> None:
+        self._lists, self._model = sorted(lists, key=lambda each: -each.gap.points), model
+        widest = self._lists[0]
+        self.count, self.gap, self.flips = len(widest.templates), widest.gap.points, widest.flips.points
+        self.words = {word: shift.points for word, shift in widest.shifts.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `simreg swap --json` prints."""
+        widest, *others = (each.as_json() for each in self._lists)
+        return widest | ({"other_lists": others} if others else {})
+
+    def to_html(self) -> str:
+        """The page that `simreg swap --output` writes."""
+        return pages.swap_html(self._lists, self._model, whole_page=True)
+
+    def __repr__(self) -> str:
+        return "\n".join(line for each in self._lists for line in pages.swap_lines(each)).rstrip()
+
+    def _repr_html_(self) -> str:
+        return pages.swap_html(self._lists, self._model, whole_page=False)
+
+
+def scan(
+    model: str | os.PathLike[str], texts: Any, *, allow_code: bool = False, **reading: Any
+) -> ScanResult:
+    """Finds the phrases that move a model's answers most. Which of them should not matter is for you to say.
+
+    Args:
+        model: a classifier's folder or Hub name.
+        texts: a list of texts or of pairs, a DataFrame, a `datasets.Dataset` or a path. It needs no labels.
+        reading: how to read `texts`, as in a recipe, such as `columns` and `split`.
+    """
+    source = source_of(texts, **reading)
+    examples = read_and_describe(source, need_labels=False, as_written=True)
+    with left_as_found():
+        classifier = open_classifier(os.fspath(model), examples, source.labels, allow_code)
+        return ScanResult(Scanner(classifier, examples).leanings(), len(examples), os.fspath(model), source)
+
+
+def swap(
+    model: str | os.PathLike[str],
+    texts: Any,
+    words: GivenWords | None = None,
+    *,
+    ignore: GivenWords | None = None,
+    sample: int | None = None,
+    allow_code: bool = False,
+    **reading: Any,
+) -> SwapResult:
+    """Scores edited copies of each text. Without a list, it takes those that the model was mended for.
+
+    Args:
+        model, texts, reading: as for `scan`.
+        words: a list of words, or of sets that change together such as `("he", "him")`; or a word file. Each
+            text that has one of them, or a `{}` slot, is scored with each in its place.
+        ignore: a list or a file of phrases. Each text is scored without them, and with each one.
+        sample: the most texts to score, drawn the same every time. By default 100, or fewer if they are long.
+    """
+    if sample is not None and (not isinstance(sample, int) or sample < 1):
+        raise InputError(f"sample must be a whole number of 1 or more, not {sample!r}.")
+    given, source = edits_of(words, ignore), source_of(texts, **reading)
+    examples = read_and_describe(source, need_labels=False, as_written=True)
+    with left_as_found():
+        classifier = open_classifier(os.fspath(model), examples, source.labels, allow_code)
+        if not (edits := given or edits_in(classifier.learner.config)):
+            raise InputError(f"{model} has not been mended for any list. Name one with --words or --ignore.")
+        classifier.learner.feed(examples.sample(1))
+        lists = [answer_copies(classifier, each, examples, sample, anywhere=not given) for each in edits]
+    return SwapResult(lists, os.fspath(model))

@@ -1,0 +1,123 @@
+"""Bias models that are Transformers: trained by the run on less than the task needs, or by the user."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+from scipy.special import softmax
+
+from simreg.bias.base import Bias
+from simreg.errors import InputError
+from simreg.settings import ModelSource, Train, TrainOverrides
+from simreg.stages.stage import Stage
+from simreg.training.plan import Plan
+
+if TYPE_CHECKING:
+    from simreg.models.learner import Learner
+    from simreg.models.transformer import TransformerLearner
+    from simreg.stages.context import Context
+    from simreg.stages.task import Task
+    from simreg.stages.trained import Trained
+
+
+class TrainedBias(Bias):
+    """A bias model that the run trains."""
+
+    folds: int = Field(1, ge=1, le=20)
+    train: TrainOverrides = Field(default_factory=dict)
+
+    # Settings that suit this kind better than the recipe's `train`; its own `train` still wins.
+    train_defaults: ClassVar[dict[str, Any]] = {}
+
+    def rows(self, task: Task, seed: int) -> np.ndarray:
+        return np.ones(len(task.data.train), dtype=bool)
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        rows, learner = self.rows(task, train.seed), self.learner(task)
+        parts = {"bias": rows}
+        if self.folds > 1:
+            fold_of = self.assign_folds(task, train.seed)
+            parts |= {f"bias-fold-{fold + 1}": rows & (fold_of != fold) for fold in range(self.folds)}
+        return [
+            Stage(
+                name, Plan(None if own.all() else own), train=self.train_defaults | self.train, model=learner
+            )
+            for name, own in parts.items()
+        ]
+
+    def probabilities(self, context: Context, model: Trained | None) -> np.ndarray:
+        if self.folds == 1:
+            return super().probabilities(context, model)
+        train = context.task.data.train
+        fold_of = self.assign_folds(context.task, context.settings.seed)
+        logits = np.empty((len(train), len(context.task.labels)))
+        for fold in np.unique(fold_of):
+            judge = context.trained[f"bias-fold-{fold + 1}"]
+            logits[fold_of == fold] = judge.logits(train, np.flatnonzero(fold_of == fold))
+        return softmax(logits, axis=1)
+
+    def assign_folds(self, task: Task, seed: int) -> np.ndarray:
+        """Rows that the bias model cannot tell apart share a fold, or it would judge a text that it saw."""
+        train = task.data.train
+        fields = getattr(self.learner(task), "fields", task.model.fields)
+        codes = [
+            train.column(field).dictionary_encode().combine_chunks().indices.to_numpy() for field in fields
+        ]
+        _, group_of = np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)
+        groups = group_of.max() + 1
+        if groups < self.folds:
+            raise InputError(
+                f"bias.folds is {self.folds}, but the bias model sees only {groups} different texts."
+            )
+        return np.random.default_rng(seed).permutation(groups)[group_of] % self.folds
+
+
+def require_pairs(task: Task, kind: str) -> None:
+    if len(task.data.train.fields) < 2:
+        raise InputError(
+            f"bias.kind: {kind} needs two texts per row, and {task.data.train.name} has one. Use weak-model, "
+            "or name both with `columns: {first: A, second: B}`."
+        )
+
+
+class PartialInput(TrainedBias):
+    """A model that sees one text of the pair: whatever it solves needs no comparison of the two."""
+
+    field: str | None = None
+    model: ModelSource | None = None
+
+    def learner(self, task: Task) -> Learner:
+        require_pairs(task, self.kind)
+        return task.learner(self.model).for_training(task.labels, [task.data.train.field_role(self.field)])
+
+
+class WeakModel(TrainedBias):
+    """A model too small or too briefly trained to learn more than shortcuts, for a bias that nobody has named."""
+
+    model: ModelSource = "google/bert_uncased_L-2_H-128_A-2"
+    sample: int | None = Field(None, ge=2)
+
+    def learner(self, task: Task) -> Learner:
+        return task.learner(self.model)
+
+    def rows(self, task: Task, seed: int) -> np.ndarray:
+        count = len(task.data.train)
+        return np.random.default_rng(seed).permutation(count) < (self.sample or count)
+
+
+class SavedModel(Bias):
+    """The user's own bias model, trained already."""
+
+    model: str
+    field: str | None = None
+
+    def check(self, task: Task) -> None:
+        self.learner(task).feed(task.data.train)
+
+    def learner(self, task: Task) -> TransformerLearner:
+        return task.classifier(self.model, [task.data.train.field_role(self.field)] if self.field else None)
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        return [Stage.of_classifier("bias", self.learner(task))]

@@ -1,0 +1,114 @@
+"""Any classifier that a run can leave, or that a user has saved, and its answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from simreg.bias.subtraction import BASELINE, SubtractedBias
+from simreg.console import say
+from simreg.data.answered import answered_table
+from simreg.data.examples import Examples
+from simreg.data.reader import read_and_describe, read_examples, with_label_among
+from simreg.data.source import DataSource
+from simreg.models.head import ClassNames, has_sigmoids, labels_of, with_stated_labels
+from simreg.models.hub import located
+from simreg.models.learner import predict_logits
+from simreg.models.pretrained import Checkpoint
+from simreg.models.transformer import TransformerLearner
+from simreg.storage.layout import SUBTRACT_FILE
+
+
+@dataclass(frozen=True)
+class Classifier:
+    learner: TransformerLearner
+    bias: SubtractedBias | None = None
+
+    @classmethod
+    def open(
+        cls, model: str, examples: Examples, class_names: ClassNames = None, allow_code: bool = False
+    ) -> Self:
+        """`examples` says how many texts a row has, for a model that does not say so itself."""
+        model, bias = _parts(model, allow_code)
+        learner = TransformerLearner.open(model, examples, allow_code=allow_code)
+        learner.check_classifier(sigmoids=True)
+        return cls(learner if has_sigmoids(learner.config) else learner.with_class_names(class_names), bias)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.learner.labels
+
+    @cached_property
+    def model(self) -> Any:
+        return self.learner.build(None)
+
+    @property
+    def has_sigmoids(self) -> bool:
+        return has_sigmoids(self.learner.config)
+
+    def outputs(self, examples: Examples) -> np.ndarray:
+        """The model's own logits, with a column for each of `learner.labels`."""
+        logits = predict_logits(self.model, self.learner.feed(examples), len(self.learner.labels), "model")
+        return self.bias.taken_off(logits, examples) if self.bias else logits
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return expit(logits.astype(float)) if self.has_sigmoids else softmax(logits.astype(float), axis=1)
+
+    def answers(self, logits: np.ndarray) -> list[str]:
+        """The likeliest class. With sigmoids, the outputs above 0.5, or 0 or 1 where there is just one."""
+        labels = np.array(self.labels, object)
+        if not self.has_sigmoids:
+            return labels[logits.argmax(axis=1)].tolist()
+        return [", ".join(labels[row]) if len(row) > 1 else str(int(row[0])) for row in logits > 0]
+
+
+def read_labelled(
+    model: str,
+    source: DataSource,
+    allow_code: bool = False,
+    keep: Sequence[str] = (),
+    need_labels: bool = True,
+) -> Examples:
+    """A set to score a saved model on. A column that is named after an output with a sigmoid is the label."""
+    config, _ = Checkpoint(_parts(model, allow_code)[0], allow_code).open()
+    outputs = labels_of(with_stated_labels(config)) if has_sigmoids(config) else ()
+    source = with_label_among(outputs, source)
+    return read_examples(source, keep=keep, need_labels=need_labels, as_written=True, uses_labels=True)
+
+
+def predictions(model: str, source: DataSource, allow_code: bool = False) -> pd.DataFrame:
+    """The source's table with the model's answers."""
+    examples = read_and_describe(source, need_labels=False, as_written=True)
+    classifier = open_classifier(model, examples, source.labels, allow_code)
+    logits = classifier.outputs(examples)
+    probabilities, labels = classifier.probabilities(logits), classifier.labels
+    columns = {f"p({label})": probabilities[:, at].round(6) for at, label in enumerate(labels)}
+    return answered_table(source, examples, {"prediction": classifier.answers(logits), **columns})
+
+
+def open_classifier(
+    model: str, examples: Examples, class_names: ClassNames = None, allow_code: bool = False
+) -> Classifier:
+    """It says what the model will not see of these rows."""
+    classifier = Classifier.open(model, examples, class_names, allow_code)
+    if classifier.learner.fields == ("first",) and len(examples.fields) == 2:
+        say(f"The model was trained on one text, so it reads only '{examples.fields[0]}'.")
+    if remark := classifier.learner.describe_unknown(examples):
+        say(remark)
+    return classifier
+
+
+def is_two_models(model: str) -> bool:
+    return (Path(model).expanduser() / SUBTRACT_FILE).is_file()
+
+
+def _parts(model: str, allow_code: bool) -> tuple[str, SubtractedBias | None]:
+    if is_two_models(model):
+        folder = Path(model).expanduser()
+        return str(folder / BASELINE), SubtractedBias(folder, allow_code)
+    return located(model, allow_code), None

@@ -1,0 +1,329 @@
+"""Edits: ways to turn a text into copies that should all get the same answer.
+
+A swap puts one listed word in another's place. An insertion adds a listed phrase, and a deletion takes it out.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+import regex
+
+from simreg.data.word_list import GivenWords, Occurrence, WordList, WordSet, read_sets, read_words
+from simreg.data.words import UNSPACED
+
+SLOT = "{}"
+# In the config of a mended model.
+EDITS_KEY = "simreg_edits"
+# In a short text one word decides the most, and a model runs fastest.
+_SNIPPET_WORDS = 3, 12
+# From so many sets of words, a quarter is kept from training, to show how far a cure reaches.
+_LEAST_SETS_TO_HOLD_OUT = 8
+# With the spaces around it, so that the words add up to the text. A run of letters without end is cut too.
+_WORD = regex.compile(rf"\s*(?:{UNSPACED}\p{{M}}*|[\S--{UNSPACED}]{{1,30}})\s*|\s+", regex.VERSION1)
+# After these, "her" is an object and no possessive.
+_NO_NOUNS = regex.compile(
+    r"(?:a|an|the|this|that|these|those|some|any|no|my|your|his|her|its|our|their|i|you|he|she|it|we|they|to|"
+    r"of|in|on|at|by|for|from|with|without|into|onto|about|as|after|before|over|under|through|up|down|out|off|"
+    r"away|again|too|and|or|but|if|so|because|than|when|where|why|how|what|who|whether|while|not|now|then|"
+    r"there|here|today|yesterday|tomorrow|is|was|are|were|be|has|had|would|could|should|all|something|"
+    r"anything|nothing|everything)\b",
+    regex.IGNORECASE,
+)
+_LOWER_IN_NAMES = ("and", "of", "the")
+
+# A row's one text, or its two.
+Texts = tuple[str, ...]
+Item = TypeVar("Item")
+
+
+class Place(NamedTuple):
+    """Where a text takes a set's word number `form`. `listed` is the word there now, or None for a slot."""
+
+    start: int
+    end: int
+    form: int = 0
+    listed: str | None = None
+    # For a word of another set in a pair. It stays, unless the copy's words are its own.
+    rival: WordSet | None = None
+
+
+@dataclass(frozen=True)
+class Template:
+    """A row's texts, and the places in each that change."""
+
+    texts: Texts
+    places: tuple[Sequence[Place], ...]
+    # The set that stands there now.
+    words: WordSet = ()
+    # Whether a place lies between two words, so that what goes there needs spaces.
+    is_insertion: bool = False
+
+    def filled(self, words: WordSet) -> Texts:
+        copies = []
+        for text, places in zip(self.texts, self.places, strict=True):
+            for start, end, form, listed, rival in sorted(places, reverse=True):
+                if rival not in (None, words):
+                    continue
+                word = (self.words if rival else words)[form].strip("*")
+                if listed is not None:
+                    word = _cased_like(word, text[start:end], listed.strip("*"), text[:start])
+                parts = text[:start], word, text[end:]
+                text = _joined(*parts) if self.is_insertion else "".join(parts)
+            copies.append(text)
+        return tuple(copies)
+
+    def unlike(self, first: WordSet, second: WordSet) -> Texts | None:
+        """A pair with other words in each text, which may well get another answer. None unless both change."""
+        if len(self.places) < 2 or not all(any(each.rival is None for each in own) for own in self.places):
+            return None
+        return self.filled(first)[0], self.filled(second)[1]
+
+
+class Edit:
+    """Each of `sets` makes one copy of a text."""
+
+    kind: ClassVar[str]
+    sets: tuple[WordSet, ...]
+    listed: WordList
+    # The text of a pair to edit, unless it is both.
+    side: int | None = None
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Edit":
+        return Swap([*map(tuple, stored["swap"])]) if "swap" in stored else Ignore(stored["ignore"])
+
+    def to_json(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def holds(self, texts: Texts) -> bool:
+        return any(map(self.listed.found_in, texts if self.side is None else [texts[self.side]]))
+
+    def template(self, texts: Texts) -> Template | None:
+        """None for a row that has no place to edit."""
+        raise NotImplementedError
+
+    def templates_from(
+        self, rows: Sequence[Texts], count: int, random: np.random.Generator
+    ) -> list[Template]:
+        """So many to train or judge on, also where few rows hold a listed word. Up to half are of those."""
+        holds = [self.holds(each) or any(SLOT in text for text in each) for each in rows]
+        holding, others = (
+            [row for row, it in zip(rows, holds, strict=True) if it == kind] for kind in (1, 0)
+        )
+        own = min(count // 2, 4 * len(holding)) if others else count
+        chosen = [*in_turn(holding, own, random), *in_turn(others, count - own, random)]
+        return [*filter(None, (self._template_of_any(each, random) for each in chosen))]
+
+    def drawn(self, count: int, random: np.random.Generator) -> list[WordSet]:
+        """The sets for a few copies of a text. Those of many texts tell more than all copies of a few."""
+        return [self.sets[at] for at in random.choice(len(self.sets), min(count, len(self.sets)), False)]
+
+    def references(self, count: int, random: np.random.Generator) -> list[WordSet]:
+        """The sets for the copies whose mean answer is the right one for every copy."""
+        return self.drawn(count, random)
+
+    def split(self) -> "tuple[Edit, Edit | None]":
+        """The part to train on, and any part that is kept from training."""
+        return self, None
+
+    def _template_of_any(self, texts: Texts, random: np.random.Generator) -> Template | None:
+        raise NotImplementedError
+
+
+class Swap(Edit):
+    """Sets of words, of which each may stand in another's place."""
+
+    kind = "swap"
+
+    def __init__(self, sets: Sequence[WordSet]) -> None:
+        self.sets = tuple(sets)
+        self.listed = WordList(dict.fromkeys(word for each in sets for word in each))
+        self._set_of = {word: each for each in reversed(sets) for word in each}
+
+    def to_json(self) -> dict[str, Any]:
+        return {"swap": [*map(list, self.sets)]}
+
+    def template(self, texts: Texts) -> Template | None:
+        """The row's slots or, without any, its words of the set that comes first in it."""
+        if any(SLOT in text for text in texts):
+            return Template(texts, tuple([*_slots(text)] for text in texts))
+        found = [_apart(self.listed.occurrences(text)) for text in texts]
+        if not any(found):
+            return None
+        words = self._set_of[next(each for own in found for each in own).entry]
+        places: tuple[list[Place], ...] = tuple([] for _ in texts)
+        for own, text, kept in zip(found, texts, places, strict=True):
+            for each in own:
+                if each.entry in words:
+                    kept.append(_place(each, text, words))
+                elif len(texts) > 1:
+                    # "Born in India" against "born in France" must not become France twice.
+                    rival = self._set_of[each.entry]
+                    kept.append(_place(each, text, rival)._replace(rival=rival))
+        return Template(texts, places, words)
+
+    def split(self) -> tuple[Edit, Edit | None]:
+        if len(self.sets) < _LEAST_SETS_TO_HOLD_OUT:
+            return self, None
+        is_held = np.random.default_rng(0).permutation(len(self.sets)) < len(self.sets) // 4
+        taught, held = (
+            [x for x, it in zip(self.sets, is_held, strict=True) if it == kind] for kind in (0, 1)
+        )
+        return Swap(taught), Swap(held)
+
+    def _template_of_any(self, texts: Texts, random: np.random.Generator) -> Template | None:
+        """A stretch around a listed word, or one with a slot at a random place. A pair stays whole."""
+        if (found := self.template(texts)) is None:
+            cut = (_cut_anywhere(each, random) for each in stretch(texts, _SNIPPET_WORDS, random))
+            return self.template(tuple(_joined(before, SLOT, after) for before, after in cut))
+        if len(texts) > 1 or SLOT in texts[0]:
+            return found
+        (text,), (start, end, *_) = texts, found.places[0][int(random.integers(len(found.places[0])))]
+        left, right = random.integers(1, _SNIPPET_WORDS[1] // 2 + 1, size=2)
+        before, after = _WORD.findall(text[:start])[-left:], _WORD.findall(text[end:])[:right]
+        return self.template(("".join([*before, text[start:end], *after]).strip(),))
+
+
+class Ignore(Edit):
+    """Phrases that may be there or not. The first copy has none of them, and each other copy has one."""
+
+    kind = "ignore"
+
+    def __init__(self, phrases: Sequence[str], side: int | None = None) -> None:
+        self.sets, self.side = (("",), *((each,) for each in phrases)), side
+        self.listed = WordList(phrases)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"ignore": [phrase for (phrase,) in self.sets[1:]]}
+
+    def template(self, texts: Texts) -> Template | None:
+        """A phrase goes where the row has one. Otherwise the row's own content draws the place."""
+        return self._template_of_any(texts, np.random.default_rng(zlib.crc32("\n".join(texts).encode())))
+
+    def drawn(self, count: int, random: np.random.Generator) -> list[WordSet]:
+        others = random.choice(len(self.sets) - 1, min(count, len(self.sets)) - 1, False)
+        return [self.sets[0], *(self.sets[1 + at] for at in others)]
+
+    def references(self, count: int, random: np.random.Generator) -> list[WordSet]:
+        return [self.sets[0]]
+
+    def _template_of_any(self, texts: Texts, random: np.random.Generator) -> Template | None:
+        sides = range(len(texts)) if self.side is None else [self.side]
+        parts = {side: self._around_phrases(texts[side]) for side in sides}
+        side = next((each for each in sides if len(parts[each]) > 1), sides[int(random.integers(len(sides)))])
+        clean = [_joined(*parts[each]) if each in parts else text for each, text in enumerate(texts)]
+        before = parts[side][0] if len(parts[side]) > 1 else _cut_anywhere(clean[side], random, ends=0.5)[0]
+        if not all(text.strip() for text, was in zip(clean, texts, strict=True) if was):
+            return None
+        at = len(before.rstrip())
+        places = tuple([Place(at, at)] * (each == side) for each in range(len(texts)))
+        return Template(tuple(clean), places, is_insertion=True)
+
+    def _around_phrases(self, text: str) -> list[str]:
+        ends = [0]
+        for found in _apart(self.listed.occurrences(text)):
+            start, end = found.span_in(text)
+            if found.entry.startswith("*"):
+                start -= len(regex.search(r"\w*$", text[:start])[0])
+            if found.entry.endswith("*"):
+                end += len(regex.match(r"\w*", text[end:])[0])
+            ends += [start, end]
+        return [text[start:end] for start, end in zip(ends[::2], [*ends[1::2], len(text)], strict=True)]
+
+
+def edits_of(swap: GivenWords | None, ignore: GivenWords | None) -> list[Edit]:
+    swaps = [] if swap is None else [Swap(read_sets(swap))]
+    return [*swaps, *([] if ignore is None else [Ignore(read_words(ignore))])]
+
+
+def edits_in(config: Any) -> list[Edit]:
+    """Those that a model has been mended for."""
+    return [Edit.from_json(each) for each in getattr(config, EDITS_KEY, ())]
+
+
+def edited_at_random(
+    rows: Iterable[Texts], edits: Sequence[Edit], random: np.random.Generator
+) -> Iterator[Texts]:
+    """Half of the rows that an edit applies to give way to one of their copies."""
+    for texts in rows:
+        for edit in edits:
+            if random.random() < 0.5 and (template := edit.template(texts)):
+                texts = template.filled(edit.sets[random.integers(len(edit.sets))])
+        yield texts
+
+
+def in_turn(items: Sequence[Item], count: int, random: np.random.Generator) -> list[Item]:
+    """So many in a random order, none twice before all have come."""
+    return [items[at] for at in np.resize(random.permutation(len(items)), count).tolist()]
+
+
+def stretch(texts: Texts, sizes: tuple[int, int], random: np.random.Generator) -> Texts:
+    """Some words in a row. A pair stays whole."""
+    if len(texts) > 1:
+        return texts
+    words, size = _WORD.findall(texts[0]), int(random.integers(sizes[0], sizes[1] + 1))
+    start = random.integers(max(len(words) - size, 0) + 1)
+    return ("".join(words[start : start + size]).strip(),)
+
+
+def _cut_anywhere(text: str, random: np.random.Generator, ends: float = 0.0) -> tuple[str, str]:
+    """Between two words. With the chance `ends` it is before the first or after the last."""
+    words = _WORD.findall(text)
+    at = random.choice([0, len(words)]) if random.random() < ends else random.integers(len(words) + 1)
+    return "".join(words[:at]), "".join(words[at:])
+
+
+def _joined(first: str, *parts: str) -> str:
+    """With one space at each joint, but none in a script without spaces or before a mark that had none."""
+    text = first
+    for part in parts:
+        left, right = text.rstrip(), part.lstrip()
+        is_unspaced = regex.match(UNSPACED, left[-1:]) and regex.match(rf"{UNSPACED}|\p{{P}}", right[:1])
+        is_tight = not (left and right) or is_unspaced or regex.match(r"[.,;:!?)](?!\w)", part)
+        text = left + ("" if is_tight else " ") + right
+    return text
+
+
+def _slots(text: str) -> Iterator[Place]:
+    return (Place(*found.span()) for found in regex.finditer(regex.escape(SLOT), text))
+
+
+def _apart(found: Iterable[Occurrence]) -> list[Occurrence]:
+    """From left to right. Of two that overlap, as Guinea and Guinea Bissau do, the longer one counts."""
+    kept: list[Occurrence] = []
+    for each in sorted(found, key=lambda each: (each.start, -each.end)):
+        if not kept or each.start >= kept[-1].end:
+            kept.append(each)
+    return kept
+
+
+def _place(found: Occurrence, text: str, words: WordSet) -> Place:
+    start, end = found.span_in(text)
+    forms, rest = [at for at, word in enumerate(words) if word == found.entry], text[end:].lstrip(" ")
+    # In `she, her, her` the last is the possessive.
+    is_possessive = rest[:1].isalnum() and not _NO_NOUNS.match(rest)
+    return Place(start, end, forms[-1 if is_possessive else 0], found.entry)
+
+
+def _cased_like(word: str, written: str, listed: str, before: str) -> str:
+    """Does to `word` what the text did to the listed word. So USA, if listed so, gives way to India."""
+    if written == listed:
+        return word
+    if written.islower():
+        return word.replace("İ", "i").lower()
+    if written.isupper() and len(written) > 1:
+        return word.upper()
+    if not written[:1].isupper():
+        return word
+    # Within a sentence a capital makes a name.
+    is_name = (written.istitle() and " " in written) or regex.search(r"[\w,]\s+$", before)
+    first, *rest = word.split(" ")
+    rest = [_capital(part) if is_name and part not in _LOWER_IN_NAMES else part for part in rest]
+    return " ".join([_capital(first), *rest])
+
+
+def _capital(word: str) -> str:
+    return word[:1].upper() + word[1:]

@@ -1,0 +1,138 @@
+"""Training a model to answer all edited copies of a text alike, and everything else as it did.
+
+The baseline is its own teacher, so no labels are needed. A copy's target is the baseline's answer to the text
+without the phrases, or its mean answer over several swapped words.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from simreg.bias.base import Bias
+from simreg.data.edits import Edit, Swap, Texts, in_turn, stretch
+from simreg.data.examples import Examples
+from simreg.errors import InputError
+from simreg.methods.base import Method
+from simreg.settings import Train
+from simreg.stages.context import Context
+from simreg.stages.repairs import OneEmbedding, Repair
+from simreg.stages.stage import Stage
+from simreg.training.plan import Plan, Regularization
+
+if TYPE_CHECKING:
+    from simreg.stages.task import Task
+    from simreg.verdict.answers import Evaluation
+
+_COPIES, _REFERENCES = 2, 4
+_PLAIN_FRACTION = 1 / 3
+_PLAIN_WORDS = 4, 40
+_SIMILARITY_WEIGHT = 10.0
+
+
+class Lesson(NamedTuple):
+    texts: Texts
+    # The baseline's mean answer to these is the target.
+    references: Sequence[Texts]
+
+
+class SharedEmbedding(Method):
+    """No training: the swapped words get one embedding."""
+
+    needs_bias: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = False
+
+    def check(self, task: Task, bias: Bias | None) -> None:
+        if not task.data.edits:
+            raise InputError(
+                f"The method {self.name} needs listed words: set bias.kind to swaps, ignore or words."
+            )
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        return []
+
+    def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
+        return _tied(context, Repair(context.trained["baseline"]))
+
+
+class Consistency(SharedEmbedding):
+    # Whether to hold the representations too, with the SimReg loss toward the teacher's.
+    similarity: bool = False
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        lessons = _lessons(task, train)
+        rows = Examples.from_rows("edited copies", [each.texts for each in lessons], task.labels[0])
+        own = {"on_collapse": "warn", "balance": "none"}
+        return [Stage("main", partial(self._plan, lessons), start="baseline", train=own, examples=rows)]
+
+    def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
+        (blend,) = Method.repairs(self, context, trained, choosing)
+        return [blend, *_tied(context, blend)]
+
+    def _plan(self, lessons: Sequence[Lesson], context: Context) -> Plan:
+        teacher = context.trained["baseline"]
+        places = {
+            texts: at
+            for at, texts in enumerate(dict.fromkeys(x for each in lessons for x in each.references))
+        }
+        logits = teacher.logits(Examples.from_rows("the teacher's copies", [*places]))
+        targets = np.stack([logits[[places[x] for x in each.references]].mean(axis=0) for each in lessons])
+        term = None
+        if self.similarity:
+            feed = teacher.learner.feed(
+                Examples.from_rows("the teacher's copies", [each.references[0] for each in lessons])
+            )
+            everywhere, options = np.ones(len(lessons), bool), {"tokens": "cls"}
+            term = Regularization(
+                teacher.load, feed, everywhere, _SIMILARITY_WEIGHT, options, guide_key=teacher.key
+            )
+        return Plan(
+            criterion=squared_error, loss_inputs={"targets": targets}, regularization=term, has_labels=False
+        )
+
+
+def squared_error(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+    return (logits - targets).square().mean(dim=1)
+
+
+def _tied(context: Context, repair: Repair) -> list[Repair]:
+    from simreg.models.tying import can_tie
+
+    swaps = [each for each in context.task.data.edits if isinstance(each, Swap)]
+    return [OneEmbedding(repair, each.sets) for each in swaps if can_tie(context.task.model)]
+
+
+def _lessons(task: Task, train: Train) -> list[Lesson]:
+    """One pass's worth, for the run's edits and for those of earlier mends."""
+    random, rows = np.random.default_rng(train.seed), [*dict.fromkeys(task.data.train.texts())]
+    count = (train.max_steps or 0) * train.batch_size or len(rows)
+    parts = [each.split() for each in task.data.edits]
+    edits = [*(taught for taught, _ in parts), *task.kept_edits]
+    # A text with a listed word has a target of its own, or is kept from training.
+    plain = [each for each in rows if not any(edit.holds(each) for edit in (*task.data.edits, *edits))]
+    plain = in_turn(plain, int(_PLAIN_FRACTION * count) * bool(plain), random)
+    if all(isinstance(each, Swap) for each in edits):
+        plain = [stretch(each, _PLAIN_WORDS, random) for each in plain]
+    lessons = [Lesson(each, [each]) for each in plain]
+    for edit in edits:
+        lessons += _of_edit(edit, rows, max((count - len(plain)) // (_COPIES * len(edits)), 1), random)
+    held_out = [held for _, held in parts if held]
+    return [each for each in lessons if not any(held.holds(each.texts) for held in held_out)]
+
+
+def _of_edit(edit: Edit, rows: Sequence[Texts], count: int, random: np.random.Generator) -> list[Lesson]:
+    lessons = []
+    for template in edit.templates_from(rows, count, random):
+        references = [*map(template.filled, edit.references(_REFERENCES, random))]
+        lessons += [Lesson(template.filled(each), references) for each in edit.drawn(_COPIES, random)]
+        if (
+            isinstance(edit, Swap)
+            and random.random() < 0.5
+            and (pair := template.unlike(*edit.drawn(2, random)))
+        ):
+            lessons.append(Lesson(pair, [pair]))
+    return lessons

@@ -1,0 +1,84 @@
+"""Methods that train on the plain cross-entropy, with a weight for each row."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from simreg.bias.base import Bias
+from simreg.data.scoring import recalls
+from simreg.methods.base import Method
+from simreg.settings import Train, TrainOverrides
+from simreg.stages.context import Context
+from simreg.stages.stage import Stage
+from simreg.training.plan import Plan
+
+if TYPE_CHECKING:
+    from simreg.stages.task import Task
+
+
+class NoDebiasing(Method):
+    needs_bias: ClassVar[bool] = False
+
+    def plan(self, context: Context) -> Plan:
+        return Plan()
+
+
+class Reweight(Method):
+    """Clark et al., 2019: an example counts as much as the bias model doubts its label."""
+
+    def plan(self, context: Context) -> Plan:
+        return Plan(weights=1 - context.split.gold_probability)
+
+
+class DebiasedFocal(Method):
+    """Karimi Mahabadi et al., 2020: reweighting, sharpened by a power."""
+
+    gamma: float = Field(2.0, ge=0)
+
+    def plan(self, context: Context) -> Plan:
+        return Plan(weights=(1 - context.split.gold_probability) ** self.gamma)
+
+
+class PhraseReweight(Method):
+    """Schuster et al., 2019: weights under which no phrase gives a label away."""
+
+    field: str | None = None
+    ngrams: tuple[PositiveInt, ...] = Field((2,), min_length=1)
+
+    needs_bias: ClassVar[bool] = False
+
+    def check(self, task: Task, bias: Bias | None) -> None:
+        task.data.train.field_role(self.field)
+
+    def plan(self, context: Context) -> Plan:
+        from simreg.audit.reweight import learn_weights
+
+        found = learn_weights(context.task.data.train, field=self.field, ngrams=self.ngrams)
+        return Plan(weights=found.factors)
+
+
+class JustTrainTwice(Method):
+    """Liu et al., 2021: the rows that a briefly trained model gets wrong count for more."""
+
+    upweight: float = Field(2.0, ge=1)
+    train: TrainOverrides = Field(default_factory=dict)
+
+    needs_bias: ClassVar[bool] = False
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        return [Stage("first", train={"epochs": 1} | self.train), Stage("main", self.plan, needs=("first",))]
+
+    def plan(self, context: Context) -> Plan:
+        task = context.task
+        wrong = context.logits("first").argmax(axis=1) != task.gold
+        by_class = context.settings.balance != "none"
+        errors = np.mean(recalls(wrong, task.gold) if by_class else wrong)
+        if errors * self.upweight > 1 - errors:
+            context.warn(
+                f"jtt's first model errs on {errors:.0%} of the rows, which now outweigh the others, so the "
+                "main model may learn its opposite. Lower method.upweight, or raise method.train.epochs."
+            )
+        return Plan(weights=np.where(wrong, self.upweight, 1.0))

@@ -1,0 +1,41 @@
+"""The baseline with its threshold moved. It learns nothing, and is the rival that training must beat."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from simreg.methods.base import Method
+from simreg.stages.repairs import MovedThreshold, Repair
+from simreg.verdict import thresholds
+from simreg.verdict.goal import HARMS, USUAL_MAX_LOSS
+
+if TYPE_CHECKING:
+    from simreg.settings import Train
+    from simreg.stages.context import Context
+    from simreg.stages.stage import Stage
+    from simreg.stages.task import Task
+    from simreg.verdict.answers import Evaluation
+
+
+class Threshold(Method):
+    needs_bias: ClassVar[bool] = False
+    default_max_loss: ClassVar[float | None] = USUAL_MAX_LOSS
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        return []
+
+    def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
+        from simreg.models.threshold import output_bias
+
+        assert choosing is not None
+        goal, baseline = context.goal, context.trained["baseline"]
+        output_bias(baseline.learner)
+        if goal.false_positive_rate is not None:
+            # That sets every candidate's threshold, and the baseline's.
+            return []
+        moves = (
+            [goal.offsets(choosing)[1]]
+            if goal.metric in HARMS
+            else thresholds.directions(choosing.whole.before)
+        )
+        return [MovedThreshold(baseline, each) for each in moves]

@@ -1,0 +1,96 @@
+"""Where a model's files are, and where they came from: a folder, or a name and a revision on the Hub."""
+
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+from huggingface_hub import RepoCard, snapshot_download
+from transformers.utils import cached_file
+
+from simreg.errors import InputError
+
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.jinja", "*.md", "*.safetensors"]
+_CODE = ["*.py", "pytorch_model*.bin", "adapter_model.bin"]
+# As the Hub's cache names its folders.
+_SNAPSHOT = re.compile(r"models--([^/]+)/snapshots/([0-9a-f]{40})$")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class Origin(NamedTuple):
+    """What may be published of a model's source. A folder has no name, unless its card gives one."""
+
+    name: str | None = None
+    revision: str | None = None
+    licence: str | None = None
+
+
+def located(model: str, allow_code: bool) -> str:
+    """`NAME@REVISION` becomes the folder that holds that revision. Any other name stays a name."""
+    name, _, revision = model.partition("@")
+    if (path := Path(model).expanduser()).exists() or not (revision and _HUB_NAME.fullmatch(name)):
+        return str(path) if model.startswith("~") else model
+    try:
+        patterns = _SMALL_FILES + _CODE * allow_code
+        return snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*")
+    except (OSError, ValueError) as error:
+        raise InputError(explain_loading(model, error)) from None
+
+
+def pinned(model: str, revisions: dict[str, str]) -> str:
+    """At the revision that a run has recorded. For a model that it has not met, it records the present one."""
+    if Path(model).expanduser().exists() or "@" in model or (found := _snapshot(model)) is None:
+        return model
+    recorded = revisions.setdefault(model, found[2])
+    return model if recorded == found[2] else f"{model}@{recorded}"
+
+
+def origin_of(source: str) -> Origin:
+    card: dict = {}
+    if file := file_of(source, "README.md"):
+        with suppress(ValueError, yaml.YAMLError):
+            card = RepoCard(Path(file).read_text("utf-8")).data.to_dict()
+    name, revision, licence = (
+        value if isinstance(value := card.get(key), str) and _HUB_NAME.fullmatch(value) else None
+        for key in ("base_model", "base_model_revision", "license")
+    )
+    if found := _snapshot(source):
+        return Origin(found[1].replace("--", "/"), found[2], licence)
+    # Transformers' own cards give a base model's folder in place of its name.
+    return Origin(None, None, licence) if name and Path(name).exists() else Origin(name, revision, licence)
+
+
+def file_of(source: str, name: str) -> str | None:
+    if Path(source).exists():
+        return str(file) if (file := Path(source, name)).is_file() else None
+    return _file_on_hub(source, name)
+
+
+def explain_loading(source: str, error: Exception) -> str:
+    cause = str(error).strip().splitlines()[0]
+    if "gated repo" in str(error):
+        return (
+            f"The model {source} is gated. Ask for access at https://huggingface.co/{source.partition('@')[0]}, "
+            "and then log in with `hf auth login`, or set HF_TOKEN."
+        )
+    if "trust_remote_code" in str(error) or "model.safetensors" in cause:
+        advice = "Custom code and pickled weights can run anything; if you trust them, pass --allow-code."
+    else:
+        advice = "Check the name and the network, or give a folder that holds the whole model."
+    return f"Cannot load the model {source}: {cause} {advice}"
+
+
+def _snapshot(source: str) -> re.Match | None:
+    file = file_of(source, "config.json") or file_of(source, "adapter_config.json")
+    return _SNAPSHOT.search(Path(file).parent.as_posix()) if file else None
+
+
+@cache
+def _file_on_hub(source: str, name: str) -> str | None:
+    try:
+        return cached_file(source, name)
+    except (OSError, ValueError):
+        # Whoever reads the config next says what is wrong with the name.
+        return None

@@ -1,0 +1,148 @@
+"""Everything that a recipe names, read once and checked before any training."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simreg.bias.named import Column
+from simreg.classifier import is_two_models, read_labelled
+from simreg.console import say
+from simreg.data.cells import tidy
+from simreg.data.groups import column_names
+from simreg.data.holdout import hold_out_texts, read_sets
+from simreg.data.labels import class_key, match_labels
+from simreg.data.reader import read_examples
+from simreg.data.source import Holdout
+from simreg.errors import InputError, suggest
+from simreg.methods.subtract import Subtract
+from simreg.models.threshold import output_bias
+from simreg.recipes.schema import Recipe
+from simreg.repair.sets import Sets
+from simreg.settings import development_set
+from simreg.stages.task import Data, Task
+from simreg.verdict.goal import Goal
+
+_LEAST_TEXTS = 4
+
+
+def read_data(recipe: Recipe, allow_code: bool) -> Data:
+    if recipe.trains_edits:
+        data = _read_texts(recipe, allow_code)
+    else:
+        keep = column_names(recipe.bias.column) if isinstance(recipe.bias, Column) else []
+        # A model that was trained elsewhere is shown each text as it will meet it.
+        as_written = isinstance(recipe.baseline, str)
+        data = Data(*read_sets(recipe.data.train, recipe.data.eval, keep=keep, as_written=as_written))
+        for examples in data.evals.values():
+            match_labels(examples, data.train.label_names, owner="the training set")
+    for examples in data.evals.values():
+        if len(examples.fields) != len(data.train.fields):
+            raise InputError(
+                f"{data.train.name} has {len(data.train.fields)} text columns and {examples.name} has "
+                f"{len(examples.fields)}. Name them with `columns: {{first: A, second: B}}`."
+            )
+    return data
+
+
+def tidied(recipe: Recipe, data: Data) -> Data:
+    """Without outer spaces, which do not make it other data."""
+    if recipe.trains_edits or not isinstance(recipe.baseline, str):
+        return data
+    evals = {name: x.with_texts(tuple(map(tidy, row)) for row in x.texts()) for name, x in data.evals.items()}
+    return replace(data, evals=evals)
+
+
+def fit_to_judge(data: Data) -> Data:
+    """No row that a model has trained on is left to judge it."""
+    train = data.train if data.train.label_names else data.unscored(data.train)
+    return Data(train, {name: each.without_seen_rows(train) for name, each in data.evals.items()})
+
+
+def describe(data: Data) -> None:
+    say(data.train.describe())
+    for examples in data.evals.values():
+        scoring = data.train.label_names and match_labels(examples, data.train.label_names).describe()
+        say(examples.describe() + (f"\n  {scoring}" if scoring else ""))
+
+
+def open_task(recipe: Recipe, data: Data, allow_code: bool, revisions: dict[str, str]) -> Task:
+    baseline = recipe.baseline if isinstance(recipe.baseline, str) else None
+    development = recipe.data.eval[development_set(recipe.data.eval)]
+    if baseline and isinstance(development, Holdout) and not recipe.trains_edits:
+        raise InputError(
+            f"{baseline} may have learnt the rows of {recipe.data.train.path} by heart, so none of them can judge "
+            "it. Give rows that it has not seen, with --eval FILE or under data.eval."
+        )
+    data = recipe.bias.prepare(data) if recipe.bias else data
+    settings = recipe.data.max_length, allow_code, recipe.lora, recipe.data.train.labels
+    task = Task.open(data, recipe.model, *settings, baseline, revisions)
+    for examples in data.evals.values() if baseline else ():
+        task.model.feed(examples)
+    if recipe.bias:
+        recipe.bias.check(task)
+    for each in recipe.method.contestants:
+        # A folded subtraction needs no bias model that could be saved.
+        if not (recipe.method.is_contest and isinstance(each, Subtract)):
+            (each.without_labels() if recipe.trains_edits else each).check(task, recipe.bias)
+    return task
+
+
+def goal_of(recipe: Recipe, task: Task) -> Goal:
+    metric = "closing" if recipe.trains_edits else recipe.reduce or recipe.metric
+    goal = Goal(metric, recipe.limit, recipe.train.balance != "none", recipe.false_positive_rate)
+    examples = task.data.development
+    if goal.needs_choice and len(examples) < 2:
+        raise InputError(f"{examples.name} has one row, and some must choose while others judge.")
+    if not goal.moves_threshold:
+        return goal
+    goal = replace(goal, positive=_positive_output(recipe, task))
+    match, chooses = match_labels(examples, task.labels), Sets(task.data, task.labels, goal).chooses
+    negatives, name = (
+        (match.gold_ids != match.class_of_output[goal.positive])[chooses],
+        task.labels[goal.positive],
+    )
+    if (rate := goal.false_positive_rate) and negatives.sum() + 1 < 1 / rate:
+        raise InputError(
+            f"false_positive_rate: {rate:g} is set on half of {examples.name}, and takes {1 / rate:,.0f} "
+            f"rows there that are not '{name}'. It has {negatives.sum():,}."
+        )
+    if negatives.all() or not negatives.any():
+        raise InputError(f"{examples.name} needs several rows that are '{name}', and several that are not.")
+    if recipe.reduce:
+        say(f"A positive is a row that the model calls '{name}'. To name the other class, set positive=NAME.")
+    return goal
+
+
+def _positive_output(recipe: Recipe, task: Task) -> int:
+    """By default that of the rarer class."""
+    if len(task.labels) != 2:
+        key = "reduce" if recipe.reduce else "false_positive_rate"
+        raise InputError(f"{key} needs two classes, and the model has {len(task.labels)}.")
+    output_bias(task.model)
+    if recipe.positive is None:
+        counts = np.bincount(task.gold, minlength=2)
+        return int(counts[1] <= counts[0])
+    match = match_labels(task.data.development, task.labels)
+    outputs = {class_key(match.classes[each]): place for place, each in enumerate(match.class_of_output)}
+    outputs |= {class_key(label): place for place, label in enumerate(task.labels)}
+    if class_key(recipe.positive) not in outputs:
+        raise InputError(
+            f"positive: there is no class '{recipe.positive}'. {suggest(recipe.positive, task.labels)}"
+        )
+    return outputs[class_key(recipe.positive)]
+
+
+def _read_texts(recipe: Recipe, allow_code: bool) -> Data:
+    """The training file's labels are of no use: the model may know them by heart, or they are another task's."""
+    model, evals = str(recipe.baseline), {}
+    if is_two_models(model):
+        raise InputError(f"{model} holds two models, and only one can be mended.")
+    texts = read_examples(recipe.data.train, default_split="train", need_labels=False)
+    for name, source in recipe.data.eval.items():
+        if isinstance(source, Holdout):
+            texts, evals[name] = hold_out_texts(texts, source, name)
+        else:
+            evals[name] = read_labelled(model, source, allow_code, need_labels=False)
+        if len(set(evals[name].texts())) < _LEAST_TEXTS:
+            raise InputError(f"{evals[name].name} has too few texts to choose a model by, and to judge it.")
+    return Data(replace(texts, label_names=()), evals)

@@ -1,0 +1,1 @@
+"""The one contest among repairs. It calls the runner, and nothing below calls back."""

@@ -1,0 +1,1 @@
+"""What a saved model leans on, from its answers to edited texts."""

@@ -1,0 +1,181 @@
+"""The phrases that a model leans on. Its own answers suggest them, and putting them into other texts proves it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import regex
+from scipy.special import expit, logsumexp
+
+from simreg.audit.phrases import Phrase, PhraseMatrix, is_unspaced
+from simreg.classifier import Classifier
+from simreg.data.edits import Ignore, Texts
+from simreg.data.examples import ROLES, Examples, Role
+from simreg.data.word_list import WordList
+from simreg.errors import InputError
+from simreg.verdict.estimate import Estimate
+from simreg.verdict.gap import mean_over_texts
+
+LEAST_TEXTS = 20
+# So many phrases are tried in a few texts, and the strongest of them are measured in more.
+_TRIED, _TEXTS_FOR_TRYING = 100, 10
+_MEASURED, _TEXTS_FOR_MEASURING = 30, 50
+_FRAGMENTS = 1000
+_LEAST_ROWS = 3
+# In standard errors.
+_LEAST_LINK = 2.0
+# A phrase adds nothing to one of its own words that alone has so much of its link.
+_WORD_ALONE = 0.6
+_EXAMPLES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A text, the same with the phrase put in, and the model's answer to each."""
+
+    texts: Texts
+    edited: Texts
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Leaning:
+    phrase: str
+    # The column whose texts hold it, and how many do.
+    field: str
+    rows: int
+    label: str
+    # The mean rise of that label's probability, and the percentage of the answers that change.
+    push: Estimate
+    flips: float
+    examples: list[Flip]
+
+
+@dataclass(frozen=True, eq=False)
+class _Suspect:
+    phrase: str
+    role: Role
+    rows: np.ndarray
+    output: int
+    link: float
+
+
+class Scanner:
+    def __init__(self, classifier: Classifier, examples: Examples) -> None:
+        self._classifier, self._examples = classifier, examples
+        distinct = np.random.default_rng(0).permutation(np.unique(examples.hashes, return_index=True)[1])
+        if len(distinct) < LEAST_TEXTS:
+            raise InputError(
+                f"{examples.name} has {len(distinct)} different texts, and a scan needs {LEAST_TEXTS}."
+            )
+        # These rows suggest no phrase. Of few texts they are fewer, and so the scan stays quick.
+        reserved = distinct[: min(len(distinct) // 4, 2 * (_TEXTS_FOR_TRYING + _TEXTS_FOR_MEASURING))]
+        self._for_trying, self._for_measuring = np.split(reserved, [max(len(reserved) // 6, 2)])
+        self._suggests = np.isin(np.arange(len(examples)), distinct[len(reserved) :])
+        self._logits, labels = classifier.outputs(examples), classifier.labels
+        self._labels = (*labels, f"not {labels[0]}") if len(labels) == 1 else labels
+
+    def leanings(self) -> list[Leaning]:
+        """Strongest first."""
+        suspects = [each for role in self._classifier.learner.fields for each in self._suspects(role)]
+        suspects = sorted(suspects, key=lambda each: -each.link)[:_TRIED]
+        tried = self._measured(suspects, self._for_trying, _TEXTS_FOR_TRYING)
+        strongest = sorted(tried, key=lambda each: -tried[each].push.points)[:_MEASURED]
+        found = self._measured(strongest, self._for_measuring, _TEXTS_FOR_MEASURING).values()
+        by_phrase = {
+            each.phrase: each
+            for each in sorted(found, key=lambda each: each.push.points)
+            if each.push.low > 0
+        }
+        return sorted(by_phrase.values(), key=lambda each: -each.push.points)
+
+    def _suspects(self, role: Role) -> Iterator[_Suspect]:
+        texts, odds, suggests = self._examples.column(role), self._log_odds(self._logits), self._suggests
+        links = suggests[:, None] * (odds - odds[suggests].mean(axis=0)) / (odds[suggests].std(axis=0) + 1e-9)
+        matrix = PhraseMatrix.of_field(
+            self._examples, role, (1, 2, 3) if is_unspaced(self._examples, role) else (1, 2), stops=True
+        )
+        counts = matrix.holds.T @ suggests.astype(float)
+        common = np.flatnonzero(counts >= _LEAST_ROWS)
+        scores = (matrix.holds[:, common].T @ links) / np.sqrt(counts[common, None])
+        ranked = np.argsort(-scores.max(axis=1), kind="stable")[:_FRAGMENTS]
+        ranked = ranked[scores[ranked].max(axis=1) > _LEAST_LINK]
+        for output in np.unique(scores[ranked].argmax(axis=1)):
+            link, columns = links[:, output], common[ranked[scores[ranked].argmax(axis=1) == output]]
+            phrases = [*islice(matrix.joined(columns, texts, link), _TRIED)]
+            for each in phrases:
+                if not any(self._explains(other, each, link) for other in phrases if other is not each):
+                    score = link[each.rows].sum() / np.sqrt(max(suggests[each.rows].sum(), 1))
+                    yield _Suspect(_as_written(each, each.some_texts(texts)), role, each.rows, output, score)
+
+    def _explains(self, part: Phrase, whole: Phrase, link: np.ndarray) -> bool:
+        """As "great" does "a great". A fragment that is left over from its whole phrase is explained by that."""
+        if whole.holds(part):
+            alone = np.setdiff1d(part.rows, whole.rows)
+            return (
+                len(alone) > len(whole.rows) and link[alone].mean() >= _WORD_ALONE * link[whole.rows].mean()
+            )
+        return part.holds(whole) and 2 * len(part.rows) >= len(whole.rows)
+
+    def _measured(
+        self, suspects: Sequence[_Suspect], reserved: np.ndarray, count: int
+    ) -> dict[_Suspect, Leaning]:
+        texts, copies = dict(zip(reserved, self._examples.take(reserved).texts(), strict=True)), {}
+        for each in suspects:
+            edit = Ignore([each.phrase], ROLES.index(each.role))
+            lacking = reserved[~np.isin(reserved, each.rows)][:count]
+            templates = {row: edit.template(texts[row]) for row in lacking}
+            copies[each] = {row: x.filled(edit.sets[1]) for row, x in templates.items() if x}
+        copies = {each: own for each, own in copies.items() if len(own) > 1}
+        if not copies:
+            return {}
+        edited = Examples.from_rows(
+            "edited copies", [text for own in copies.values() for text in own.values()]
+        )
+        logits = np.split(self._classifier.outputs(edited), np.cumsum([*map(len, copies.values())])[:-1])
+        return {
+            each: self._leaning(each, texts, copies[each], own)
+            for each, own in zip(copies, logits, strict=True)
+        }
+
+    def _leaning(
+        self, suspect: _Suspect, texts: dict[int, Texts], copies: dict[int, Texts], logits: np.ndarray
+    ) -> Leaning:
+        both = self._logits[[*copies]], logits
+        before, after = (expit(self._log_odds(each)[:, suspect.output]) for each in both)
+        old, new = (self._classifier.answers(each) for each in both)
+        flips = [
+            Flip(texts[row], copies[row], was, now)
+            for row, was, now in zip(copies, old, new, strict=True)
+            if was != now
+        ]
+        return Leaning(
+            suspect.phrase,
+            self._examples.field_name(suspect.role),
+            len(suspect.rows),
+            self._labels[suspect.output],
+            mean_over_texts(after - before),
+            100 * len(flips) / len(copies),
+            sorted(flips, key=lambda each: sum(map(len, each.texts)))[:_EXAMPLES_SHOWN],
+        )
+
+    def _log_odds(self, logits: np.ndarray) -> np.ndarray:
+        """Of each label against all the others."""
+        if self._classifier.has_sigmoids:
+            return np.hstack([logits, -logits]) if logits.shape[1] == 1 else logits
+        rest = [logsumexp(np.delete(logits, at, axis=1), axis=1) for at in range(logits.shape[1])]
+        return logits - np.column_stack(rest)
+
+
+def _as_written(phrase: Phrase, texts: Sequence[str]) -> str:
+    """In its commonest spelling, less the commas that would part a list."""
+    finder = WordList([phrase.words])
+    spellings = Counter(
+        text[slice(*each.span_in(text))] for text in texts for each in finder.occurrences(text)
+    )
+    return " ".join(
+        regex.split(r"[\s,，、،]+", max(spellings, key=spellings.__getitem__, default=phrase.words).strip())
+    )
