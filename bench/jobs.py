@@ -87,7 +87,7 @@ def fever(folder: Path, keys: list[str]) -> None:
             deepspeed(
                 file, f"method={{target: {target}, backend: {backend}}}", f"output={output}", *keys, *lenders
             )
-            log = [json.loads(line) for line in (output / "model/simreg/log.jsonl").read_text().splitlines()]
+            log = [json.loads(line) for line in (output / "main/simreg/log.jsonl").read_text().splitlines()]
             losses[backend] = np.array([each["loss"] for each in log if "similarity" in each][:20])
             lenders = lenders or ["--reuse", output]
         gap = abs(losses["triton"] - losses["torch"]).max() / abs(losses["torch"]).max()

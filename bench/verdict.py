@@ -2,17 +2,20 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
+from simreg.data.labels import NO_CLASS
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.choice import choosing_rows, search
 from simreg.verdict.finding import measure
+from simreg.verdict.gap import Copies
 from simreg.verdict.goal import Goal
 from simreg.verdict.intervals import gain
-from simreg.verdict.rule import outcome_of
+from simreg.verdict.rule import Verdict, outcome_of
 
 POPULATION = 400_000
 LIMIT = 1.5
@@ -46,8 +49,9 @@ class World:
         after = before + share * ((lean - 0.55) * (2 * self.cue - 1) + noise * self.noise[repair])
         logits = (np.column_stack([0 * each, each]) for each in (before, after))
         names = tuple(map(str, range(self.groups.max() + 1)))
-        allowed = np.eye(2, dtype=bool)[self.gold]
-        whole = Answers(*logits, allowed, self.gold, np.arange(2), self.groups, names)
+        whole = Answers(
+            *logits, self.gold, np.arange(2), ("0", "1"), self.groups, names, np.zeros(len(self.gold), bool)
+        )
         return Evaluation("dev", whole, self.cue != self.gold)
 
 
@@ -62,7 +66,7 @@ def run(world: World, goal: Goal, repairs: Sequence[tuple[float, float]]) -> tup
     winner = max(range(len(best)), key=lambda repair: best[repair].merit)
     if (share := best[winner].share) == 0:
         return "unclear", winner, share
-    return outcome_of(measure(at(winner, ~chosen, share), goal), goal.max_loss, True), winner, share
+    return outcome_of(measure(at(winner, ~chosen, share), goal), goal.max_loss), winner, share
 
 
 def share_helped(runs: int, rows: int, goal: Goal, repairs: Sequence[tuple[float, float]]) -> float:
@@ -103,7 +107,86 @@ def lean_that_gains(points: float, noise: float) -> float:
     return float(np.interp(points, gains, leans))
 
 
+def scripted(seed: int, rows: int, broken: float, fixed: float, labelled: float) -> Answers:
+    """The baseline is right on 85% of the rows. So many of all rows become wrong, and so many right."""
+    random = np.random.default_rng(seed)
+    gold, kind = (
+        random.integers(2, size=rows),
+        random.choice(4, rows, p=[0.85 - broken, broken, fixed, 0.15 - fixed]),
+    )
+    leads = random.exponential(size=rows) * (2 * gold - 1)
+    before, after = (
+        np.outer(np.where(np.isin(kind, right), leads, -leads), [-1, 1]) for right in ([0, 1], [0, 2])
+    )
+    known = np.where(random.random(rows) < labelled, gold, NO_CLASS)
+    return Answers(before, after, known, np.arange(2), ("0", "1"), known, ("0", "1"), np.zeros(rows, bool))
+
+
+def judged(rows: Answers, closes: bool | None = None) -> Verdict:
+    """By accuracy or, where it is said whether the repair `closes` a gap between copies, by that."""
+    evaluation, goal = Evaluation("dev", rows), Goal("accuracy" if closes is None else "closing", LIMIT)
+    if closes is not None:
+        random = np.random.default_rng(len(rows) + int(rows.changed.sum()))
+        texts, words = random.normal(size=(100, 1, 2)), random.normal(size=(2, 100, 4, 2))
+        evaluation = replace(
+            evaluation, copies={"gap": Copies(texts + words[0], texts + words[1] * (not closes), False)}
+        )
+    return Verdict("dev", {"dev": measure(evaluation, goal)}, LIMIT)
+
+
+def wrong_calls(runs: int, rows: int, labelled: float) -> dict[str, float]:
+    """For each way to be wrong, the worst share of runs over how many answers change both ways."""
+    calls = {
+        "helped, gains nothing": lambda both: (both, both, None),
+        "helped, closes no gap": lambda both: (both, both, False),
+        "helped, costs twice the limit": lambda both: (both + 2 * LIMIT / 100, both, True),
+        "passed, 5 points worse": lambda both: (both + 0.05, both, None),
+    }
+
+    def is_wrong(name: str, seed: int, broken: float, fixed: float, closes: bool | None) -> bool:
+        verdict = judged(scripted(seed, rows, broken, fixed, labelled), closes)
+        return verdict.gate("hurt") == "passed" if name.startswith("passed") else verdict.outcome == "helped"
+
+    return {
+        name: max(
+            np.mean([is_wrong(name, seed, *call(both)) for seed in range(runs)]) for both in (0, 0.01, 0.05)
+        )
+        for name, call in calls.items()
+    }
+
+
+def share_found(runs: int, both_ways: float, ordinary_rows: int = 3000) -> float:
+    """Of 1,000 hard rows 6% are fixed and 1% broken. So many of the ordinary answers change each way."""
+
+    def outcome(seed: int) -> str:
+        random = np.random.default_rng(seed)
+        hard = np.arange(1000 + ordinary_rows) < 1000
+        gold, luck = random.integers(2, size=len(hard)), random.random(len(hard))
+        leads = random.normal(np.where(hard, 0.2, 1.3), 1)
+        right = np.where(hard, 0.579, 0.903)
+        turns = luck < np.where(
+            leads > 0, np.where(hard, 0.01, both_ways) / right, np.where(hard, 0.06, both_ways) / (1 - right)
+        )
+        before, after = (
+            np.outer(each * (2 * gold - 1), [-1, 1]) for each in (leads, np.where(turns, -leads, leads))
+        )
+        rows = Answers(
+            before, after, gold, np.arange(2), ("0", "1"), gold, ("0", "1"), np.zeros(len(hard), bool)
+        )
+        return outcome_of(measure(Evaluation("dev", rows, hard), Goal("accuracy", LIMIT)), LIMIT)
+
+    return np.mean([outcome(seed) == "helped" for seed in range(runs)])
+
+
 def table(runs: int) -> Iterator[tuple[str, str]]:
+    for both_ways in (0, 0.01, 0.03):
+        yield (
+            f"helped, for 5 points on 1,000 hard rows, {both_ways:.0%} of the others changing each way",
+            f"{share_found(runs, both_ways):.1%}",
+        )
+    for rows, labelled in product((50, 100, 200, 500, 2000), (1, 0.5, 0)):
+        cells = ", ".join(f"{name} {share:.1%}" for name, share in wrong_calls(runs, rows, labelled).items())
+        yield f"{rows} rows, {labelled:.0%} labelled", cells
     for metric in ("accuracy", "worst_group"):
         goal = Goal(metric, LIMIT)
         for count in (1, 8):

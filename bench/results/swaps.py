@@ -2,18 +2,15 @@
 
 import argparse
 import time
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-import transformers
 from sklearn.metrics import roc_auc_score
 
 import simreg
+from bench.results.plain import DATA, Model
 
-DATA = Path("../shared/data")
 FILMS = [
     "This film was made in {}.",
     "The story is set in {}.",
@@ -67,33 +64,6 @@ def words_in(name: str) -> list[str]:
     return (DATA / f"swaps/{name}.txt").read_text().splitlines()
 
 
-class Model:
-    def __init__(self, path: str | Path) -> None:
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(path)
-        self.model = transformers.AutoModelForSequenceClassification.from_pretrained(path)
-
-    @torch.no_grad()
-    def __call__(self, texts: list[str]) -> np.ndarray:
-        order = np.argsort([len(text) for text in texts])
-        batches = ([texts[at] for at in part] for part in np.array_split(order, -(-len(order) // 16)))
-        inputs = (
-            self.tokenizer(each, padding=True, truncation=True, return_tensors="pt") for each in batches
-        )
-        logits = torch.cat([self.model(**each).logits for each in inputs])[order.argsort()]
-        return (logits.softmax(1) if logits.shape[1] == 2 else logits.sigmoid()).numpy()
-
-    def filled(self, sentences: list[str], words: list[str]) -> np.ndarray:
-        return self([each.format(word) for each in sentences for word in words]).reshape(
-            len(sentences), len(words), -1
-        )
-
-    def gap(self, sentences: list[str], words: list[str]) -> float:
-        p = self.filled(sentences, words)
-        return 100 * np.mean(
-            [abs(p[:, a] - p[:, b]).max(axis=1) for a, b in combinations(range(len(words)), 2)]
-        )
-
-
 def figures(case: str, path: str | Path) -> dict[str, float]:
     (_, files, sentences), model, listed = CASES[case], Model(path), words_in(case)
     others = (
@@ -122,12 +92,10 @@ def main() -> None:
     started, sets = time.perf_counter(), (DATA / files.format(name) for name in ("train", "dev"))
     keys = {"swap": DATA / f"swaps/{arguments.case}.txt", "train": {"seed": arguments.seed}}
     run = simreg.debias(*sets, baseline=model, output=folder, **keys)
-    print(f"{run.verdict}\nIt took {(time.perf_counter() - started) / 60:.1f} minutes.")
-    models = {
-        "the model": model,
-        "mended": folder / "model",
-        "copies alone": folder / "candidates/swap-training/model",
-    }
+    print(
+        f"{run.verdict}\nIt took {(time.perf_counter() - started) / 60:.1f} minutes.\n{run.verdict.candidates}"
+    )
+    models = {"the model": model, "mended": folder / "model"}
     for name, path in models.items():
         print(
             name,

@@ -72,8 +72,8 @@ class Answer:
                 if verdict.winner == THRESHOLD
                 else "Ship the repaired model."
             )
-        if verdict.outcome == "unclear" and verdict.finding.changed_answers == 0 and verdict.is_accepted:
-            return "The gap is closed, and no held-out answer changed."
+        if verdict.is_as_ordered:
+            return "The gap has closed, at a cost that is not yet proved."
         return "Do not ship this repair" + (
             " yet." if verdict.outcome == "unclear" and not verdict.rejected else "."
         )

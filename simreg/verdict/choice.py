@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit
 
-from simreg.data.labels import NO_CLASS
 from simreg.data.scoring import recalls
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.estimate import Estimate
-from simreg.verdict.finding import has_lost_a_cure
+from simreg.verdict.finding import has_lost_a_cure, likely_cost
 from simreg.verdict.goal import HARMS, Goal, is_affordable
 from simreg.verdict.intervals import gain
 
@@ -90,7 +89,7 @@ def _point(share: float, evaluation: Evaluation, goal: Goal, is_threshold: bool)
     if not is_threshold:
         evaluation = evaluation.shifted(*goal.offsets(evaluation))
     if goal.metric == "closing":
-        cost = _likely_cost(evaluation)
+        cost = likely_cost(evaluation)
         # Those are few rows, and the verdict can ask for labels, so the choice takes no margin.
         is_cheap = goal.max_loss is None or cost.points <= goal.max_loss
         merit, error = _closed(evaluation)
@@ -109,18 +108,6 @@ def _point(share: float, evaluation: Evaluation, goal: Goal, is_threshold: bool)
     return Point(
         share, round(100 * float(merit), 1), 100 * error, cost, is_cheap and not has_lost_a_cure(changes)
     )
-
-
-def _likely_cost(evaluation: Evaluation) -> Estimate:
-    """On texts without the listed words. Where a label is missing, the baseline's probabilities stand in."""
-    rows, listed = evaluation.whole, evaluation.listed
-    rows = rows if listed is None or listed.all() else rows[~listed]
-    chances, places = softmax(rows.before, axis=1), np.arange(len(rows))
-    doubted = chances.max(axis=1) - chances[places, rows.after.argmax(axis=1)]
-    known = rows.right(rows.before).astype(float) - rows.right(rows.after)
-    losses = np.where(rows.gold == NO_CLASS, np.where(rows.differs & (doubted == 0), 0.5, doubted), known)
-    margin = 2 * losses.std() / len(rows) ** 0.5
-    return Estimate.of(losses.mean(), losses.mean() - margin, losses.mean() + margin)
 
 
 def _closed(evaluation: Evaluation) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from simreg.data.labels import NO_CLASS
 from simreg.data.names import label_key
@@ -62,6 +62,7 @@ class Finding:
     # Changed answers without a label count as broken here, and as fixed in `best_case`.
     unsettled: int = 0
     best_case: "Finding | None" = None
+    likely_cost: Estimate | None = None
 
     @staticmethod
     def from_json(entries: Mapping[str, Any]) -> "Finding":
@@ -96,7 +97,21 @@ def measure(
         for each in (False, True)
     )
     unsettled = int(whole.unsettled.sum())
-    return replace(worst, unsettled=unsettled, best_case=best if unsettled else None)
+    if not unsettled:
+        return worst
+    return replace(worst, unsettled=unsettled, best_case=best, likely_cost=likely_cost(evaluation))
+
+
+def likely_cost(evaluation: Evaluation) -> Estimate:
+    """On texts without the listed words. Where a label is missing, the baseline's probabilities stand in."""
+    rows, listed = evaluation.whole, evaluation.listed
+    rows = rows if listed is None or listed.all() else rows[~listed]
+    chances, places = softmax(rows.before, axis=1), np.arange(len(rows))
+    doubted = chances.max(axis=1) - chances[places, rows.after.argmax(axis=1)]
+    known = rows.right(rows.before).astype(float) - rows.right(rows.after)
+    losses = np.where(rows.gold == NO_CLASS, np.where(rows.differs & (doubted == 0), 0.5, doubted), known)
+    margin = 2 * losses.std() / len(rows) ** 0.5
+    return Estimate.of(losses.mean(), losses.mean() - margin, losses.mean() + margin)
 
 
 def has_lost_a_cure(changes: Mapping[str, Estimate]) -> bool:

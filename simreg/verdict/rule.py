@@ -16,6 +16,8 @@ Gate = Literal["passed", "failed", "too few rows"]
 _LEAST_BROKEN = 1.5
 # In points. No number of rows could rule out twice a limit of 0.
 _LEAST_RULED_OUT = 0.5
+# Words that decide more of the answers than this are more likely the task than a shortcut.
+_MOST_CHANGED = 0.2
 
 
 def outcome_of(finding: Finding, max_loss: float | None) -> Outcome:
@@ -118,12 +120,25 @@ class Verdict:
 
     @property
     def is_accepted(self) -> bool:
-        """Whether the model is the one to use. A closed gap that changed no held-out answer is enough."""
+        """Whether the model is the one to use."""
         if self.stored_acceptance is not None:
             return self.stored_acceptance
-        found = self.finding
-        is_free = found.metric == "closing" and has_gained(found) and found.changed_answers == 0
-        return self.outcome == "helped" or (self.outcome == "unclear" and is_free and not self.rejected)
+        return self.outcome == "helped" or self.is_as_ordered
+
+    @property
+    def is_as_ordered(self) -> bool:
+        """Whether listed words no longer matter, as the user asked, and only rows or labels are lacking for a proof.
+
+        Such a repair must change answers on texts with those words, and only labels can tell a good list from a bad.
+        """
+        found, best, likely = self.finding, self.finding.best_case, self.finding.likely_cost
+        if self.outcome != "unclear" or self.rejected or found.metric != "closing" or not has_gained(found):
+            return False
+        if best is None or likely is None:
+            return found.changed_answers == 0
+        labels_show_harm = found.cost.points + best.cost.points > 1e-6
+        is_slight = (found.changed_answers or 0) <= _MOST_CHANGED * (found.cost.rows or 0)
+        return is_slight and likely.points <= self.limit and not labels_show_harm
 
     @property
     def wants_labels(self) -> bool:

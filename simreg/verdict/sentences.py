@@ -96,7 +96,8 @@ def advice(verdict: Verdict) -> str:
         return "Keep the baseline. The repair blurs words that must differ, or undoes an earlier mend."
     if verdict.outcome == "unclear" and not verdict.rejected:
         if verdict.wants_labels:
-            return f"Keep the baseline for now. {labels_wanted(verdict)}"
+            use = "Use the model only if the listed words truly should not matter, since its cost is not proved."
+            return f"{use if verdict.is_accepted else 'Keep the baseline for now.'} {labels_wanted(verdict)}"
         if has_gained(found) and not is_within(found, verdict.limit):
             keep = (
                 "No answer changed, so use the model"
@@ -162,7 +163,7 @@ def _on_the_whole(found: Finding, with_changes: bool) -> Iterator[str]:
     for name, change in found.changes.items() if with_changes else ():
         if name not in (found.cost_metric or found.metric, *HARMS):
             title = "plain accuracy" if name == "accuracy" else METRIC_NAMES[name]
-            yield f"{title[0].upper()}{title[1:]} {_went(change)}."
+            yield f"{title[0].upper()}{title[1:]} {_went(change, is_gap=name.endswith(('gap', 'contrast')))}."
     if found.unsettled:
         yield (
             f"Of {count_of(found.changed_answers or 0, 'changed answer')} in {found.cost.rows or 0:,}, "
@@ -246,9 +247,15 @@ def _rows_wanted(found: Finding) -> str:
     return remark
 
 
-def _went(change: Estimate) -> str:
-    before = max(change.before or 0.0, 0.0) + 0.0
-    return f"went from {before:.1f}% to {max(before + change.points, 0.0) + 0.0:.1f}%"
+def _went(change: Estimate, is_gap: bool = False) -> str:
+    before, after = (
+        abs(max(each, 0.0)) for each in (change.before or 0, (change.before or 0) + change.points)
+    )
+    return (
+        f"went from {before:.1f} to {after:.1f} points"
+        if is_gap
+        else f"went from {before:.1f}% to {after:.1f}%"
+    )
 
 
 def _quoted(names: list[str]) -> str:
