@@ -44,14 +44,13 @@ def write_pairs(path: Path, rows: int) -> None:
 def measure(path: Path, flags: list[str]) -> tuple[float, float, float]:
     """Seconds for the imports, seconds for the audit with its reading, and peak GiB."""
     start = time.process_time()
-    command = import_module("simreg.cli.audit")
+    command = import_module("simreg.cli.main")
     import_module("simreg.audit.api")
     if "--phrases-only" not in flags:
         import_module("simreg.audit.cheap_models")
     imported = time.process_time()
-    command.add_arguments(parser := argparse.ArgumentParser())
     with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(io.StringIO()):
-        command.run(parser.parse_args([str(path), "--json", *flags]))
+        assert command.main(["audit", str(path), "--json", *flags]) == 0
     finished = time.process_time()
     report = json.loads(output.getvalue())
     if report["field"] == "hypothesis" and report["ngrams"] == [2]:

@@ -122,11 +122,11 @@ def scripted(seed: int, rows: int, broken: float, fixed: float, labelled: float)
     return Answers(before, after, known, np.arange(2), ("0", "1"), known, ("0", "1"), np.zeros(rows, bool))
 
 
-def judged(rows: Answers, closes: bool | None = None) -> Verdict:
+def judged(rows: Answers, seed: int, closes: bool | None = None) -> Verdict:
     """By accuracy or, where it is said whether the repair `closes` a gap between copies, by that."""
     evaluation, goal = Evaluation("dev", rows), Goal("accuracy" if closes is None else "closing", LIMIT)
     if closes is not None:
-        random = np.random.default_rng(len(rows) + int(rows.changed.sum()))
+        random = np.random.default_rng([seed, 1])
         texts, words = random.normal(size=(100, 1, 2)), random.normal(size=(2, 100, 4, 2))
         evaluation = replace(
             evaluation, copies={"gap": Copies(texts + words[0], texts + words[1] * (not closes), False)}
@@ -144,7 +144,7 @@ def wrong_calls(runs: int, rows: int, labelled: float) -> dict[str, float]:
     }
 
     def is_wrong(name: str, seed: int, broken: float, fixed: float, closes: bool | None) -> bool:
-        verdict = judged(scripted(seed, rows, broken, fixed, labelled), closes)
+        verdict = judged(scripted(seed, rows, broken, fixed, labelled), seed, closes)
         return verdict.gate("hurt") == "passed" if name.startswith("passed") else verdict.outcome == "helped"
 
     return {
@@ -156,7 +156,7 @@ def wrong_calls(runs: int, rows: int, labelled: float) -> dict[str, float]:
 
 
 def share_found(runs: int, both_ways: float, ordinary_rows: int = 3000) -> float:
-    """Of 1,000 hard rows 6% are fixed and 1% broken. So many of the ordinary answers change each way."""
+    """Of 1,000 hard rows 6% are fixed and 1% broken. Besides, so many of all answers change each way."""
 
     def outcome(seed: int) -> str:
         random = np.random.default_rng(seed)
@@ -165,7 +165,7 @@ def share_found(runs: int, both_ways: float, ordinary_rows: int = 3000) -> float
         leads = random.normal(np.where(hard, 0.2, 1.3), 1)
         right = np.where(hard, 0.579, 0.903)
         turns = luck < np.where(
-            leads > 0, np.where(hard, 0.01, both_ways) / right, np.where(hard, 0.06, both_ways) / (1 - right)
+            leads > 0, (both_ways + 0.01 * hard) / right, (both_ways + 0.06 * hard) / (1 - right)
         )
         before, after = (
             np.outer(each * (2 * gold - 1), [-1, 1]) for each in (leads, np.where(turns, -leads, leads))
@@ -181,7 +181,7 @@ def share_found(runs: int, both_ways: float, ordinary_rows: int = 3000) -> float
 def table(runs: int) -> Iterator[tuple[str, str]]:
     for both_ways in (0, 0.01, 0.03):
         yield (
-            f"helped, for 5 points on 1,000 hard rows, {both_ways:.0%} of the others changing each way",
+            f"helped, for 5 points on 1,000 hard rows, {both_ways:.0%} of all answers changing each way",
             f"{share_found(runs, both_ways):.1%}",
         )
     for rows, labelled in product((50, 100, 200, 500, 2000), (1, 0.5, 0)):

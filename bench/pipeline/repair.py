@@ -18,7 +18,7 @@ _WORK = {
     "simreg.stages.runner.fit": lambda _, job: f"training the {job.name} model",
     "simreg.stages.trained.predict_logits": lambda *_: "scoring",
     "simreg.models.transformer.TokenFeed": lambda *_: "tokenizing",
-    "simreg.report.quick.write_quick_report": lambda *_: "the report",
+    "simreg.report.page.write_quick_report": lambda *_: "the report",
 }
 
 

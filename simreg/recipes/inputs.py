@@ -25,7 +25,7 @@ from simreg.verdict.goal import Goal
 _LEAST_TEXTS = 4
 
 
-def read_data(recipe: Recipe, allow_code: bool) -> Data:
+def read_data(recipe: Recipe, allow_code: bool = False) -> Data:
     if recipe.trains_edits:
         data = _read_texts(recipe, allow_code)
     else:
@@ -65,7 +65,9 @@ def describe(data: Data) -> None:
         say(examples.describe() + (f"\n  {scoring}" if scoring else ""))
 
 
-def open_task(recipe: Recipe, data: Data, allow_code: bool, revisions: dict[str, str]) -> Task:
+def open_task(
+    recipe: Recipe, data: Data, allow_code: bool = False, revisions: dict[str, str] | None = None
+) -> Task:
     baseline = recipe.baseline if isinstance(recipe.baseline, str) else None
     development = recipe.data.eval[development_set(recipe.data.eval)]
     if baseline and isinstance(development, Holdout) and not recipe.trains_edits:

@@ -36,13 +36,9 @@ class Skill:
 def gain(rows: Answers, metric: str = "accuracy") -> Estimate:
     before = rows.score(rows.before, metric)
     change = rows.score(rows.after, metric) - before
-    if np.allclose(rows.before, rows.after, rtol=0, atol=1e-5):
-        # It is one model, and no other rows would tell it from itself.
-        ends = 0.0, 0.0
-    else:
-        ends = {"worst_group": _worst_group_ends, "macro_f1": _macro_f1_ends}.get(metric, _mean_ends)(
-            rows, metric
-        )
+    ends = {"worst_group": _worst_group_ends, "macro_f1": _macro_f1_ends}.get(metric, _mean_ends)(
+        rows, metric
+    )
     return replace(Estimate.of(change, *ends), before=round(100 * before, 6), rows=len(rows))
 
 

@@ -53,7 +53,9 @@ def has_gained(finding: Finding) -> bool:
 
 def is_within(finding: Finding, max_loss: float) -> bool:
     """The cost meets the limit, and there are rows enough to rule out twice as much."""
-    return finding.cost.points <= max_loss + 1e-6 and finding.cost.high <= _ruled_out(max_loss) + 1e-6
+    cost = finding.cost
+    # Half a row more, since with few broken answers the interval is a little short.
+    return cost.points <= max_loss + 1e-6 and cost.high + 50 / (cost.rows or math.inf) <= _ruled_out(max_loss)
 
 
 def harms_listed_texts(finding: Finding, max_loss: float) -> bool:

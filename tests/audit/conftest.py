@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from simreg.cli.main import build_parser
+from simreg.cli.commands import parse
 
 
 @pytest.fixture
@@ -10,8 +10,7 @@ def run(capsys):
     """Runs a command. Gives its output, parsed if it is JSON, and what it said on the side."""
 
     def run_command(name, *arguments):
-        parsed = build_parser().parse_args([name, *map(str, arguments)])
-        parsed.run(parsed)
+        parse([name, *map(str, arguments)])()
         out, err = capsys.readouterr()
         return json.loads(out) if "--json" in arguments else out, err
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from datasets import Dataset, DatasetDict
-from simreg.pipeline.format_1 import training_source
 
 from simreg.data.examples import Examples
 from simreg.data.holdout import hold_out, read_sets
@@ -45,10 +44,9 @@ def test_a_split_column_is_obeyed(with_splits):
         read_examples(source_of(with_splits, split="tset"))
 
 
-def test_a_run_that_was_trained_on_every_split_finds_its_rows_again(with_splits):
+def test_every_split_can_be_asked_for(with_splits):
     whole = read_examples(source_of(with_splits, split="all"))
     assert len(whole) == 5 and "warning" not in whole.describe()
-    assert len(read_sets(training_source(source_of(with_splits), whole.fingerprint), {})[0]) == 5
 
 
 def test_a_row_without_a_split_is_reported_once(tmp_path):

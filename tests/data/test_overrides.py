@@ -3,10 +3,10 @@ import subprocess
 import sys
 
 import pytest
-from simreg.pipeline.inputs import read_data
 
 from simreg.data.source import Holdout
 from simreg.errors import InputError
+from simreg.recipes.inputs import read_data
 from simreg.recipes.load import load_recipe
 from simreg.recipes.yaml_text import parse_yaml
 

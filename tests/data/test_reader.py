@@ -1,9 +1,7 @@
-import argparse
-
 import pytest
 from pydantic import ValidationError
-from simreg.cli.data_flags import add_data_flags, source_from
 
+from simreg.cli.commands import parse
 from simreg.data.cells import MAX_TEXT_CHARACTERS
 from simreg.data.examples import Examples
 from simreg.data.formats.files import MAX_LINE_CHARACTERS
@@ -169,9 +167,7 @@ def test_bad_settings_do_not_validate(settings):
 
 
 def from_flags(path, *flags):
-    parser = argparse.ArgumentParser()
-    add_data_flags(parser)
-    return source_from(path, parser.parse_args(flags))
+    return parse(["reweight", path, *flags]).keywords["reading"].source(path)
 
 
 def test_flags_and_mappings_say_what_a_recipe_says():

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from simreg.bias.split import Split
 from sklearn.metrics import balanced_accuracy_score
 
 from simreg.cli.main import main
 from simreg.data.scoring import METRIC_NAMES
 from simreg.stages import runner
+from simreg.stages.split import Split
 from tests.groups.posts import posts
 from tests.report.runs import words_of
 from tests.trainer.small import read_json, refusal, write_csv

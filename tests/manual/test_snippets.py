@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from simreg.cli.main import build_parser, main
+from simreg.cli.commands import parse
+from simreg.cli.main import main
 from tests.trainer.small import fact_checks, write_csv, write_small_recipe
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -56,8 +57,7 @@ def run_command(words):
 def check_command(words):
     """A command that is not run must at least name real flags, targets and modules."""
     if words[0] == "simreg":
-        _, extra = build_parser().parse_known_args(words[1:])
-        assert not [word for word in extra if word.startswith("-")]
+        assert callable(parse(words[1:])), words
     elif words[0] == "make":
         assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
     elif words[1:2] == ["-m"] and words[2].startswith(("bench.", "examples.")):

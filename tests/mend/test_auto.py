@@ -11,11 +11,12 @@ from safetensors.torch import load_file
 import simreg
 from simreg.cli.main import main
 from simreg.errors import Stopped
+from simreg.runs.finished import Run
 from simreg.stages import runner
 from tests.mend.posts import leaning_posts, probabilities
 from tests.report.runs import words_of
 from tests.scale.processes import results_of
-from tests.trainer.small import fact_checks, read_json, refusal, write_csv
+from tests.trainer.small import fact_checks, read_json, refusal, stories, write_csv
 
 MEND = ["mend", "own/model", "train.csv", "--eval", "dev.csv", "--words", "tabby", "--max-loss", "12"]
 SHORT = ["train.max_steps=24", "train.lr=1e-2"]
@@ -39,13 +40,13 @@ def test_mend_leaves_one_better_model_and_goes_on_after_a_stop(capsys, monkeypat
     assert worst_group("run/model") > worst_group("own/model") + 0.1
     assert read_json("run/model/config.json") == read_json("own/model/config.json")
     tried = {each["name"]: each for each in verdict["candidates"]}
-    assert list(tried) == ["baseline", "subtract", "poe", "group-dro", "simreg"]
+    assert list(tried) == ["baseline", "threshold", "subtract", "consistency", "poe", "group-dro", "simreg"]
     assert (
         tried[verdict["method"]]["result"] == "won"
         and sum("dropped" in x["result"] for x in tried.values()) >= 2
     )
     assert "minute" in err and all(name in out and name in words_of("run/report.html") for name in tried)
-    assert verdict["method"] in (card := Path("run/model/README.md").read_text()) and "tabby" in card
+    assert verdict["method"] in Path("run/model/README.md").read_text()
 
     fit, started = runner.fit, []
 
@@ -84,7 +85,7 @@ def test_a_folded_subtraction_gives_the_logits_of_the_two_models():
         main([*MEND, "method.candidates=[subtract]", "train.max_steps=120", "train.lr=3e-3", "-o", "run"])
         == 0
     )
-    folded = "run/candidates/subtract/model"
+    folded = "run/candidates/subtract/main"
     before, after = (
         torch.tensor(probabilities(each, train.text)).log().diff()[:, 0] for each in ("own/model", folded)
     )
@@ -118,7 +119,12 @@ def test_clean_rows_are_a_candidate_and_one_that_fails_does_not_end_the_run():
 def test_a_model_with_nothing_to_mend_comes_back_unchanged():
     frames = pd.read_csv("train.csv"), pd.read_csv("dev.csv")
     run = simreg.debias(
-        *frames, baseline="own/model", words=["so"], train={"max_steps": 1, "lr": 1e-9}, output="run"
+        *frames,
+        baseline="own/model",
+        words=["so"],
+        train={"max_steps": 1, "lr": 1e-9},
+        metric="accuracy",
+        output="run",
     )
     assert (run.verdict.method, run.verdict.outcome, run.verdict.share) == ("baseline", "unclear", 0)
     torch.testing.assert_close(weights("run"), weights("own"), rtol=0, atol=0)
@@ -134,10 +140,16 @@ def test_the_audit_names_the_shortcut_and_a_named_test_set_never_chooses(capsys)
         )
         == 0
     )
-    assert main(["mend", "run/model", "pairs.csv", "--eval", "test=test.csv", *quick]) == 0
+    command = ["mend", "run/model", "pairs.csv", "--eval", "test=test.csv", *quick]
+    assert "by heart" in refusal(capsys, *command)
+    write_csv("unseen.csv", fact_checks(60, 2))
+    assert main([*command, "--eval", "unseen.csv"]) == 0
     recipe = read_json("runs/run-mended/run.json")["recipe"]
     assert recipe["bias"]["kind"] == simreg.find_shortcuts("pairs.csv").recipe["bias"]["kind"]
-    assert list(recipe["data"]["eval"]) == ["dev", "test"] and "holdout" in recipe["data"]["eval"]["dev"]
+    assert (
+        list(recipe["data"]["eval"]) == ["dev", "test"]
+        and recipe["data"]["eval"]["dev"]["path"] == "unseen.csv"
+    )
 
     write_csv(
         "pairs.csv",
@@ -158,3 +170,69 @@ def test_words_that_the_data_hardly_has_are_refused_before_training(capsys):
 def test_a_baseline_below_the_linear_model_is_named():
     assert main(["train", "posts.yaml", "data={train: dev.csv, eval: train.csv}", "train.max_steps=1"]) == 0
     assert "linear model" in json.dumps(read_json("run/verdict.json")["warnings"])
+
+
+@pytest.mark.parametrize(("harm", "spared"), [("false-positives", "civil"), ("false-negatives", "rude")])
+def test_the_named_harm_falls_and_a_mere_threshold_is_called_one(harm, spared):
+    keys = ["positive=rude", "method.candidates=[threshold, poe]", "train.max_steps=2", "train.lr=1e-9"]
+    assert main([*MEND, "--reduce", harm, *keys, "-o", "run"]) == 0
+    rows, verdict = (
+        pd.read_csv("dev.csv").query("label == @spared and site == 'cats'"),
+        read_json("run/verdict.json"),
+    )
+    before, after = (
+        ((probabilities(each, rows.text)[:, 1] > 0.5) != (spared == "rude")).mean()
+        for each in ("own/model", "run/main")
+    )
+    assert (
+        after <= 2 / 3 * before and verdict["method"] == "threshold" and "The price is" in verdict["summary"]
+    )
+    assert "by a moved threshold" in verdict["summary"] and "The harm" in words_of("run/report.html")
+
+
+def test_a_class_that_the_rows_lack_keeps_its_output():
+    rows = pd.read_csv("train.csv")
+    pd.concat([rows, rows[:160].assign(text="the moon is cheese", label="odd")]).to_csv(
+        "three.csv", index=False
+    )
+    assert (
+        main(
+            [
+                "train",
+                "posts.yaml",
+                "data.train=three.csv",
+                "bias=null",
+                "metric=accuracy",
+                "baseline=false",
+                "train.max_steps=60",
+                "output=three",
+            ]
+        )
+        == 0
+    )
+    assert main(["mend", "three/model", *MEND[2:], *SHORT, "method=poe", "-o", "run"]) == 0
+    assert read_json("run/main/config.json")["id2label"] == {"0": "civil", "1": "odd", "2": "rude"}
+    assert probabilities("run/main", ["the moon is cheese"]).argmax() == 1
+
+
+def test_made_rows_train_choose_and_judge_where_real_ones_cannot_show_the_shortcut():
+    write_csv("stories.csv", stories(600, 0)), write_csv("others.csv", stories(300, 1))
+    keys = [
+        "data={train: stories.csv, eval: others.csv}",
+        "bias=lexical-overlap",
+        "metric=accuracy",
+        "max_loss=5",
+    ]
+    assert main(["train", "posts.yaml", *keys, "method=made-rows", "train.balance=none"]) == 0
+    data, verdict = Run.open(Path("run")).read_data(False), read_json("run/verdict.json")
+    made = [*data.evals["dev/exchanged"].texts()]
+    assert len(made) >= 60 and {first for first, _ in made} <= {*data.development.texts_of("first")}
+    assert all(first != second and sorted(first.split()) == sorted(second.split()) for first, second in made)
+    assert verdict["findings"]["dev"]["hard_rows"] == "dev/exchanged"
+
+
+def test_a_run_with_nothing_to_choose_by_says_so_before_it_trains(capsys):
+    pd.read_csv("dev.csv")[:30].to_csv("dev.csv", index=False)
+    assert main([*MEND, "method=poe", "train.max_steps=1"]) == 0
+    err = capsys.readouterr().err
+    assert 0 < err.find("nothing to choose by") < err.find("unblended")

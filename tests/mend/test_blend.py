@@ -23,7 +23,7 @@ def test_some_rows_choose_it_the_others_judge_it_and_a_new_limit_trains_nothing(
     assert main([*TRAIN, "max_loss=2"]) == 0
     share, verdict = read_json("run/curve.json")["share"], read_json("run/verdict.json")
     assert 0 < share < 1
-    names = ("run/baseline", "run/unblended", "run/model")
+    names = ("run/baseline", "run/unblended", "run/main")
     start, end, blend = (load_file(f"{name}/model.safetensors") for name in names)
     for name, weights in blend.items():
         torch.testing.assert_close(weights, (1 - share) * start[name] + share * end[name])
@@ -37,14 +37,18 @@ def test_some_rows_choose_it_the_others_judge_it_and_a_new_limit_trains_nothing(
     )
     assert read_json("run/metrics.json")["main"]["dev"]["accuracy"] == pytest.approx(after.mean())
     curve = [point["whole"] for point in read_json("run/curve.json")["points"]]
-    assert (curve[0], curve[-1]) == pytest.approx((before.mean(), whole.mean()))
+    assert (curve[0], curve[-1]) == pytest.approx((before[~choosing].mean(), whole[~choosing].mean()))
+    # The ring stands where the verdict says.
+    (ring,) = (each for each in read_json("run/curve.json")["points"] if each["share"] == share)
+    gain = verdict["findings"]["dev"]["gain"]
+    assert 100 * ring["accuracy"]["dev"] == pytest.approx(gain["before"] + gain["points"], abs=1e-4)
     assert "to the whole repair" in words_of("run/report.html")
 
     monkeypatch.delattr(runner, "fit")
     assert main([*TRAIN, "max_loss=2", "data.eval={x: flipped.csv, dev: dev.csv}", "--overwrite"]) == 0
     assert read_json("run/curve.json")["share"] == share
     assert main([*TRAIN, "--overwrite"]) == 0
-    torch.testing.assert_close(load_file("run/model/model.safetensors"), end)
+    torch.testing.assert_close(load_file("run/main/model.safetensors"), end)
     assert not Path("run/curve.json").exists() and not Path("run/unblended").exists()
 
 

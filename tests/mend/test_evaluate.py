@@ -1,6 +1,7 @@
 """`simreg evaluate` with groups, and against another model."""
 
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -33,14 +34,14 @@ def test_it_gives_the_run_s_own_verdict(capsys):
         == 0
     )
     own = read_json("run/verdict.json")
-    for groups in (["--words", "tabby"], ["--column", "site"], ["--group-column", "site"]):
+    for groups in (["--words", "tabby"], ["--column", "site"]):
         found = evaluated(
-            capsys, "run/model", "dev.csv", "--against", "run/baseline", *groups, "--max-loss", "50"
+            capsys, "run/main", "dev.csv", "--against", "run/baseline", *groups, "--max-loss", "50"
         )
         assert [found[key] for key in ("outcome", "gain", "interval", "cost")] == [
             own[key] for key in ("outcome", "gain", "interval", "cost")
         ]
-    reverse = ["run/baseline", "dev.csv", "--against", "run/model", "--words", "tabby"]
+    reverse = ["run/baseline", "dev.csv", "--against", "run/main", "--words", "tabby"]
     assert evaluated(capsys, *reverse, "--fail-on", "hurt", status=1)["outcome"] == "hurt"
     assert main(["evaluate", *reverse, "--fail-on", "collapsed"]) == 0
     assert "worst group" in capsys.readouterr().out
@@ -65,3 +66,56 @@ def test_the_order_of_a_model_s_classes_makes_no_difference(capsys):
     tf.AutoTokenizer.from_pretrained("own/model").save_pretrained("flipped")
     found = evaluated(capsys, "flipped", "dev.csv", "--against", "own/model")
     assert (found["outcome"], found["gain"], found["cost"]) == ("unclear", 0, 0)
+
+
+def pushed(name, offset):
+    model = tf.AutoModelForSequenceClassification.from_pretrained("own/model")
+    model.classifier.bias.data[1] += offset
+    model.save_pretrained(name)
+    tf.AutoTokenizer.from_pretrained("own/model").save_pretrained(name)
+
+
+def test_unlabelled_texts_bound_the_cost_and_the_rows_that_it_asks_for_settle_it(capsys):
+    pushed("new", 1.5)
+    rows = pd.read_csv("dev.csv")
+    rows["text"] += [f" {number}" for number in range(len(rows))]
+    rows.to_csv("dev.csv", index=False), rows[["site", "text"]].to_csv("texts.csv", index=False)
+    before, after = (probabilities(each, rows.text)[:, 1] > 0.5 for each in ("own/model", "new"))
+    command = ["new", "texts.csv", "--against", "own/model", "--to-label", "ask.csv", "--max-loss", "0.1"]
+    bare = evaluated(capsys, *command, "--fail-on", "hurt", status=2)
+    assert bare["outcome"] == "unclear" and bare["cost"] == pytest.approx(
+        100 * (before != after).mean(), abs=1e-4
+    )
+    asked = pd.read_csv("ask.csv")
+    assert [*asked] == ["site", "text", "label"] and [*asked.text] == [*rows.text[before != after]] != []
+    asked.assign(label=[*rows.label[before != after]]).to_csv("ask.csv", index=False)
+    filled = Path("ask.csv").read_bytes()
+    settled, labelled = (
+        evaluated(capsys, *command),
+        evaluated(capsys, "new", "dev.csv", *command[2:4], *command[6:]),
+    )
+    assert (settled["cost"], settled["outcome"]) == (labelled["cost"], labelled["outcome"])
+    assert Path("ask.csv").read_bytes() == filled
+
+
+def test_the_gate_fails_a_fallen_class_and_does_not_pass_on_a_few_rows(capsys):
+    pushed("new", 1.5)
+    assert (
+        main(["evaluate", "new", "dev.csv", "--against", "own/model", "--max-loss", "3", "--fail-on", "hurt"])
+        == 1
+    )
+    assert "'civil' has clearly fallen" in capsys.readouterr().err
+    pd.read_csv("dev.csv")[:50].to_csv("few.csv", index=False)
+    same = ["evaluate", "own/model", "--against", "own/model", "--fail-on", "hurt"]
+    assert "It takes about" in refusal(capsys, *same, "few.csv") and main([*same, "dev.csv"]) == 0
+
+
+@pytest.mark.parametrize("names", [{"civil": "rude", "rude": "civil"}, {"civil": 1, "rude": 0}])
+def test_labels_that_are_the_other_way_round_are_refused(capsys, names):
+    for file in ("train.csv", "dev.csv"):
+        rows = pd.read_csv(file)
+        rows.assign(label=rows.label.map(names)).to_csv(file, index=False)
+    assert "--labels" in refusal(capsys, "evaluate", "own/model", "dev.csv", "--against", "own/baseline")
+    assert "--labels" in refusal(
+        capsys, "mend", "own/model", "train.csv", "--eval", "dev.csv", "--words", "tabby"
+    )

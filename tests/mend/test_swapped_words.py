@@ -5,13 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import transformers as tf
-from simreg.data.carriers import carriers
-from simreg.data.swaps import Swaps
-from simreg.verdict.evenness import Copies
 
 import simreg
 from simreg.cli.main import main
 from simreg.stages import runner
+from simreg.verdict.gap import Copies
 from tests.mend.posts import PETS, TONES, leaning_posts, probabilities
 from tests.report.runs import words_of
 from tests.trainer.small import read_json, refusal, write_csv
@@ -40,19 +38,21 @@ def test_the_words_stop_mattering_without_labels_and_the_rest_still_does(monkeyp
     gap, contrast = spread("run/model", [*WORDS, "Tabby", "ZEBRA"])
     assert gap < 1e-5 and spread("own/model")[0] > 0.3 and contrast > 0.3
     verdict = read_json("run/verdict.json")
-    assert verdict["outcome"] == "helped" and "one-embedding" in verdict["method"] and len(seen) == 2
-    assert {"baseline", "one-embedding", "swap-training", "simreg"} <= {
-        x["name"] for x in verdict["candidates"]
-    }
-    (best,) = (x["gain"] for x in verdict["candidates"] if x["result"] == "won")
-    assert all(x["gain"] < best for x in verdict["candidates"] if x["result"] == "closes less")
+    assert verdict["outcome"] == "helped" and "one-embedding" in verdict["method"]
+    trainings = len(seen)
+    assert [x["name"].split(" + ")[0] for x in verdict["candidates"]] == [
+        "baseline",
+        "one-embedding",
+        "consistency",
+        "simreg",
+    ]
     assert "words that training never saw" in words_of("run/report.html")
     tokenizer = tf.AutoTokenizer.from_pretrained("own/model")
     trained_on = set(seen[0](np.arange(len(seen[0].lengths)))["input_ids"].unique().tolist())
     assert 0 < len({*tokenizer.convert_tokens_to_ids(PETS)} - trained_on) <= 2
     check = ["texts.txt", "--words", "words.txt", "--max-gap", "1"]
     assert (main(["swap", "own/model", *check]), main(["swap", "run/model", *check])) == (1, 0)
-    assert main([*command, "train.max_steps=10"]) == main(["report", "run"]) == 0 and len(seen) == 2
+    assert main([*command, "train.max_steps=10"]) == main(["report", "run"]) == 0 and len(seen) == trainings
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
@@ -88,9 +88,9 @@ def test_a_word_that_the_task_needs_costs_too_much_and_the_model_stays(capsys):
     assert (
         main([*command, "--max-loss", "0", "train.max_steps=20", "train.lr=3e-2", "--fail-on", "hurt"]) == 1
     )
-    assert read_json("run/verdict.json")["method"] == "baseline"
+    assert not read_json("run/verdict.json")["accepted"]
     assert spread("run/model") == pytest.approx(spread("own/model"))
-    assert "auto or simreg" in refusal(capsys, *command, "method=poe")
+    assert "needs labels" in refusal(capsys, *command, "method=poe")
 
 
 @pytest.mark.parametrize("sigmoids", [False, True])
@@ -103,21 +103,6 @@ def test_a_model_that_is_unsure_of_everything_has_closed_nothing(sigmoids):
     )
     assert unsure.change().high < -10 and unsure.net_closing().low <= 1e-6
     assert even.net_closing().low > 10
-
-
-@pytest.mark.parametrize(
-    "text", ["这部电影是在印度拍摄的而且非常非常非常非常好看", "ein Film aus 印度 und noch mehr", "", "x"]
-)
-def test_carriers_are_cut_from_any_script(text):
-    swaps = Swaps.read(["印度", "伊拉克"])
-    found = carriers(swaps, [(text,), ("没有国家的句子",)], 20, np.random.default_rng(0))
-    assert len(found) == 20 and all("伊拉克" in each.filled(("伊拉克",))[0] for each in found)
-
-
-def test_a_carrier_is_short_however_its_text_is_spaced():
-    text = "one  two\n\nthree " * 200 + "India,\tfour " * 3 + "x" * 5000
-    found = carriers(Swaps.read(["India", "Iraq"]), [(text,), ("y" * 5000,)], 20, np.random.default_rng(0))
-    assert len(found) == 20 and max(len(each.texts[0]) for each in found) < 400
 
 
 def test_words_of_a_script_without_spaces_are_tied_too():

@@ -12,20 +12,23 @@ import torch
 
 from bench import pretend_gpu
 from bench.pretend_gpu import H100, T4
-from simreg.cli.main import JOBS, main
+from simreg.cli.commands import JOBS
+from simreg.cli.main import main
 from simreg.methods.base import SHIPPED
 from tests.scale.processes import results_of
-from tests.trainer.small import fact_checks, log_of, write_csv, write_small_recipe
+from tests.trainer.small import fact_checks, log_of, stories, write_csv, write_small_recipe
 
 SHORT = "train.max_steps=3 train.batch_size=8"
 TRAIN = f"train small.yaml model.layers=3 {SHORT}"
 MEND = f"mend own/model many.csv --eval dev.csv {SHORT}"
 COMMANDS = [
     f"{TRAIN} bias.threshold=0 method.weight=auto output=own",
-    f"{MEND} --words not -o words",
-    f"{MEND} --swap red,blue,green,grey,tall,small,old,new -o swaps",
-    "evaluate words/model dev.csv --against own/model --words not",
-    "swap own/model dev.csv --words red,blue",
+    f"{MEND} --words not --reduce false-positives -o words",
+    f"{TRAIN} 'data={{train: claims.csv, eval: claims.csv}}' bias=null method=none baseline=false output=single",
+    f"mend single/model claims.csv --swap red,blue,green,grey,tall,small,old,new --ignore door {SHORT} -o edits",
+    "scan own/model dev.csv",
+    "evaluate words/model dev.csv --against own/model --words not --to-label disputed.csv",
+    "swap own/model dev.csv --words red,blue --ignore say",
     "predict own/model dev.csv",
     "audit train.csv --transformer pretrained --model own/model --sample 20",
     f"compare small.yaml {SHORT} model.layers=3 --methods poe --seeds 0 --reuse own output=compared",
@@ -38,8 +41,10 @@ COMMANDS = [
     "symmetric check dev.csv",
 ]
 NAMED = "'bias={kind: words, words: [not]}'"
-METHODS = dict.fromkeys(SHIPPED.keys() - {"auto", "simreg"}, "") | {
+METHODS = dict.fromkeys(SHIPPED.keys() - {"auto", "simreg", "one-embedding", "made-rows"}, "") | {
     "group-dro": NAMED,
+    "consistency": NAMED,
+    "made-rows": "bias.kind=lexical-overlap data.train=stories.csv",
     "dfr": f"{NAMED} data.train=many.csv",
     "forgettables": "data.train=many.csv",
     "clean-rows": "method.data=many.csv",
@@ -55,7 +60,7 @@ def run_on(card, folder, commands):
     os.chdir(folder)
     with contextlib.ExitStack() as stack:
         # Drawing has nothing to do with the device.
-        stack.enter_context(mock.patch("simreg.report.quick.write_quick_report"))
+        stack.enter_context(mock.patch("simreg.report.page.write_quick_report"))
         stack.enter_context(
             mock.patch("kernels.LayerRepository.load", side_effect=AssertionError("Hub kernel"))
         )
@@ -70,6 +75,11 @@ def run_on(card, folder, commands):
 def folder(tmp_path):
     write_small_recipe(tmp_path)
     write_csv(tmp_path / "many.csv", fact_checks(400, 2))
+    write_csv(tmp_path / "stories.csv", stories(60, 0))
+    write_csv(
+        tmp_path / "claims.csv",
+        [{"text": each["claim"], "label": each["label"]} for each in fact_checks(200, 2)],
+    )
     return tmp_path
 
 
@@ -82,7 +92,10 @@ def assert_waits_at_most(record, most=2):
 
 
 def test_no_command_is_left_out():
-    assert {each.split()[0] for each in COMMANDS} == {name for names in JOBS.values() for name in names}
+    assert {each.split()[0] for each in COMMANDS} == {
+        "symmetric",
+        *(each.__name__ for job in JOBS.values() for each in job),
+    }
 
 
 @pytest.mark.parametrize(("card", "precision"), CARDS)

@@ -64,3 +64,8 @@ def test_a_head_that_does_not_fit_is_refused(guide, direction, words):
     with pytest.raises(InputError, match=words):
         Regularizer(model, classifier(**guide), target="gradients", direction=direction, copy_head=True)
     assert model.classifier.weight.equal(before)
+
+
+def test_gradients_toward_a_guide_need_a_word_on_the_head():
+    with pytest.raises(InputError, match="copy_head"):
+        Regularizer(classifier(), classifier(), target="gradients")

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from simreg.cli.main import main
+from tests.report.browser import browser  # noqa: F401
 from tests.report.runs import train_hostile_run
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from simreg.cli.main import main
+from simreg.verdict.sentences import to_json
 from tests.trainer.small import RECIPE, fact_checks, read_json, write_csv
 from tests.verdict.findings import verdict_of
 
@@ -55,7 +56,7 @@ def variant(target, accuracies=None, seed=0, found=None, **method):
     for (stage, name), accuracy in (accuracies or {}).items():
         metrics[stage][name]["accuracy"] = accuracy
     if found:
-        Path(target, "verdict.json").write_text(json.dumps(verdict_of(found).to_json()))
+        Path(target, "verdict.json").write_text(json.dumps(to_json(verdict_of(found))))
     Path(target, "run.json").write_text(json.dumps(record))
     Path(target, "metrics.json").write_text(json.dumps(metrics))
 

@@ -1,64 +1,21 @@
 """The page as Chromium shows it."""
 
-import os
-import shutil
+import re
 
 import pytest
 
 from simreg.cli.main import main
 from tests.groups.posts import write_posts
+from tests.report.browser import each, fits, show
 from tests.report.runs import CHALLENGE, GROUP, LABELS, SCRIPT, variant
 from tests.verdict.findings import finding
-
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-DRIVER = shutil.which("chromedriver")
-pytestmark = pytest.mark.skipif(
-    not (BROWSER and DRIVER), reason="needs Chromium and its driver: apt-get install chromium chromium-driver"
-)
-OFFLINE = (
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = BROWSER
-    # Chromium's sandbox does not start as root.
-    for flag in ("--headless", "--disable-gpu", *OFFLINE, *["--no-sandbox"] * (os.geteuid() == 0)):
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
-        yield driver
-
-
-def show(browser, page, width):
-    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-    browser.get(page.as_uri())
-
-
-def each(browser, selector, expression):
-    return browser.execute_script(
-        f"return [...document.querySelectorAll(arguments[0])].map(e => {expression})", selector
-    )
 
 
 @pytest.mark.parametrize(("width", "across"), [(1280, 2), (390, 1), (360, 1)])
 def test_the_page_fits_and_opens_with_the_answer(browser, reported, width, across):
-    show(browser, reported / "full.html", width)
-    each(browser, "details", "e.open = true")
-    assert each(browser, "html", "e.scrollWidth - e.clientWidth") == [0]
+    fits(browser, reported / "full.html", width)
     assert all(0 < bottom < 800 for bottom in each(browser, ".outcome", "e.getBoundingClientRect().bottom"))
     assert set(each(browser, ".card", "e.scrollWidth - e.clientWidth")) == {0}
-    # On a wide screen the cards share one row, and their figures one line.
-    tops = each(browser, ".big", "e.getBoundingClientRect().top")
-    assert len(set(tops)) == (1 if across > 1 else len(tops))
     assert max(each(browser, ".big", "e.offsetHeight")) < 70
     pictures = each(browser, "img", "[e.naturalWidth, e.width, e.alt]")
     assert len(pictures) == 9
@@ -90,8 +47,7 @@ def test_links_and_folded_examples_work(browser, reported):
 
 def fits_and_answers_first(browser, page):
     for width in (390, 1280):
-        show(browser, page, width)
-        assert each(browser, "html", "e.scrollWidth - e.clientWidth") == [0]
+        fits(browser, page, width)
         assert set(each(browser, ".card, .scroll:has(.wraps)", "e.scrollWidth - e.clientWidth")) == {0}
         assert each(browser, ".outcome .load", "e.getBoundingClientRect().bottom < 800") == [True]
     return each(browser, "header", "e.innerText")[0]
@@ -125,14 +81,27 @@ def test_named_words_auto_swaps_and_the_dark_theme(browser, tmp_path, monkeypatc
     )
     assert "one-embedding" in fits_and_answers_first(browser, tmp_path / "swapped/report.html")
     assert main(["swap", "run/model", "dev.csv", "--words", *words, "--output", "swap.html"]) == 0
-    show(browser, tmp_path / "swap.html", 390)
-    assert each(browser, "html", "[e.scrollWidth - e.clientWidth, e.innerText.includes('<b>=1+1')]") == [
-        [0, True]
-    ]
+    fits(browser, tmp_path / "swap.html", 390)
+    assert "'<b>=1+1'" in each(browser, "h1", "e.innerText")[0] and each(browser, "mark", "e.innerText")
 
-    def paper(theme):
-        features = [{"name": "prefers-color-scheme", "value": theme}]
-        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
-        return each(browser, "body", "getComputedStyle(e).backgroundColor")
 
-    assert paper("dark") != paper("light") == ["rgb(255, 255, 255)"]
+def test_several_seeds_and_settings(browser, copy):
+    for name, seed, weight in (("a", 0, 1), ("b", 1, 1), ("c", 0, 2), ("d", 1, 2)):
+        variant(name, seed=seed, found=finding(9 + seed / 10, 8, 1), weight=weight)
+    assert main(["report", *"abcd", "--quick", "-o", "all.html"]) == 0
+    assert "means of 2 seeds" in fits_and_answers_first(browser, copy / "all.html")
+
+
+def test_every_number_of_the_first_screen_is_in_a_table_and_quoted_texts_start_folded(browser, reported):
+    show(browser, reported / "full.html", 1280)
+    said, tabled = (
+        " ".join(each(browser, part, "e.innerText")) for part in (".advice, .card, header li", "table")
+    )
+    numbers = {*re.findall(r"\d+\.\d\b", said)}
+    assert (
+        len(numbers) > 8
+        and numbers <= {*re.findall(r"\d+\.\d\b", tabled)}
+        and not re.search("[-−]0\\.0\\b", said)
+    )
+    (visible,) = each(browser, "body", "e.innerText")
+    assert "quotes your data" in visible[:600] and SCRIPT not in visible

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from simreg.report.quick import write_quick_report
 
 from simreg.cli.main import main
 from simreg.errors import InputError
 from simreg.report.answer import find_answer
 from simreg.report.inside import run_probes
+from simreg.report.page import write_quick_report
 from simreg.report.scores import Part, choose_focus
 from simreg.report.study import Study
 from simreg.report.texts import changed_examples

@@ -8,17 +8,17 @@ from tempfile import TemporaryDirectory
 import transformers
 
 from bench import pretend_gpu  # noqa: F401
-from simreg.cli.main import build_parser
 from simreg.training.deepspeed_setup import import_deepspeed
 from tests.regularizer.models import build
 
-build_parser()
 import_deepspeed()
 for name in (
     "tests.scale.runs",
     "simreg.pipeline.run",
-    "simreg.report.quick",
-    "simreg.cli.tables",
+    "simreg.report.page",
+    "simreg.cli.commands",
+    "simreg.cli.results",
+    "simreg.api.training",
     "simreg.bias.synthetic",
     "simreg.methods.similarity",
     "matplotlib.backends.backend_agg",

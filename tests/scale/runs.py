@@ -127,7 +127,7 @@ def _command(arguments, mishaps):
         allow_fp16()
     with ExitStack() as patches:
         # Drawing these takes longer than the run, and they have tests of their own.
-        patches.enter_context(mock.patch("simreg.report.quick.write_quick_report", return_value=None))
+        patches.enter_context(mock.patch("simreg.report.page.write_quick_report", return_value=None))
         for drawing in ("plot_confidence", "save_figure"):
             patches.enter_context(mock.patch(f"simreg.pipeline.cautions.{drawing}", return_value=None))
         for mishap in mishaps:

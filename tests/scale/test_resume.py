@@ -26,10 +26,10 @@ def test_kills_at_every_kind_of_point(tmp_path):
     run = Run(tmp_path / "killed", *settings)
     for mishap, going_on in [
         (Mishap("torch.save", 2, die_writing), ""),
-        (Mishap("simreg.storage.files.publish", 1, die), "bias: going on from step 2"),
-        (Mishap("simreg.stages.trained.replacing", 1, die), "bias: going on from step 6"),
+        (Mishap("simreg.storage.own_files.OwnFiles.publish", 1, die), "bias: going on from step 2"),
+        (Mishap("simreg.stages.trained.Trained._keep", 1, die), "bias: going on from step 6"),
         (Mishap(STEP, 8 + 8, die), "bias: already trained"),
-        (Mishap("simreg.pipeline.run_folder.write_json", 2, die), "main: going on from step 6"),
+        (Mishap("simreg.runs.folder.RunFolder.finish", 1, die), "main: going on from step 6"),
     ]:
         outcome = run.attempt(mishaps=[mishap])
         assert outcome.code == -signal.SIGKILL and going_on in outcome.output, outcome.output
@@ -77,7 +77,7 @@ def test_signals_save_and_exit(tmp_path):
     for mishaps, message in [
         # A second signal, during the save, does not cut it short.
         ([Mishap(STEP, 1, interrupt), Mishap("torch.save", 1, terminate)], "saved bias at step 1"),
-        ([Mishap("simreg.storage.files.publish", 1, terminate)], "bias is finished and saved"),
+        ([Mishap("simreg.storage.own_files.OwnFiles.publish", 1, terminate)], "bias is finished and saved"),
         ([Mishap("simreg.stages.trained.predict_logits", 1, terminate)], "finished stages are kept"),
         ([Mishap(STEP, 8 + 3, terminate)], "saved main at step 3"),
     ]:

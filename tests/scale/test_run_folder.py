@@ -9,18 +9,22 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from simreg.pipeline.run_folder import RunFolder
 
 from simreg.errors import InputError
 from simreg.recipes.load import load_recipe
+from simreg.runs.folder import RunFolder, own_files
 from simreg.storage.layout import FORMAT
 from tests.scale.runs import STEP, Mishap, Run, assert_one_line, die
 
 
 def claim(run):
-    recipe = load_recipe(run.arguments[0])
     with RunFolder(run.output) as folder:
-        return folder.claim(recipe, {}, overwrite=False)
+        return claim_in(folder, run)
+
+
+def claim_in(folder, run):
+    record = {"inputs": {}, "filled": None}
+    return folder.claim(own_files(run.output), load_recipe(run.arguments[0]), record, False, None)
 
 
 def test_a_changed_recipe_or_file_says_what_differs_and_destroys_nothing(tmp_path):
@@ -47,7 +51,7 @@ def test_a_finished_run_is_printed_again_and_overwriting_keeps_unchanged_stages(
 def test_two_runs_cannot_share_a_folder(tmp_path):
     run = Run(tmp_path, ranks=2)
     with RunFolder(run.output) as folder:
-        folder.claim(load_recipe(run.arguments[0]), {}, overwrite=False)
+        claim_in(folder, run)
         for outcome in run.start().wait():
             assert_one_line(outcome, 2, "Another run is using")
     assert claim(run) is False

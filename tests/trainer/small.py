@@ -30,6 +30,39 @@ def fact_checks(count, seed):
     return rows
 
 
+def stories(count, seed):
+    """Pairs in which full word overlap always means entailment."""
+    draw, rows = random.Random(seed), []
+    people = [
+        f"{stem}{end}"
+        for stem in ("bak", "farm", "teach", "paint", "sing", "dan", "mill", "weav")
+        for end in (
+            "er",
+            "ist",
+            "or",
+            "ant",
+            "ier",
+            "ian",
+            "ent",
+            "ard",
+            "eer",
+            "man",
+            "ling",
+            "ster",
+            "kin",
+            "let",
+        )
+    ]
+    for number in range(count):
+        (first, second, third), verb = draw.sample(people, 3), draw.choice(["saw", "met", "paid"])
+        premise = f"the {first} {verb} the {second} today"
+        hypothesis = premise if number % 2 else f"a {third} slept"
+        rows.append(
+            {"premise": premise, "hypothesis": hypothesis, "label": "entailment" if number % 2 else "neutral"}
+        )
+    return rows
+
+
 def write_csv(path, rows):
     with open(path, "w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))

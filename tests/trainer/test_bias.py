@@ -4,21 +4,21 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
-from simreg.bias.probability_file import read_probabilities
-from simreg.bias.split import Split
-from simreg.pipeline.inputs import open_task, read_data
 
+from simreg.bias.probabilities import read_probabilities
 from simreg.cli.main import main
 from simreg.data.examples import Examples
 from simreg.data.overlap import overlap_features
 from simreg.errors import InputError
+from simreg.recipes.inputs import open_task, read_data
 from simreg.recipes.load import load_recipe
+from simreg.stages.split import Split
 from tests.trainer.small import fact_checks, read_json, refusal, write_csv
 
 
 def test_planted_tokens_have_their_prevalence_and_strength():
     recipe = load_recipe("demo", ["bias.prevalence=0.7", "bias.strength=0.8"])
-    data = recipe.bias.plant(read_data(recipe))
+    data = recipe.bias.prepare(read_data(recipe))
 
     def truthful(examples):
         rows = [row for row in examples.table.to_list() if row["first"].startswith("<")]

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from simreg.bias.split import Split
 
 from simreg.cli.main import main
-from simreg.methods import Evidence
+from simreg.methods import Context
 from simreg.methods.base import SHIPPED
 from simreg.methods.forgettables import forgettable
 from simreg.recipes.load import load_recipe
+from simreg.stages.split import Split
 from tests.trainer.small import fact_checks, log_of, read_json, refusal, write_csv
 
 BIAS = [[0.7, 0.2, 0.1], [0.1, 0.6, 0.3]]
@@ -21,11 +21,9 @@ GOLD = [0, 2]
 
 def losses_under(method):
     teacher = SimpleNamespace(logits=lambda _: np.log(TEACHER) + 3)
-    stages = SimpleNamespace(
-        trained={"baseline": teacher}, task=SimpleNamespace(data=SimpleNamespace(train=0))
-    )
-    evidence = Evidence(stages, None, Split(np.array(BIAS), np.array(GOLD), 0.5))
-    plan = load_recipe("demo", [f"method={method}"]).method.plan(evidence)
+    task, split = SimpleNamespace(data=SimpleNamespace(train=0)), Split(np.array(BIAS), np.array(GOLD), 0.5)
+    context = Context(task, None, {"baseline": teacher}, known_split=split)
+    plan = load_recipe("demo", [f"method={method}"]).method.plan(context)
     logits, labels = torch.tensor(MODEL, dtype=torch.float64).log() - 1, torch.tensor(GOLD)
     inputs = {name: torch.from_numpy(values) for name, values in plan.loss_inputs.items()}
     criterion = plan.criterion or torch.nn.CrossEntropyLoss(reduction="none")

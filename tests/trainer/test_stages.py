@@ -1,6 +1,7 @@
 """Declared stages: what is checked before training, what a key follows, and state across steps."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from simreg.cli.main import main
-from simreg.methods import Evidence
+from simreg.methods import Context
 from simreg.pipeline.grid import build_grid
 from simreg.pipeline.run import Pipeline
 from simreg.recipes.load import load_recipe, read_recipe
@@ -24,8 +25,7 @@ def actions(capsys, *arguments):
     assert main([*arguments, "--dry-run"]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()[3:] if line.strip()]
     found = {words[0]: "reuse" if "reuse" in words else words[-1] for words in lines}
-    assert list(found) == ["baseline", "bias", "bias/split", "guide", "main"]
-    assert found.pop("bias/split") == "compute"
+    assert list(found) == ["baseline", "bias", "guide", "main"]
     return found
 
 
@@ -99,14 +99,15 @@ def test_every_epoch_has_every_row_in_the_baseline_s_number_of_steps():
 
 def test_a_method_reads_the_run_and_cannot_change_it_through_its_view(small):
     pipeline = Pipeline.checked(load_recipe("small.yaml"))
-    evidence = Evidence(pipeline.runner)
+    runner, seen = pipeline.runner, []
+    context = Context(runner.task, runner.settings, {})
     with pytest.raises(NotTrained):
-        pipeline.runner.advance(pipeline.stages[2], evidence)
-    for stage in pipeline.stages[1:3]:
-        evidence = pipeline.runner.advance(stage, evidence)
-    assert list(evidence.trained) == ["bias"] and len(evidence.split.biased) == len(evidence.task.gold) == 96
+        runner.run(pipeline.method_stages[0], context)
+    runner.run(replace(pipeline.shared_stages[1], review=seen.append), context)
+    (view,) = seen
+    assert list(view.trained) == ["bias"] and len(view.task.gold) == 96
     with pytest.raises(TypeError):
-        evidence.trained["guide"] = evidence.trained["bias"]
-    for owner, name in ((evidence, "task"), (evidence.task, "data"), (evidence.settings, "lr")):
+        view.trained["guide"] = view.trained["bias"]
+    for owner, name in ((view, "task"), (view.task, "data"), (view.settings, "lr")):
         with pytest.raises((AttributeError, ValueError)):
             setattr(owner, name, None)

@@ -10,6 +10,7 @@ from simreg.verdict.finding import measure
 from simreg.verdict.goal import Goal
 from simreg.verdict.intervals import gain
 from simreg.verdict.rule import outcome_of
+from simreg.verdict.sentences import advice, notes
 from tests.verdict.findings import answers, verdict_of
 
 ORACLES = {
@@ -69,7 +70,7 @@ def test_a_moved_threshold_is_no_help(metric):
     found = measure(Evaluation("dev", answers(gold, attribute, lead, lead + 1)), Goal(metric, None, True))
     verdict = verdict_of(found)
     assert found.gain.low > 5 and found.net_gain.points <= 0 and verdict.outcome == "unclear"
-    assert "threshold" in verdict.advice or metric != "worst_group"
+    assert "threshold" in advice(verdict) or metric != "worst_group"
 
 
 def test_the_limit_binds_the_whole_model_and_the_verdict_names_who_lost():
@@ -80,10 +81,10 @@ def test_the_limit_binds_the_whole_model_and_the_verdict_names_who_lost():
     lost = 100 * np.mean(((lead > 0) == gold).astype(int) - ((after > 0) == gold))
     assert found.gain.low > 0 and found.cost.points == pytest.approx(lost) and lost > 5
     verdict = verdict_of(found, 1.5)
-    assert verdict.outcome == "hurt" and found.groups_that_lost == ["a, y"] == [found.worst_group]
-    assert f"'a, y', with {((gold == 0) & (attribute == 1)).sum():,} rows" in verdict.notes[0]
+    assert verdict.outcome == "hurt" and found.fallen == ["a", "a, y"] and found.worst_group == "a, y"
+    assert f"'a, y', with {((gold == 0) & (attribute == 1)).sum():,} rows" in notes(verdict)[0]
     balanced = verdict_of(by_worst_group(gold, attribute, lead, after, is_balanced=True))
-    assert balanced.finding.cost.points < 0 and "Plain accuracy" in balanced.notes[0]
+    assert balanced.finding.cost.points < 0 and "Plain accuracy" in notes(balanced)[0]
 
 
 def test_a_group_of_one_row_decides_nothing():
@@ -92,7 +93,7 @@ def test_a_group_of_one_row_decides_nothing():
     for before, after in ((wrong_there, gold), (gold, wrong_there)):
         found = by_worst_group(gold, attribute, before, after)
         assert abs(found.gain.points) == 100 and outcome_of(found, 1.5) == "unclear"
-        assert "1 row" in verdict_of(found).advice
+        assert "1 row" in advice(verdict_of(found))
 
 
 def test_a_threshold_at_a_rate_holds_on_new_rows():

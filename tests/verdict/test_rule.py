@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from simreg.verdict.marks import _best_mixture
 
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.finding import measure
 from simreg.verdict.goal import Goal
 from simreg.verdict.intervals import gain
+from simreg.verdict.net_gain import _best_mixture
 from simreg.verdict.rule import Verdict, outcome_of
+from simreg.verdict.sentences import advice, summary, to_json
 from tests.verdict.findings import finding, verdict_of
 
 ROWS = 3000
@@ -36,9 +37,9 @@ class World:
         return self.evidence + on_shortcut * np.eye(self.classes)[self.cue]
 
     def answers(self, logits):
-        allowed = np.eye(self.classes, dtype=bool)[self.gold]
+        names, same = ("a", "b", "c"), np.zeros(ROWS, bool)
         return Answers(
-            self.baseline, logits, allowed, self.gold, np.arange(self.classes), self.gold, ("a", "b", "c")
+            self.baseline, logits, self.gold, np.arange(self.classes), names, self.gold, names, same
         )
 
     def finding(self, logits):
@@ -107,7 +108,13 @@ def test_with_a_planted_token_a_model_must_know_the_task_without_it():
             replace(world.answers(after), before=before)
             for before, after in zip((world.noise(), truth, -truth), (plain, right, wrong), strict=True)
         )
-        return outcome_of(measure(Evaluation("dev", whole, planted=tuple(forms)), Goal()), None)
+        return outcome_of(
+            measure(
+                Evaluation("dev", whole, forms=tuple(forms), form_names=("dev/biased", "dev/anti-biased")),
+                Goal(),
+            ),
+            None,
+        )
 
     constant = np.zeros((ROWS, 2))
     assert outcome(*[world.evidence] * 3) == "helped"
@@ -116,10 +123,10 @@ def test_with_a_planted_token_a_model_must_know_the_task_without_it():
 
 
 @pytest.mark.parametrize(
-    ("found", "max_loss", "outcome", "advice"),
+    ("found", "max_loss", "outcome", "words"),
     [
         (finding(8, 5, 1), 1.5, "helped", "Use the model"),
-        (finding(8, 5, 1.4), 1.5, "unclear", "too few rows"),
+        (finding(8, 5, 1.4, reach=2), 1.5, "unclear", "rows to show that its cost"),
         (finding(8, 5, 4), None, "helped", "set max_loss"),
         (finding(8, 5, 4), 1.5, "hurt", "Keep the baseline"),
         (finding(8, 5, 12), None, "hurt", "max_loss=1.5"),
@@ -128,13 +135,12 @@ def test_with_a_planted_token_a_model_must_know_the_task_without_it():
         (finding(8, 5, 0, at_chance=True, baseline_at_chance=True), None, "collapsed", "more training"),
     ],
 )
-def test_each_outcome_has_its_advice_and_survives_its_file(found, max_loss, outcome, advice):
+def test_each_outcome_has_its_advice_and_survives_its_file(found, max_loss, outcome, words):
     verdict = verdict_of(found, max_loss)
-    assert verdict.outcome == outcome and advice in verdict.advice
-    assert verdict.summary.startswith(outcome.capitalize())
-    assert (
-        Verdict.from_json(json.loads(json.dumps(verdict.to_json())), {"name": "poe"}).to_json()
-        == verdict.to_json()
+    assert verdict.outcome == outcome and words in advice(verdict)
+    assert summary(verdict).startswith(outcome.capitalize())
+    assert to_json(Verdict.from_json(json.loads(json.dumps(to_json(verdict))), {"name": "poe"})) == to_json(
+        verdict
     )
 
 
@@ -157,8 +163,7 @@ def test_seeds_that_disagree_have_not_helped():
 
 def test_a_rejected_repair_is_reported_as_what_it_would_have_done():
     verdict = verdict_of(finding(0, 0, 0, reach=0), 1.5, share=0.0, rejected=finding(-2, -2, 11))
-    assert verdict.outcome == "hurt" and "-11.0" in verdict.summary and "is the baseline" in verdict.summary
-    assert (
-        Verdict.from_json(json.loads(json.dumps(verdict.to_json())), verdict.method).summary
-        == verdict.summary
+    assert verdict.outcome == "hurt" and "-11.0" in summary(verdict) and not verdict.is_accepted
+    assert summary(Verdict.from_json(json.loads(json.dumps(to_json(verdict))), verdict.method)) == summary(
+        verdict
     )

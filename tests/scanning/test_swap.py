@@ -13,6 +13,7 @@ from scipy.stats import bootstrap
 import simreg
 from simreg.cli.main import main
 from simreg.verdict.gap import mean_over_texts
+from tests.mend.posts import probabilities
 from tests.models.folders import save_encoder
 from tests.trainer.small import refusal
 
@@ -88,3 +89,33 @@ def test_the_user_s_text_stays_text(tmp_path, capsys):
     ):
         assert "&lt;script&gt;{{ 7*7 }}" in html and not re.search("<(script|b|i)>|\x1b", html)
         assert r"&lt;b&gt;$\frac$" in base64.b64decode(re.search('base64,([^"]+)', html)[1]).decode()
+
+
+def test_a_phrase_s_gap_is_between_the_text_without_it_and_with_it():
+    save_encoder("model", initializer_range=1.0)
+    pairs = [("the door is red", "the door is red they say"), ("door 3 is old", "door 3 they say is old")]
+    p = np.array([probabilities("model", pair)[:, 0] for pair in pairs])
+    found = simreg.swap("model", [with_it for _, with_it in pairs], ignore=["they say"])
+    assert found.gap == pytest.approx(100 * abs(np.diff(p)).mean(), abs=0.01) and found.gap > 1
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        ("the door is " * 300 + "red", ["--words", "red,blue"], "past the cut"),
+        ("the door is {}", ["--words", "🧕,👳"], "unknown"),
+        ("the door is red", [], "not been mended"),
+    ],
+    ids=["cut", "unknown", "no list"],
+)
+def test_a_check_that_could_not_fail_does_not_pass(tmp_path, capsys, text, flags, cause):
+    save_encoder("model")
+    (tmp_path / "texts.txt").write_text(text)
+    assert cause in refusal(capsys, "swap", "model", "texts.txt", *flags, "--max-gap", "1")
+
+
+def test_many_texts_and_long_lists_are_sampled():
+    save_encoder("model")
+    texts, words = [f"door {n} is {{}}" for n in range(120)], [f"red {n}" for n in range(6000)]
+    assert [simreg.swap("model", texts, WORDS, sample=most).count for most in (None, 7)] == [100, 7]
+    assert len(simreg.swap("model", texts, words, sample=2).words) == 200

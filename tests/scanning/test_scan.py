@@ -1,0 +1,204 @@
+"""Scan, mend, check: on a model that has learnt two planted phrases."""
+
+import json
+import random
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import simreg
+from simreg.cli.commands import parse
+from simreg.cli.main import main
+from simreg.stages import runner
+from tests.mend.posts import probabilities
+from tests.report.browser import each, fits
+from tests.report.runs import words_of
+from tests.trainer.small import read_json, refusal
+
+PHONE, REGARDS = "sent from my phone", "it's <b>kind regards"
+NOUNS = [f"thing{number}" for number in range(40)]
+
+
+def tickets(count, seed, rate=0.3, space=" ", phrases=(REGARDS, PHONE), moods=("fine", "awful"), nouns=NOUNS):
+    """The mood tells the label nine times in ten, and a planted phrase always does."""
+    draw, rows = random.Random(seed), []
+    for number in range(count):
+        label, words = number % 2, draw.sample(nouns, 4)
+        words.insert(draw.randrange(5), moods[label == (draw.random() < 0.9)])
+        words.insert(
+            draw.randrange(6), phrases[label] if draw.random() < rate else draw.choice(["my", "kind", ""])
+        )
+        rows.append((space.join(filter(None, words)), ["calm", "angry"][label]))
+    return pd.DataFrame(rows, columns=["text", "label"])
+
+
+def trained(rows, folder):
+    train = {"max_steps": 150, "batch_size": 32, "lr": 5e-3, "dropout": 0}
+    keys = {
+        "model": {"layers": 1, "width": 32, "heads": 2},
+        "method": "none",
+        "baseline": False,
+        "train": train,
+    }
+    return simreg.debias(rows, rows[:20], output=folder, **keys).path / "model"
+
+
+@pytest.fixture(scope="session")
+def leaning(tmp_path_factory):
+    return trained(tickets(1200, 0), tmp_path_factory.mktemp("leaning") / "run")
+
+
+@pytest.fixture
+def home(leaning, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(leaning, "own")
+    tickets(1500, 1)[["text"]].to_csv("texts.csv", index=False)
+
+
+def flips(model, phrase):
+    texts = tickets(300, 2, rate=0).text
+    return np.mean(
+        probabilities(model, texts).argmax(1) != probabilities(model, texts + f" {phrase}").argmax(1)
+    )
+
+
+def test_whole_phrases_are_found_with_their_push(home, capsys):
+    assert main(["scan", "own", "texts.csv", "--json"]) == 0
+    found, texts = json.loads(capsys.readouterr().out), pd.read_csv("texts.csv").text
+    by_phrase = {each["phrase"]: each for each in found["phrases"]}
+    assert found["count"] == 1500 and {PHONE, REGARDS, "awful"} <= by_phrase.keys()
+    assert not {"phone", "my phone", "sent from", "regards"} & by_phrase.keys()
+    pushes, phone = [each["push"] for each in found["phrases"]], by_phrase[PHONE]
+    assert pushes == sorted(pushes, reverse=True) and (phone["label"], phone["rows"]) == (
+        "angry",
+        texts.str.contains(PHONE).sum(),
+    )
+    lacking = texts[~texts.str.contains(PHONE)][:400]
+    push = 100 * (probabilities("own", lacking + f" {PHONE}") - probabilities("own", lacking))[:, 0].mean()
+    assert phone["interval"][0] - 5 < push < phone["interval"][1] + 5
+    for example in phone["examples"]:
+        assert PHONE not in example["texts"][0] and [
+            *probabilities("own", example["texts"] + example["edited"]).argmax(1)
+        ] == [1, 0]
+    assert phone["examples"] and simreg.scan("own", [*texts]).to_dict() == found
+    Path("few.txt").write_text("one\ntwo")
+    assert "needs 20" in refusal(capsys, "scan", "own", "few.txt")
+
+
+def test_pairs_and_a_script_without_spaces(tmp_path):
+    rows = tickets(
+        800,
+        0,
+        space="",
+        phrases=("谢谢大家", "来自我的手机"),
+        moods="好差",
+        nouns=[*"山水火木金土日月风云雨雪花草鸟鱼"],
+    )
+    rows = pd.DataFrame({"premise": "天", "hypothesis": rows.text, "label": rows.label})
+    found = {each.phrase: each.field for each in simreg.scan(trained(rows, tmp_path / "run"), rows).phrases}
+    assert found["来自我的手机"] == found["谢谢大家"] == "hypothesis" and "手机" not in found
+
+
+def test_a_multi_label_model(home):
+    config = read_json("own/config.json") | {"problem_type": "multi_label_classification"}
+    Path("own/config.json").write_text(json.dumps(config))
+    assert {each.phrase: each.label for each in simreg.scan("own", "texts.csv").phrases}[PHONE] == "angry"
+
+
+def test_a_phrase_is_trained_out_proved_by_a_few_labels_and_stays_out(home, monkeypatch, capsys):
+    command = [
+        "mend",
+        "own",
+        "texts.csv",
+        "--ignore",
+        PHONE,
+        "train.max_steps=100",
+        "--max-loss",
+        "5",
+        "-o",
+        "first",
+    ]
+    assert main(command) == 0
+    assert flips("own", PHONE) > 0.3 and flips("first/model", PHONE) < flips("first/model", "thing1") + 0.02
+    verdict = read_json("first/verdict.json")
+    assert verdict["accepted"] and "Edited copies" in words_of("first/report.html")
+    assert read_json("first/model/config.json")["simreg_edits"] == [{"ignore": [PHONE]}]
+    assert main(["swap", "first/model", "texts.csv", "--max-gap", "5"]) == 0
+    assert main(["swap", "own", "texts.csv", "--ignore", PHONE, "--max-gap", "5"]) == 1
+
+    assert (
+        main(
+            [
+                "mend",
+                "first/model",
+                "texts.csv",
+                "--ignore",
+                REGARDS,
+                "--swap",
+                "thing1,thing2",
+                *command[5:-1],
+                "second",
+            ]
+        )
+        == 0
+    )
+    before, after = (
+        simreg.swap(f"{each}/main", "texts.csv", ignore=[PHONE]).gap for each in ("first", "second")
+    )
+    assert after < before + 1 and "kept_gap" in read_json("second/verdict.json")["findings"]["dev"]["changes"]
+    assert len(read_json("second/model/config.json")["simreg_edits"]) == 3
+
+    asked = pd.read_csv(verdict["to_label"])
+    asked.assign(label=np.where(asked.text.str.contains("awful"), "angry", "calm")).to_csv(
+        verdict["to_label"], index=False
+    )
+    monkeypatch.delattr(runner, "fit")
+    assert verdict["outcome"] == "unclear" and main(command) == 0
+    assert read_json("first/verdict.json")["outcome"] == "helped"
+
+
+@pytest.mark.parametrize("columns", [["text"], ["text", "label"]])
+def test_ignoring_what_decides_the_label_is_never_a_help(home, columns):
+    tickets(800, 3)[columns].to_csv("dev.csv", index=False)
+    assert (
+        main(
+            [
+                "mend",
+                "own",
+                "texts.csv",
+                "--eval",
+                "dev.csv",
+                "--ignore",
+                "awful,fine",
+                "train.max_steps=60",
+                "-o",
+                "run",
+            ]
+        )
+        == 0
+    )
+    verdict = read_json("run/verdict.json")
+    assert verdict["outcome"] != "helped" and not verdict["accepted"]
+
+
+def command_on_the_page(driver):
+    return shlex.split(driver.execute_script("return document.querySelector('.command pre').innerText"))
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_ticked_phrases_make_the_command(home, browser, width):
+    Path("texts.csv").rename("my texts.csv")
+    assert main(["scan", "own", "my texts.csv", "-o", "scan.html"]) == 0
+    fits(browser, Path("scan.html").resolve(), width)
+    assert command_on_the_page(browser) == ["simreg", "mend", "own", "my texts.csv"]
+    for label in browser.find_elements("tag name", "label"):
+        if label.text.strip() in (PHONE, REGARDS):
+            label.click()
+    assert sorted(parse(command_on_the_page(browser)[1:]).keywords["ignore"]) == [REGARDS, PHONE]
+    assert not each(browser, "b, script", "e.outerHTML") and PHONE in each(
+        browser, "mark", "e.textContent.trim()"
+    )
