@@ -173,7 +173,8 @@ if __name__ == "__main__":
     tables = {each.__name__: each for each in (scan, cure, second, phone, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    # The scan's ranking was chosen on seeds 0 and 1.
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
     parser.add_argument("--output", type=Path, default=Path("runs/phrases"), help="finished runs are kept")
     arguments = parser.parse_args()
     for table in arguments.tables:

@@ -117,14 +117,12 @@ def read_words(words: GivenWords) -> list[str]:
     entries = _lines(words)
     if isinstance(words, str | os.PathLike):
         rows = [*map(cells_of, entries)]
-        if len(rows) > 1 and min(map(len, rows)) > 1:
-            raise InputError(
-                f"{words} has several columns, as in '{excerpt(entries[0])}'. Keep one word or phrase on each "
-                "line, and put quotes around one that holds a comma."
-            )
+        has_columns = min(map(len, rows)) > 1
+        if has_columns and len(rows) > 1:
+            _refuse_codes(rows)
         # Among lines without one, a comma belongs to its phrase.
         phrases = [line if len(row) > 1 else row[0] for line, row in zip(entries, rows, strict=True) if row]
-        entries = rows[0] if len(rows) == 1 else phrases
+        entries = [cell for row in rows for cell in row] if has_columns else phrases
     parts = (" ".join(part.split()) for entry in entries for part in regex.split(f"[{_OTHER_COMMAS}]", entry))
     return list(dict.fromkeys(filter(None, parts)))
 
@@ -163,14 +161,18 @@ def _checked_columns(sets: dict[WordSet, WordSet]) -> list[WordSet]:
                 f"The line '{', '.join(row)}' looks like a word and its counterpart, but a line's words change "
                 "together. Give each side a line, such as 'he, king' and 'she, queen'."
             )
-    for number, column in enumerate(zip(*rows, strict=True), 1):
+    _refuse_codes(rows)
+    return rows
+
+
+def _refuse_codes(rows: Sequence[Sequence[str]]) -> None:
+    for number, column in enumerate(zip(*rows, strict=False), 1):
         is_codes = all(is_acronym(each) or not regex.search(r"\p{L}", each) for each in column)
         if is_codes or len({*column}) <= len(column) / 2:
             raise InputError(
                 f"Column {number} of the words, with '{excerpt(column[0])}', looks like codes or remarks, and "
-                "would be swapped too. Keep only the columns of words."
+                "would be taken for words too. Keep only the columns of words."
             )
-    return rows
 
 
 def _lines(words: GivenWords) -> list[str]:

@@ -22,6 +22,7 @@ LEAST_TEXTS = 20
 # So many phrases are tried in a few texts, and the strongest of them are measured in more.
 _TRIED, _TEXTS_FOR_TRYING = 100, 10
 _MEASURED, _TEXTS_FOR_MEASURING = 30, 50
+_LISTED = 20
 _FRAGMENTS = 1000
 _LEAST_ROWS = 3
 # In standard errors.
@@ -76,24 +77,22 @@ class Scanner:
         self._for_trying, self._for_measuring = np.split(reserved, [max(len(reserved) // 6, 2)])
         self._suggests = np.isin(np.arange(len(examples)), distinct[len(reserved) :])
         self._logits, labels = classifier.outputs(examples), classifier.labels
+        self._odds = self._log_odds(self._logits)
         self._labels = (*labels, f"not {labels[0]}") if len(labels) == 1 else labels
 
     def leanings(self) -> list[Leaning]:
-        """Strongest first."""
+        """Those that the model leans on most, by how often and how far. The largest push comes first."""
         suspects = [each for role in self._classifier.learner.fields for each in self._suspects(role)]
         suspects = sorted(suspects, key=lambda each: -each.link)[:_TRIED]
-        tried = self._measured(suspects, self._for_trying, _TEXTS_FOR_TRYING)
-        strongest = sorted(tried, key=lambda each: -tried[each].push.points)[:_MEASURED]
-        found = self._measured(strongest, self._for_measuring, _TEXTS_FOR_MEASURING).values()
-        by_phrase = {
-            each.phrase: each
-            for each in sorted(found, key=lambda each: each.push.points)
-            if each.push.low > 0
-        }
-        return sorted(by_phrase.values(), key=lambda each: -each.push.points)
+        tried = [*self._measured(suspects, self._for_trying, _TEXTS_FOR_TRYING)][:_MEASURED]
+        found: dict[str, Leaning] = {}
+        for each in self._measured(tried, self._for_measuring, _TEXTS_FOR_MEASURING).values():
+            if each.push.low > 0 and len(found) < _LISTED:
+                found.setdefault(each.phrase, each)
+        return sorted(found.values(), key=lambda each: -each.push.points)
 
     def _suspects(self, role: Role) -> Iterator[_Suspect]:
-        texts, odds, suggests = self._examples.column(role), self._log_odds(self._logits), self._suggests
+        texts, odds, suggests = self._examples.column(role), self._odds, self._suggests
         links = suggests[:, None] * (odds - odds[suggests].mean(axis=0)) / (odds[suggests].std(axis=0) + 1e-9)
         matrix = PhraseMatrix.of_field(
             self._examples, role, (1, 2, 3) if is_unspaced(self._examples, role) else (1, 2), stops=True
@@ -136,10 +135,18 @@ class Scanner:
             "edited copies", [text for own in copies.values() for text in own.values()]
         )
         logits = np.split(self._classifier.outputs(edited), np.cumsum([*map(len, copies.values())])[:-1])
-        return {
-            each: self._leaning(each, texts, copies[each], own)
-            for each, own in zip(copies, logits, strict=True)
-        }
+        answers, spread = (
+            dict(zip(copies, logits, strict=True)),
+            self._odds[self._suggests].std(axis=0) + 1e-9,
+        )
+
+        def proved_link(each: _Suspect) -> float:
+            """As much of the link as the push bears out. In log-odds, which a likely class does not cap."""
+            push = (self._log_odds(answers[each]) - self._odds[[*copies[each]]]).mean(axis=0) / spread
+            return min(each.link, push[each.output] * len(each.rows) ** 0.5)
+
+        ranked = sorted(copies, key=proved_link, reverse=True)
+        return {each: self._leaning(each, texts, copies[each], answers[each]) for each in ranked}
 
     def _leaning(
         self, suspect: _Suspect, texts: dict[int, Texts], copies: dict[int, Texts], logits: np.ndarray

@@ -128,7 +128,7 @@ class Task:
             if ordered := task._in_order_of(owner, keeps_all=baseline is not None):
                 labels, names = ordered
                 task._check_pairing(
-                    owner, [data.clean_train or data.train, *[data.development] * bool(baseline)]
+                    owner, [data.clean_train or data.train, *([data.development] if baseline else [])]
                 )
                 break
         learner = task._to_train(replace(found, saved_labels=names), labels, data.train.roles)

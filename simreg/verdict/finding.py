@@ -57,7 +57,7 @@ class Finding:
     # The cost on the texts that hold a listed word.
     listed_cost: Estimate | None = None
     # The baseline's and the model's, in percent.
-    auc: tuple[float, float] | None = None
+    auc: list[float] | None = None
     changed_answers: int | None = None
     # Changed answers without a label count as broken here, and as fixed in `best_case`.
     unsettled: int = 0
@@ -182,7 +182,7 @@ def _measure(evaluation: Evaluation, goal: Goal, by_threshold: bool) -> Finding:
         fallen=_fallen(classes | groups, goal),
         over_threshold=None if by_threshold else rival,
         listed_cost=-gain(whole[np.asarray(listed)]) if has_listed_group else None,
-        auc=None if areas[0] is None or areas[1] is None else (100 * areas[0], 100 * areas[1]),
+        auc=None if areas[0] is None or areas[1] is None else [100 * areas[0], 100 * areas[1]],
         changed_answers=int(whole.changed.sum()),
     )
 
@@ -244,7 +244,7 @@ def pooled(findings: Sequence[Finding]) -> Finding:
         groups=by_name([each.groups for each in findings]),
         fallen=[name for name in findings[0].fallen if all(name in each.fallen for each in findings)],
         over_threshold=over_seeds(rivals) if len(rivals) == len(findings) else None,
-        auc=(fmean(each[0] for each in areas), fmean(each[1] for each in areas)) if areas else None,
+        auc=[*map(fmean, zip(*areas, strict=True))] if areas else None,
     )
 
 

@@ -18,6 +18,8 @@ _LEAST_BROKEN = 1.5
 _LEAST_RULED_OUT = 0.5
 # Words that decide more of the answers than this are more likely the task than a shortcut.
 _MOST_CHANGED = 0.2
+# In points, and in percent. Any added words move a model about so far, and flip some answers.
+_LEAST_GAP, _MANY_FLIPS = 5.0, 15.0
 
 
 def outcome_of(finding: Finding, max_loss: float | None) -> Outcome:
@@ -48,7 +50,14 @@ def _outcome(finding: Finding, max_loss: float | None) -> Outcome:
 
 def has_gained(finding: Finding) -> bool:
     is_clear = min(finding.net_gain.low, finding.gain.low) > 0
-    return is_clear and not (finding.at_chance or finding.is_training_set)
+    return is_clear and not (finding.at_chance or finding.is_training_set or leaves_most_of_a_gap(finding))
+
+
+def leaves_most_of_a_gap(finding: Finding) -> bool:
+    """Any words can be made to matter a little less at no cost, also those that decide the label."""
+    least = {"gap": _LEAST_GAP, "phrase_gap": _LEAST_GAP, "flips": _MANY_FLIPS}
+    changes = ((each, least[name]) for name, each in finding.changes.items() if name in least)
+    return any((each.before or 0) >= size and -each.points < (each.before or 0) / 2 for each, size in changes)
 
 
 def is_within(finding: Finding, max_loss: float) -> bool:

@@ -11,7 +11,14 @@ from simreg.verdict.answers import CONFLICTING
 from simreg.verdict.estimate import Z_95, Estimate
 from simreg.verdict.finding import Finding, has_lost_a_cure
 from simreg.verdict.goal import HARMS, USUAL_MAX_LOSS
-from simreg.verdict.rule import Verdict, harms_listed_texts, has_gained, is_within, rows_needed
+from simreg.verdict.rule import (
+    Verdict,
+    harms_listed_texts,
+    has_gained,
+    is_within,
+    leaves_most_of_a_gap,
+    rows_needed,
+)
 
 THRESHOLD = "threshold"
 _MOST_GROUPS_NAMED = 5
@@ -108,7 +115,7 @@ def advice(verdict: Verdict) -> str:
                 f"The gain is real, but it takes about {rows_needed(found, verdict.limit):,} rows to show that its "
                 f"cost is within the limit. {keep}, or judge it on more with `simreg evaluate --against`."
             )
-    if harms_listed_texts(found, verdict.limit):
+    if harms_listed_texts(found, verdict.limit) or leaves_most_of_a_gap(found):
         return "Keep the baseline. The listed words seem to matter to the label, which is a case for --words."
     return f"Keep the baseline.{_next_try(verdict)}"
 

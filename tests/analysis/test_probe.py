@@ -65,7 +65,7 @@ def test_by_default_it_probes_what_the_data_has(capsys, tmp_path):
         ("--column coin --rows 100", "--rows must be 150 or more"),
         ("--property overlap", "0 rows with overlap"),
         ("--layers 4", "Layer 4 is out of range"),
-        ("--seeds=-1", "cannot be negative"),
+        ("--seeds=-1", "less than 0"),
         ("--plot probe.svg", "must end in .png or .pdf"),
     ],
 )

@@ -74,7 +74,7 @@ def test_a_run_from_memory_opens_again_reports_and_predicts_by_the_frame_s_index
     )
     answers = run.predict(new)
     assert answers.index.tolist() == ["z", "z", "a"]
-    assert answers["first"].iloc[[0, 2]].tolist() == ["the tabby is fine", "the garden is awful"]
+    assert answers["body <b>"].iloc[[0, 2]].tolist() == ["the tabby is fine", "the garden is awful"]
     plain = transformers.pipeline("text-classification", "run/model")("the garden is awful")[0]
     assert answers.loc["a", f"p({plain['label']})"] == pytest.approx(plain["score"], abs=1e-5)
 
@@ -90,7 +90,7 @@ def test_a_run_from_memory_opens_again_reports_and_predicts_by_the_frame_s_index
         ({"eval": {"holdout": 0.005}}, "no row of the class"),
         ({"trian": {}}, "Did you mean 'train'"),
         ({"lora": {"target_modules": ["quarry"]}, "model": "FINISHED"}, "no module 'quarry'"),
-        ({"baseline": "FINISHED"}, "has the labels REFUTES, SUPPORTS"),
+        ({"baseline": "FINISHED", "eval": "dev.csv"}, "has the labels REFUTES, SUPPORTS"),
     ],
 )
 def test_a_fault_is_raised_and_leaves_nothing(finished, keys, cause):
@@ -110,9 +110,8 @@ def test_the_user_s_model_is_the_baseline_and_the_start(capsys):
     assert run.verdict.outcome != "helped" and (run.path / "report.html").is_file()
     with pytest.raises(InputError, match="must start from them"):
         simreg.debias("train.csv", "dev.csv", output="other", **idle | {"model": KEYS["model"]})
-    assert (
-        "has seen the held-out rows" in simreg.debias("train.csv", output="held", **keys).verdict.warnings[0]
-    )
+    with pytest.raises(InputError, match="by heart"):
+        simreg.debias("train.csv", output="held", **keys)
 
 
 def _state():

@@ -189,8 +189,8 @@ def test_the_recipe_s_model_reads_the_data_s_language(tmp_path, run, text, model
     assert (SMALL_MODEL in out) == (model == "distilbert")
 
 
-def test_a_model_is_sent_to_mend(tmp_path, run):
+def test_a_model_is_sent_to_scan(tmp_path, run):
     (tmp_path / "config.json").write_text("{}")
     for arguments in ([tmp_path], [tmp_path, "d.csv"], ["d.csv", tmp_path]):
-        with pytest.raises(InputError, match=f"simreg mend {tmp_path} "):
+        with pytest.raises(InputError, match=f"simreg scan {tmp_path} "):
             run("audit", *arguments)

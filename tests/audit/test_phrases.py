@@ -47,11 +47,22 @@ def test_words(text, expected):
 def test_phrases_agree_with_a_count_by_hand(rows):
     texts, labels = zip(*rows, ("a", "x"), ("", "y"), strict=True)
     examples = Examples.from_columns("d", [" ".join(text) for text in texts], None, labels)
-    expected = count_by_hand([{*text, *map(" ".join, pairwise(text))} for text in texts], labels)
+    expected = count_by_hand(
+        [{" ".join(text[a:b]) for a in range(6) for b in range(a + 1, 6)} - {""} for text in texts], labels
+    )
     for label, found in give_aways(examples, "first", [1, 2], 100, {}).items():
-        assert {one.phrase for one in found} == set(expected[label])
-        assert all((one.lmi, one.p, one.count) == pytest.approx(expected[label][one.phrase]) for one in found)
+        assert all(any(short in one.phrase for one in found) for short in expected[label] if len(short) < 4)
+        for one in found:
+            assert (one.lmi, one.p, one.count) == pytest.approx(
+                expected[label].get(one.phrase, (min(one.lmi, 0), one.p, one.count))
+            )
         assert [one.lmi for one in found] == sorted((one.lmi for one in found), reverse=True)
+
+
+def test_the_fragments_of_a_phrase_are_joined():
+    texts = [f"w{n} sent from my old phone. x{n}" if n % 2 else f"w{n} x{n}" for n in range(40)]
+    found = give_aways(Examples.from_columns("d", texts, None, ["a", "b"] * 20), "first", [1, 2], 1, {})
+    assert [(one.phrase, one.count) for one in found["b"]] == [("sent from my old phone", 20)]
 
 
 @needs_shared
@@ -64,8 +75,12 @@ def test_fever_agrees_with_a_count_by_hand():
     )
     found = give_aways(read(path), "second", [2], 20, {})
     for label, table in expected.items():
-        assert [one.phrase for one in found[label]] == sorted(table, key=lambda w: (-table[w][0], w))[:20]
-        assert all((one.lmi, one.p, one.count) == pytest.approx(table[one.phrase]) for one in found[label])
+        strongest = sorted(table, key=lambda w: (-table[w][0], w))[:10]
+        assert all(any(each in one.phrase for one in found[label]) for each in strongest)
+        pairs = [one for one in found[label] if one.phrase.count(" ") == 1]
+        assert len(pairs) > 10 and all(
+            (one.lmi, one.p, one.count) == pytest.approx(table[one.phrase]) for one in pairs
+        )
     assert [one.phrase for one in found["REFUTES"][:3]] == ["is not", "did not", "was not"]
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
-from simreg.audit.findings import give_aways
 from simreg.audit.reweight import SoftObjective, learn_weights, minimise
 from simreg.data.examples import Examples
 from simreg.data.words import words
@@ -65,7 +64,7 @@ def test_the_optimum_agrees_with_a_solver_of_the_exact_objective(seed):
 def test_the_excess_of_the_top_phrases_is_at_least_halved(tmp_path, run, name, field):
     path = SHARED / name / "train.jsonl"
     report, _ = run("reweight", path, "--output", tmp_path / "out.jsonl", "--json")
-    top = [one.phrase for found in give_aways(read(path), "second", [2], 20, {}).values() for one in found]
+    top = [one["phrase"] for found in report["phrases"].values() for one in found]
     rows = [
         (f" {' '.join(words(r[field]))} ", r["label"], r["weight"])
         for r in load_jsonl(tmp_path / "out.jsonl")

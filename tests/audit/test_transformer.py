@@ -43,7 +43,7 @@ def test_the_transformers_share_held_out_rows(tmp_path, monkeypatch):
     columns, calls = planted("claim", rows=100), []
     save_new_model(columns, tmp_path / "model")
 
-    def train(runner, stage):
+    def train(runner, stage, context):
         def logits(examples, test_rows):
             calls.append((np.flatnonzero(stage.plan.rows), test_rows))
             gold = runner.task.gold[test_rows]

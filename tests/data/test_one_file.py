@@ -39,7 +39,7 @@ def test_a_split_column_is_obeyed(with_splits):
     train, evals = read_sets(source_of(with_splits), sources)
     assert (texts_of(train), train.label_names, texts_of(evals["dev"])) == ("ab", ("x", "y"), "cd")
     assert "left out the other splits of the column 'split': dev, test" in train.notes
-    assert len(evals["whole"]) == 5 and "warning: every row is read" in evals["whole"].describe()
+    assert len(evals["whole"]) == 5 and "To read one alone" in evals["whole"].describe()
     with pytest.raises(InputError, match=r"no split 'tset'\. Did you mean 'test'"):
         read_examples(source_of(with_splits, split="tset"))
 

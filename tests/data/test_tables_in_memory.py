@@ -76,12 +76,9 @@ def test_answers_stand_beside_every_column_of_a_file(tmp_path):
         "id,text,note,note,row,label\n007,a ,x,y,front,0\n8,,,,,\n9,b,=1,,back,\n"
     )
     table = answered(tmp_path / "d.csv", labels=["no", "yes"])
-    assert [name.strip() for name in table] == [
-        *("id", "text", "note", "note", "row (input)", "label (input)"),
-        *("row", "first", "label", "prediction"),
-    ]
-    assert table.iloc[0].tolist() == ["007", "a ", "x", "y", "front", "0", 2, "a", "no", "p"]
-    assert table["id"].tolist() == ["007", "9"]
+    assert [name.strip() for name in table] == ["id", "text", "note", "note", "row", "label", "prediction"]
+    assert table.iloc[0].tolist() == ["007", "a ", "x", "y", "front", "0", "p"]
+    assert table["id"].tolist() == ["007", "8", "9"]
 
 
 def test_a_frame_keeps_its_rows_index_and_types(tmp_path):

@@ -45,7 +45,7 @@ def test_nothing_is_lost(tmp_path):
         write_table(path, {"a": [1]})
     with pytest.raises(InputError, match="it is the file being read"):
         check_output(path, overwrite=True, reading=str(path))
-    with pytest.raises(ValueError, match="shorter"):
+    with pytest.raises(ValueError, match="same length"):
         write_table(path, {"a": [1, 2], "b": [1]}, overwrite=True)
     with pytest.raises(InputError, match="Cannot write"):
         write_table(path / "below-a-file.csv", {"a": [1]})

@@ -80,7 +80,7 @@ def test_the_metric_drives_max_loss_and_the_verdict(folder, metric):
         metric,
         metric.replace("worst_group", "balanced_accuracy"),
     )
-    assert verdict["cost"] <= 2 and verdict["share"] < 1
+    assert (verdict["cost"] <= 2 or not verdict["accepted"]) and verdict["share"] < 1
     assert METRIC_NAMES[metric] in words_of("run/report.html")
 
 

@@ -91,7 +91,7 @@ def assert_follows(folder, name, output, loss_of):
         for each in optimizer.param_groups:
             each["lr"] = settings.lr * (1 - step / 4)
         optimizer.step()
-    assert distance(load_file(output / "model/model.safetensors"), model.state_dict(), start) < 2e-3
+    assert distance(load_file(output / "main/model.safetensors"), model.state_dict(), start) < 2e-3
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -114,12 +114,12 @@ def test_group_dro(shared, ranks):
 def test_group_dro_s_state_survives_replays_and_a_kill(shared):
     both = "{name: simreg, weight: 0, combine: {name: group-dro, eta: 0.5}}"
     whole, alone = train(shared, both, "whole"), train(shared, "group-dro", "alone")
-    losses = [[line["loss"] for line in log_of(run / "model")] for run in (whole, alone)]
+    losses = [[line["loss"] for line in log_of(run / "main")] for run in (whole, alone)]
     assert losses[0] == pytest.approx(losses[1], abs=1e-4)
     train(shared, both, "killed", mishaps=[Mishap(STEP, 8, die)])
     assert list(shared.glob("killed/work/main-*/step-*"))
-    resumed = train(shared, both, "killed") / "model/model.safetensors"
-    assert resumed.read_bytes() == (whole / "model/model.safetensors").read_bytes()
+    resumed = train(shared, both, "killed") / "main/model.safetensors"
+    assert resumed.read_bytes() == (whole / "main/model.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -137,7 +137,7 @@ def refit_parts(shared, name, ranks, share):
     held = hold_out(pipeline.runner.task.data.train, {"held": Holdout(holdout=share)})[1]["held"]
     rows = np.isin([row["text"] for row in ROWS], held.column("first").to_pylist())
     assert (pipeline.stages[-2].plan.rows == ~rows).all()
-    (features, old), (same, new) = opened(run / "features"), opened(run / "model")
+    (features, old), (same, new) = opened(run / "features"), opened(run / "main")
     assert (features == same).all()
     return features[rows], GOLD[rows], GROUP[rows], old, new
 

@@ -126,7 +126,7 @@ def test_a_model_with_nothing_to_mend_comes_back_unchanged():
         metric="accuracy",
         output="run",
     )
-    assert (run.verdict.method, run.verdict.outcome, run.verdict.share) == ("baseline", "unclear", 0)
+    assert (run.verdict.method, run.verdict.accepted, run.verdict.share) == ("baseline", False, 0)
     torch.testing.assert_close(weights("run"), weights("own"), rtol=0, atol=0)
 
 
@@ -216,7 +216,7 @@ def test_a_class_that_the_rows_lack_keeps_its_output():
 
 
 def test_made_rows_train_choose_and_judge_where_real_ones_cannot_show_the_shortcut():
-    write_csv("stories.csv", stories(600, 0)), write_csv("others.csv", stories(300, 1))
+    write_csv("stories.csv", stories(1500, 0)), write_csv("others.csv", stories(300, 1))
     keys = [
         "data={train: stories.csv, eval: others.csv}",
         "bias=lexical-overlap",

@@ -48,7 +48,7 @@ def test_the_last_layer_of_an_adapter_run_is_refitted_and_analysed(recipe, capsy
     write_csv("dev.csv", fact_checks(20, 1))
     data = "data={train: train.csv, eval: dev.csv}"
     assert main(["train", recipe, data, "method.combine={name: afr, holdout: 0.5}"]) == 0
-    before, after = (load_file(f"run/{stage}/model.safetensors") for stage in ("features", "model"))
+    before, after = (load_file(f"run/{stage}/model.safetensors") for stage in ("features", "main"))
     assert [name for name in after if not after[name].equal(before[name])] == ["score.weight"]
     assert main(["report", "run"]) == 0
     assert "recovery: repaired" in (err := capsys.readouterr().err) and "heat-map: repaired" in err
@@ -161,17 +161,17 @@ def test_a_blend_of_adapters_is_the_blend_of_their_models(settings, tmp_path):
 
 def test_the_other_commands_take_a_lora_run(recipe, monkeypatch, capsys):
     # Which share fits is a matter of chance after three steps.
-    monkeypatch.setattr("simreg.methods.choosing.search", lambda *_: Search(Point(0.5), []))
+    monkeypatch.setattr("simreg.repair.contest.search", lambda *_: Search(Point(0.5), [Point(0.5)]))
     assert main(["train", recipe, "max_loss=0"]) == 0
-    for folder in ("run/model", "run/model/adapter"):
+    for folder in ("run/main", "run/main/adapter"):
         assert_is_blend(folder, "run/baseline", "run/unblended", 0.5)
 
     assert main(["train", recipe, "method.name=subtract", "output=less", "--reuse", "run"]) == 0
     capsys.readouterr()
-    assert main(["evaluate", "less/model", "facts.csv", "--json"]) == 0
+    assert main(["evaluate", "less/main", "facts.csv", "--json"]) == 0
     metrics = json.loads(Path("less/metrics.json").read_text())
     assert json.loads(capsys.readouterr().out)["accuracy"] == metrics["main"]["dev"]["accuracy"]
-    assert main(["heatmap", "run/model", "run/guide/adapter", "facts.csv"]) == 0
+    assert main(["heatmap", "run/main", "run/guide/adapter", "facts.csv"]) == 0
 
 
 def textbook_run(target, guide_folder):
@@ -217,8 +217,8 @@ def test_a_run_takes_the_textbooks_steps(target, config, ranks, recipe, here):
     run.arguments = [str(here / recipe), *paths, "baseline=false", "train.token_budget=200"]
     run.finish(f"method.target={target}", "method.apply_to=all", f"deepspeed={config}")
     weights, losses = textbook_run(target, "run/guide")
-    assert [line["loss"] for line in log_of("run/model")] == pytest.approx(losses, abs=2e-4)
-    assert_close(load_file("run/model/model.safetensors"), dict(weights), atol=1e-4, rtol=0)
+    assert [line["loss"] for line in log_of("run/main")] == pytest.approx(losses, abs=2e-4)
+    assert_close(load_file("run/main/model.safetensors"), dict(weights), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("config", "precision"), [("zero0", "fp32"), ("zero3", "bf16")])
@@ -242,7 +242,7 @@ def test_a_killed_run_ends_with_the_same_bits(config, precision, tmp_path):
     whole.finish()
     assert killed.results() == whole.results()
     # Whatever the precision of training, the frozen weights are saved as they came.
-    assert load_file(whole.output / "model/model.safetensors")["transformer.wte.weight"].equal(
+    assert load_file(whole.output / "main/model.safetensors")["transformer.wte.weight"].equal(
         base.transformer.wte.weight
     )
 

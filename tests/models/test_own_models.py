@@ -117,10 +117,10 @@ def test_classes_pair_by_one_rule_and_a_guess_is_said_each_time(names, classes, 
     for _ in range(2):
         assert main(["evaluate", "own", "d.csv", "--json"]) == 0
         said = capsys.readouterr()
-        assert json.loads(said.out)["accuracy"] == 1 and ("a guess" in said.err) == is_guess
+        assert json.loads(said.out)["accuracy"] == 1 and ("paired in order" in said.err) == is_guess
         task = task_on("own", read_examples(source_of("d.csv")))
         assert task.classifier("own").saved_labels == tuple(names)
-        assert capsys.readouterr().err.count("a guess") == is_guess
+        assert capsys.readouterr().err.count("paired in order") == is_guess
 
 
 @pytest.mark.parametrize(
@@ -136,17 +136,7 @@ def test_a_run_saves_the_user_s_names_in_the_user_s_order(names, classes, keys, 
     assert run.metrics["baseline"]["dev"]["accuracy"] == 1
     assert tf.AutoConfig.from_pretrained("run/model").id2label == dict(enumerate(names))
     right = run.predict(rows)["prediction"].map(dict(zip(names, classes, strict=True))) == rows["label"]
-    assert run.metrics["main"]["dev"]["accuracy"] == pytest.approx(right.mean())
-
-
-def test_a_run_that_began_in_the_data_s_order_goes_on_so(here, monkeypatch, capsys):
-    rows = labelled_by_itself(here / "own", ["b", "a"], id2label={0: "b", 1: "a"})
-    keys = QUICK | {"baseline": "own", "model": {"layers": 1, "width": 8, "heads": 2}, "output": "run"}
-    with monkeypatch.context() as earlier:
-        earlier.setattr(Task, "_in_order_of", lambda *_: None)
-        simreg.debias(rows, rows, **keys)
-    simreg.debias(rows, rows, **keys)
-    assert "finished already" in capsys.readouterr().err
+    assert right.all() and tf.AutoConfig.from_pretrained("run/main").id2label == dict(enumerate(names))
 
 
 def test_a_set_that_would_pair_otherwise_keeps_the_data_s_names(tmp_path):

@@ -128,8 +128,8 @@ def stopped_and_resumed():
 def test_fp16_and_resuming(folder):
     half = f"{TRAIN} bias.threshold=0 precision=fp16 output=half"
     results_of(run_on, H100, folder, [half, stopped_and_resumed])
-    assert all("loss_scale" in each for each in log_of(folder / "half/model"))
-    assert [each["step"] for each in log_of(folder / "run/model")] == [1, 2, 3]
+    assert all("loss_scale" in each for each in log_of(folder / "half/main"))
+    assert [each["step"] for each in log_of(folder / "run/main")] == [1, 2, 3]
 
 
 def test_two_ranks_train_what_one_does(folder):
@@ -140,7 +140,7 @@ def test_two_ranks_train_what_one_does(folder):
     shutil.move(folder / "run", folder / "two")
     with contextlib.chdir(folder):
         assert main(shlex.split(command)) == 0
-    on_two, on_one = ([each["loss"] for each in log_of(folder / name / "model")] for name in ("two", "run"))
+    on_two, on_one = ([each["loss"] for each in log_of(folder / name / "main")] for name in ("two", "run"))
     assert on_two == pytest.approx(on_one, rel=1e-3)
 
 

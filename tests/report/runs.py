@@ -23,7 +23,7 @@ def hostile_rows(count, seed, flipped=False):
     names = dict(zip(LABELS, reversed(LABELS.values()), strict=True)) if flipped else LABELS
     return [
         {
-            "evidence": f"{row['evidence']} {SCRIPT} \x07{'x' * 90}",
+            "evidence": f"{row['evidence']} {SCRIPT} \x07{'x' * (90 + seed)}",
             "claim": row["claim"],
             "label": names[row["label"]],
             "kind": GROUP if index % 3 else "plain",

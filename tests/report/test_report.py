@@ -44,11 +44,11 @@ def test_the_full_report_has_every_section_and_figure():
 
 
 def test_fixed_and_broken_rows_and_the_interval_follow_from_the_models():
-    rows, labels = read_csv("dev.csv"), read_json("run/model/config.json")["id2label"]
+    rows, labels = read_csv("dev.csv"), read_json("run/main/config.json")["id2label"]
     before, after = (
         np.array([labels[str(int(out.logits.argmax()))] for out in outputs_one_by_one(f"run/{stage}", rows)])
         == [row["label"] for row in rows]
-        for stage in ("baseline", "model")
+        for stage in ("baseline", "main")
     )
     study = study_of()
     found = changed_examples(study, study.mains[0], Part("dev"))
@@ -124,18 +124,23 @@ def test_a_report_imports_no_code_that_the_recipe_names(capsys, monkeypatch):
     assert "trap:Method" in (words := words_of("custom/report.html")) and "the door is" in words
 
 
+def quick_report(folder):
+    write_quick_report(Run.open(Path(folder)), allow_code=False)
+    return Path(folder, "report.html")
+
+
 def test_the_quick_report_runs_no_model_and_keeps_an_earlier_one():
     for weights in Path("run").glob("*/*.safetensors"):
         weights.unlink()
-    page = write_quick_report(Path("run"))
+    page = quick_report("run")
     assert "run simreg report run" in words_of(page) and "the door is" in words_of(page)
     shutil.copy("full.html", page)
-    assert write_quick_report(Path("run")).read_bytes() == Path("full.html").read_bytes()
+    assert quick_report("run").read_bytes() == Path("full.html").read_bytes()
 
 
 def test_a_quick_report_that_fails_only_warns(capsys):
-    Path("run/model/simreg/log.jsonl").write_text("{")
-    assert write_quick_report(Path("run")) is None
+    Path("run/main/simreg/log.jsonl").write_text("{")
+    quick_report("run")
     assert "report was not written" in capsys.readouterr().err
     assert not Path("run/report.html").exists()
 
@@ -146,9 +151,9 @@ def test_recover_reads_a_run_s_own_data(capsys):
         printed(capsys, "recover", "run", "again", "--json")["models"],
         read_json("run/metrics.json"),
     )
-    assert list(found) == ["run/baseline", "run/model", "again/model"]
+    assert list(found) == ["run/baseline", "run/main", "again/main"]
     for name, scores in (("dev", lambda s: s["dev"]), ("dev conflicting", lambda s: s["dev"]["conflicting"])):
-        own = found["run/model"][name]
+        own = found["run/main"][name]
         assert (own["before"], own["count"]) == (
             scores(metrics["main"])["accuracy"],
             scores(metrics["main"])["count"],
@@ -177,7 +182,7 @@ def test_a_collapsed_run_shows_no_gain():
         {("baseline", CHALLENGE): 0.0, ("main", CHALLENGE): 0.5},
         found=finding(9, 0, 5, at_chance=True),
     )
-    page = write_quick_report(Path("fallen"))
+    page = quick_report("fallen")
     top = words_of(page).partition("Give-away phrases")[0]
     assert "Collapsed:" in top and "+9.0" in top and "Do not ship" in top
     assert 'class="big gain"' not in page.read_text(encoding="utf-8")
@@ -210,7 +215,7 @@ def test_a_planted_run_is_judged_where_the_token_lies(capsys):
         ("run --plots figures --format pdf", "holds figures already"),
         ("run --plots dev.csv", "is a file"),
         ("run --challenge dve", "no challenge set 'dve'"),
-        ("run/model", "not the folder of a run"),
+        ("run/main", "not the folder of a run"),
         ("nowhere", "not the folder of a run"),
     ],
 )

@@ -52,7 +52,9 @@ def test_the_card_names_the_base_model_and_a_resumed_run_keeps_its_revision(smal
         hub, "snapshot_download", lambda _, revision, **__: str(snapshots[COMMITS.index(revision)])
     )
     monkeypatch.setattr(
-        transformer, "located", lambda name, code: hub.located(name, code) if "@" in name else str(latest[0])
+        transformer,
+        "located",
+        lambda name, code: hub.located(name, code) if name != "org/base" else str(latest[0]),
     )
     assert main([*PLAIN, "model=org/base"]) == 0
     first = weights("run/main")

@@ -76,7 +76,7 @@ class Run:
     def checkpoints(self):
         return sorted(self.output.glob("work/*/step-*"))
 
-    def log(self, stage="model"):
+    def log(self, stage="main"):
         return [
             json.loads(line) for line in (self.output / stage / "simreg/log.jsonl").read_text().splitlines()
         ]
@@ -92,7 +92,7 @@ class Run:
         """The names of all files, the bits of every model, logit and score, and each step's loss."""
         exact = self.files("*.safetensors") | self.files("*.npy") | self.files("metrics.json")
         losses = [
-            (line["step"], line["loss"]) for stage in ("bias", "guide", "model") for line in self.log(stage)
+            (line["step"], line["loss"]) for stage in ("bias", "guide", "main") for line in self.log(stage)
         ]
         return sorted(self.files()), exact, losses
 
@@ -128,8 +128,10 @@ def _command(arguments, mishaps):
     with ExitStack() as patches:
         # Drawing these takes longer than the run, and they have tests of their own.
         patches.enter_context(mock.patch("simreg.report.page.write_quick_report", return_value=None))
-        for drawing in ("plot_confidence", "save_figure"):
-            patches.enter_context(mock.patch(f"simreg.pipeline.cautions.{drawing}", return_value=None))
+        patches.enter_context(mock.patch("simreg.pipeline.cautions.plot_confidence"))
+        patches.enter_context(
+            mock.patch("simreg.pipeline.cautions.save_figure", lambda _, path: path.touch())
+        )
         for mishap in mishaps:
             if mishap.rank == int(os.environ["RANK"]):
                 patches.enter_context(mock.patch(mishap.where, _with_mishap(mishap)))

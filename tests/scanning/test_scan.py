@@ -37,7 +37,7 @@ def tickets(count, seed, rate=0.3, space=" ", phrases=(REGARDS, PHONE), moods=("
 
 
 def trained(rows, folder):
-    train = {"max_steps": 150, "batch_size": 32, "lr": 5e-3, "dropout": 0}
+    train = {"max_steps": 400, "batch_size": 32, "lr": 5e-3, "dropout": 0}
     keys = {
         "model": {"layers": 1, "width": 32, "heads": 2},
         "method": "none",

@@ -72,7 +72,7 @@ def test_max_gap_sets_the_exit_status(capsys):
     found = json.loads(capsys.readouterr().out)
     assert found == simreg.swap("model", TEXTS, WORDS).to_dict()
     assert [main([*command, str(found["gap"] + change)]) for change in (0.01, -0.01)] == [0, 1]
-    assert "holds one of the words" in refusal(capsys, "swap", "model", "demo:dev", "--words", "xx,yy")
+    assert "holds one of the words" in refusal(capsys, "swap", "model", "demo:dev", "--words", "door,say")
 
 
 def test_the_user_s_text_stays_text(tmp_path, capsys):

@@ -30,6 +30,12 @@ def fact_checks(count, seed):
     return rows
 
 
+def unseen_fact_checks(count):
+    """None has the words of a row of the small recipe's training set."""
+    seen = {(row["evidence"], row["claim"]) for row in fact_checks(96, 0)}
+    return [row for row in fact_checks(2 * count, 1) if (row["evidence"], row["claim"]) not in seen][:count]
+
+
 def stories(count, seed):
     """Pairs in which full word overlap always means entailment."""
     draw, rows = random.Random(seed), []
@@ -72,7 +78,7 @@ def write_csv(path, rows):
 
 def write_small_recipe(folder):
     write_csv(folder / "train.csv", fact_checks(96, 0))
-    write_csv(folder / "dev.csv", fact_checks(40, 1))
+    write_csv(folder / "dev.csv", unseen_fact_checks(40))
     (folder / "small.yaml").write_text(RECIPE)
 
 

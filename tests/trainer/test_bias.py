@@ -168,11 +168,11 @@ def test_probabilities_are_placed_by_label_and_row(tmp_path, text):
     ("text", "expected"),
     [
         ("no,maybe\n1,0\n1,0\n", "one column named 'yes'"),
-        ("no,yes\n1,0\n", "has 1 rows"),
+        ("no,yes\n1,0\n", "has 1 different rows"),
         ("no,yes\n1,0\n2.5,-1.5\n", "line 3: .* softmax"),
         ("no,yes\n1,0\nnan,1\n", "line 3: .* not probabilities"),
         ("no,yes\n1,0\nhigh,0\n", "line 3: 'high' is not a number"),
-        ("row,no,yes\n0,1,0\n1,1,0\n", "row numbers"),
+        ("row,no,yes\n0,1,0\n1,1,0\n", "not the 2 rows"),
     ],
 )
 def test_wrong_probabilities_are_refused(tmp_path, text, expected):

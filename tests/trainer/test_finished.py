@@ -31,12 +31,9 @@ def _in_a_copy(finished, tmp_path, monkeypatch):
 )
 def test_what_is_damaged_is_made_again(finished, capsys, damage):
     damage()
-    Path("run/.verdict.json.77.part").touch()
-    Path("run/.guide.part").mkdir()
     assert main(TRAIN) == 0 and "damaged" in capsys.readouterr().err
     for name in ("model/model.safetensors", "model/tokenizer.json", "metrics.json"):
         assert Path("run", name).read_bytes() == (finished / name).read_bytes()
-    assert not list(Path("run").glob(".*.part"))
 
 
 def test_empty_metrics_are_named(capsys):

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from simreg.cli.main import main
 from simreg.recipes.load import load_recipe
 from tests.report.runs import words_of
-from tests.trainer.small import fact_checks, log_of, read_json, write_csv
+from tests.trainer.small import fact_checks, log_of, read_json, refusal, write_csv
 
 # The main model all but stands still, so that its saved weights show where it started.
 STILL = ["train", "small.yaml", "baseline=false", "train.lr=1e-12", "bias.threshold=0"]
@@ -17,16 +17,14 @@ MOVED = ["method.guide.train.lr=1e-2", "bias.train.lr=1e-2"]
 @pytest.mark.parametrize(("target", "is_copied"), [("gradients", True), ("representations", False)])
 def test_only_gradients_start_from_the_guide_s_head(small, target, is_copied):
     assert main([*STILL, *MOVED, f"method.target={target}"]) == 0
-    model, guide = (load_file(f"run/{name}/model.safetensors") for name in ("model", "guide"))
+    model, guide = (load_file(f"run/{name}/model.safetensors") for name in ("main", "guide"))
     same = {name for name in model if torch.allclose(model[name], guide[name], atol=1e-6)}
     assert ("classifier.weight" in same) == is_copied and "bert.pooler.dense.weight" not in same
 
 
-def test_a_guide_of_another_width_is_warned_of_in_the_verdict(small, capsys):
+def test_a_guide_of_another_width_is_refused_for_gradients(small, capsys):
     wide = "method.guide.model={layers: 1, width: 24, heads: 2}"
-    assert main([*STILL, "baseline=true", wide, "method.target=gradients"]) == 0
-    assert "may learn them swapped" in capsys.readouterr().err
-    assert "may learn them swapped" in read_json("run/verdict.json")["warnings"][-1]
+    assert "classes swapped" in refusal(capsys, *STILL, wide, "method.target=gradients")
 
 
 def test_a_guide_that_learnt_nothing_is_named_before_the_main_stage_and_in_the_verdict(small, capsys):
@@ -53,7 +51,7 @@ def test_the_automatic_weight_follows_the_odds_of_a_biased_row(small):
     assert main([*common, "bias.threshold=0.999999", "output=few", "--reuse", "many"]) == 0
     many, few = (read_json(f"{name}/split.json")["biased"] for name in ("many", "few"))
     assert many > 64 and few < 48
-    ratio = log_of("many/model")[0]["weight"] / log_of("few/model")[0]["weight"]
+    ratio = log_of("many/main")[0]["weight"] / log_of("few/main")[0]["weight"]
     assert ratio == pytest.approx(many / (96 - many), rel=0.1)
 
 

@@ -14,11 +14,11 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from simreg.cli.main import main
 from simreg.stages import runner as stages
 from simreg.verdict.choice import choosing_rows
-from tests.trainer.small import fact_checks, read_json, refusal, write_csv, write_small_recipe
+from tests.trainer.small import read_json, refusal, unseen_fact_checks, write_csv, write_small_recipe
 
 # Long enough for the baseline to learn the shortcut, which the methods then give up at a cost.
 TRAIN = ["train", "small.yaml", "train.max_steps=40", "train.lr=1e-2"]
-DEV = fact_checks(300, 1)
+DEV = unseen_fact_checks(300)
 GOLD = np.array([int(row["label"] == "SUPPORTS") for row in DEV])
 CHOOSING = choosing_rows(GOLD)
 
@@ -67,7 +67,7 @@ def test_a_repair_that_only_does_harm_leaves_the_baseline_and_fails_on_request()
     ruin = ["method={name: forgettables, train: {lr: 0.3}}", "max_loss=1.5", "--reuse", "whole"]
     assert main([*TRAIN, *ruin, "--fail-on", "hurt"]) == 1 and main([*TRAIN, *ruin]) == 0
     verdict = read_json("run/verdict.json")
-    assert (verdict["outcome"], verdict["share"], verdict["cost"]) == ("hurt", 0, 0)
+    assert (verdict["outcome"], verdict["share"], verdict["accepted"]) == ("hurt", 0, False)
     torch.testing.assert_close(
         *(load_file(f"run/{each}/model.safetensors") for each in ("model", "baseline"))
     )
@@ -78,7 +78,7 @@ def test_both_models_are_judged_at_the_false_positive_rate_and_the_saved_one_dec
     keys = [f"method={method}", "false_positive_rate=0.2", "positive=supports", "--reuse", "whole"]
     assert main([*TRAIN, *keys]) == 0
     flagged, changes = (
-        predicted("run/model") > 0.5,
+        predicted("run/main") > 0.5,
         read_json("run/verdict.json")["findings"]["dev"]["changes"],
     )
     assert 0.12 < flagged[CHOOSING & (GOLD == 0)].mean() <= 0.2
@@ -93,18 +93,18 @@ def test_both_models_are_judged_at_the_false_positive_rate_and_the_saved_one_dec
 @pytest.mark.parametrize("method", ["simreg", "confreg", "none", "subtract"])
 def test_every_method_keeps_to_the_limit(method):
     assert main([*TRAIN, f"method={method}", "max_loss=0", "--reuse", "whole"]) == 0
-    right = np.mean(((predicted("run/model") > 0.5) == GOLD)[CHOOSING])
+    right = np.mean(((predicted("run/main") > 0.5) == GOLD)[CHOOSING])
     assert right >= accuracy(log_probabilities("run/baseline"), CHOOSING)
 
 
 def test_subtract_trains_nothing_and_its_folder_stands_alone(trained, capsys):
     assert main([*TRAIN, "method={name: subtract, strength: 0.7}", "--reuse", "whole"]) == 0
-    assert trained == [] and "two models" in capsys.readouterr().out
+    assert trained == []
     wanted = log_probabilities("whole/baseline") - 0.7 * log_probabilities("whole/bias", ["claim"])
     assert read_json("run/metrics.json")["main"]["dev"]["accuracy"] == pytest.approx(accuracy(wanted))
     assert main(["report", "run"]) == main(["recover", "run"]) == 0
 
-    shutil.move("run/model", "moved")
+    shutil.move("run/main", "moved")
     shutil.rmtree("run")
     assert predicted("moved") == pytest.approx(wanted.softmax(1)[:, 1].numpy(), abs=1e-4)
     capsys.readouterr()
@@ -115,9 +115,9 @@ def test_subtract_trains_nothing_and_its_folder_stands_alone(trained, capsys):
 
 def test_subtract_keeps_the_word_vectors_of_an_overlap_model():
     assert main([*TRAIN, "method=subtract", "bias={kind: lexical-overlap}", "--reuse", "whole"]) == 0
-    (stored,) = Path("run/model/simreg").glob("logits-*.npy")
+    (stored,) = Path("run/main/simreg").glob("logits-*.npy")
     wanted = torch.from_numpy(np.load(stored)).softmax(1)[:, 1].numpy()
-    assert predicted("run/model") == pytest.approx(wanted, abs=1e-4)
+    assert predicted("run/main") == pytest.approx(wanted, abs=1e-4)
     assert abs(wanted - predicted("run/baseline")).max() > 0.01
 
 

@@ -17,6 +17,7 @@ BIAS = [[0.7, 0.2, 0.1], [0.1, 0.6, 0.3]]
 TEACHER = [[0.5, 0.25, 0.25], [0.2, 0.1, 0.7]]
 MODEL = [[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]]
 GOLD = [0, 2]
+NEED_WORDS_OR_A_CHOICE = {"consistency", "one-embedding", "made-rows", "threshold"}
 
 
 def losses_under(method):
@@ -93,20 +94,24 @@ def test_every_bias_kind_runs_with_every_method_that_it_suits(small, finished, c
         methods = [method for method in methods if "away" not in method]
     assert main(["compare", *common, "--seeds", "0", "--methods", ",".join(methods)]) == 0
     models = [
-        *small.glob("run/*/seed-0/model/model.safetensors"),
+        *small.glob("run/*/seed-0/main/model.safetensors"),
         next(small.glob("run/*/*/baseline/*.safetensors")),
     ]
     assert len({model.read_bytes() for model in models}) == len(methods) + 1
 
 
 def test_the_methods_that_need_no_bias_model_run_without_one(small):
-    methods = sorted(SHIPPED.keys() - {*NEEDS_BIAS, "subtract", "dfr", "group-dro", "auto", "clean-rows"})
+    methods = sorted(
+        SHIPPED.keys()
+        - {*NEEDS_BIAS, "subtract", "dfr", "group-dro", "auto", "clean-rows"}
+        - NEED_WORDS_OR_A_CHOICE
+    )
     assert methods == ["afr", "forgettables", "jtt", "none", "phrase-reweight"]
     arguments = ["small.yaml", "bias=null", "--seeds", "0", "--methods", ",".join(methods)]
     assert main(["compare", *arguments]) == 0
     baseline = (small / "run/none/seed-0/baseline/model.safetensors").read_bytes()
     same = [
-        (small / f"run/{name}/seed-0/model/model.safetensors").read_bytes() == baseline for name in methods
+        (small / f"run/{name}/seed-0/main/model.safetensors").read_bytes() == baseline for name in methods
     ]
     assert same == [False, False, False, True, False]
 
@@ -122,7 +127,7 @@ def test_simreg_combines_with_an_output_space_method(small):
     common = ["train", "small.yaml", "baseline=false", "method.apply_to=all"]
     assert main([*common, "method.combine=poe", "output=both"]) == 0
     assert main([*common, "method=poe", "output=poe", "--reuse", "both"]) == 0
-    both, alone = log_of("both/model")[0], log_of("poe/model")[0]
+    both, alone = log_of("both/main")[0], log_of("poe/main")[0]
     assert alone["loss"] != pytest.approx(alone["cross_entropy"])
     assert both["loss"] == pytest.approx(alone["loss"] - 10 * sum(both["similarity"]), abs=1e-4)
 
@@ -130,7 +135,7 @@ def test_simreg_combines_with_an_output_space_method(small):
 def test_a_weight_column_scales_the_loss(small):
     write_csv("train.csv", [row | {"weight": 3} for row in fact_checks(96, 0)])
     assert main(["train", "small.yaml", "bias=null", "method=none"]) == 0
-    first = log_of("run/model")[0]
+    first = log_of("run/main")[0]
     assert first["loss"] == pytest.approx(3 * first["cross_entropy"], rel=1e-5)
 
 
@@ -155,5 +160,5 @@ def test_users_add_a_method_and_a_bias_model_from_their_own_code(small, monkeypa
     assert read_json("run/split.json")["biased"] == aligned
     misled = sum((" not " in row["claim"]) != (row["label"] == "REFUTES") for row in fact_checks(40, 1))
     assert read_json("run/metrics.json")["main"]["dev"]["conflicting"]["count"] == misled
-    first = log_of("run/model")[0]
+    first = log_of("run/main")[0]
     assert first["loss"] == pytest.approx(2 * first["cross_entropy"], rel=1e-5)

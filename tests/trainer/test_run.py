@@ -26,26 +26,26 @@ def test_the_demo_repairs_its_model(tmp_path):
 
 
 def test_the_baseline_gets_the_same_steps_and_rates(finished):
-    baseline, model = log_of(finished / "baseline"), log_of(finished / "model")
+    baseline, model = log_of(finished / "baseline"), log_of(finished / "main")
     assert [line["lr"] for line in baseline] == [line["lr"] for line in model]
     assert {"similarity" in line for line in model} == {True, False}
 
 
 def test_pipeline_predict_and_evaluate_agree_with_the_run(finished, small, capsys):
     rows = fact_checks(40, 1)
-    classify = pipeline("text-classification", model=str(finished / "model"))
+    classify = pipeline("text-classification", model=str(finished / "main"))
     answers = classify([{"text": row["evidence"], "text_pair": row["claim"]} for row in rows])
 
     write_csv("unlabelled.csv", [{"claim": row["claim"], "evidence": row["evidence"]} for row in rows])
-    assert main(["predict", str(finished / "model"), "unlabelled.csv", "-o", "out.csv"]) == 0
+    assert main(["predict", str(finished / "main"), "unlabelled.csv", "-o", "out.csv"]) == 0
     with open("out.csv", encoding="utf-8-sig") as file:
         written = list(csv.DictReader(file))
     assert [row["prediction"] for row in written] == [answer["label"] for answer in answers]
     scores = [float(row[f"p({row['prediction']})"]) for row in written]
     assert scores == pytest.approx([answer["score"] for answer in answers], abs=1e-5)
-    assert "--overwrite" in refusal(capsys, "predict", str(finished / "model"), "dev.csv", "-o", "out.csv")
+    assert "--overwrite" in refusal(capsys, "predict", str(finished / "main"), "dev.csv", "-o", "out.csv")
 
-    assert main(["evaluate", str(finished / "model"), "dev.csv", "--json"]) == 0
+    assert main(["evaluate", str(finished / "main"), "dev.csv", "--json"]) == 0
     evaluated = json.loads(capsys.readouterr().out)
     accuracy = np.mean([answer["label"] == row["label"] for answer, row in zip(answers, rows, strict=True)])
     assert evaluated["accuracy"] == pytest.approx(accuracy)
@@ -64,7 +64,7 @@ def test_aligned_and_conflicting_parts_make_up_the_set(finished):
 
 def test_a_finished_run_is_printed_and_never_overwritten_unasked(finished, small, capsys):
     shutil.copytree(finished, "run")
-    weights = small / "run/model/model.safetensors"
+    weights = small / "run/main/model.safetensors"
     stamp, same = weights.stat().st_mtime_ns, ["train", "small.yaml", "train.max_steps=20", "train.lr=3e-3"]
     assert main(same) == 0
     assert "Accuracy" in capsys.readouterr().out
@@ -73,14 +73,14 @@ def test_a_finished_run_is_printed_and_never_overwritten_unasked(finished, small
 
     assert main([*same, "method.weight=3", "--overwrite"]) == 0
     assert "guide: already trained" in capsys.readouterr().err
-    assert weights.read_bytes() != (finished / "model/model.safetensors").read_bytes()
+    assert weights.read_bytes() != (finished / "main/model.safetensors").read_bytes()
 
 
 def test_a_run_on_triton_tracks_the_reference(small):
     common = ["train", "small.yaml", "baseline=false", "method.apply_to=all", "train.batch_size=8"]
     assert main([*common, "method.backend=reference", "output=dense"]) == 0
     assert main([*common, "method.backend=triton", "output=fused", "--reuse", "dense"]) == 0
-    dense, fused = log_of("dense/model"), log_of("fused/model")
+    dense, fused = log_of("dense/main"), log_of("fused/main")
     assert len(fused) == 4
     for expected, found in zip(dense, fused, strict=True):
         assert found["similarity"] == pytest.approx(expected["similarity"], abs=1e-4)
@@ -94,7 +94,7 @@ def test_toward_raises_the_similarity_and_away_lowers_it(small):
     common += ["bias.train.seed=1", "method.guide.train.seed=1"]
     for direction, sign in (("toward", 1), ("away", -1)):
         assert main([*common, f"method.direction={direction}", f"output={direction}"]) == 0
-        log = log_of(f"{direction}/model")
+        log = log_of(f"{direction}/main")
         assert sign * (log[-1]["similarity"][0] - log[0]["similarity"][0]) > 0
 
 

@@ -65,12 +65,12 @@ def rare_class(rows=6000):
 
 
 @pytest.mark.parametrize("metric", ["worst_group", "balanced_accuracy"])
-def test_a_moved_threshold_is_no_help(metric):
+def test_a_gain_that_a_moved_threshold_would_give_is_named(metric):
     gold, attribute, lead = rare_class()
     found = measure(Evaluation("dev", answers(gold, attribute, lead, lead + 1)), Goal(metric, None, True))
     verdict = verdict_of(found)
-    assert found.gain.low > 5 and found.net_gain.points <= 0 and verdict.outcome == "unclear"
-    assert "threshold" in advice(verdict) or metric != "worst_group"
+    assert found.gain.low > 5 and found.over_threshold.points == 0
+    assert "with its threshold moved as far, the gain is +0.0" in " ".join(notes(verdict))
 
 
 def test_the_limit_binds_the_whole_model_and_the_verdict_names_who_lost():
