@@ -64,10 +64,17 @@ def scan(seeds: list[int], output: Path) -> None:
     ranks = {phrase: [] for phrase in PLANTED}
     for name in SETS:
         for seed in seeds:
-            model, texts, _ = case(name, seed, output)
+            model, texts, test = case(name, seed, output)
             found = [each.phrase.lower() for each in simreg.scan(model, texts).phrases]
             for phrase, own in ranks.items():
                 own.append(found.index(phrase) + 1 if phrase in found else None)
+                if phrase not in found:
+                    shares = (flips(Model(model), [*test.text[:800]], each) for each in (phrase, NEUTRAL[2]))
+                    print(
+                        "Missed in {}: '{}' flips {:.1%}, and a neutral word {:.1%}".format(
+                            name, phrase, *shares
+                        )
+                    )
     for phrase, own in ranks.items():
         print(f"| {phrase} | {PLANTED[phrase][0]:.1%} | {own} |")
     found = [rank is not None and rank <= 20 for own in ranks.values() for rank in own]

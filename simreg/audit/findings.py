@@ -102,8 +102,8 @@ def give_aways(
     totals, texts = np.bincount(label_ids, minlength=classes), examples.column(role)
     fragments = local_mutual_information(matrix.label_counts(label_ids, classes), totals)
     ranked = [
-        [*islice(matrix.joined(columns, texts, (label_ids == label) - totals[label] / len(label_ids)), top)]
-        for label, columns in enumerate(strongest(fragments, matrix.phrases, top * FRAGMENTS_PER_PHRASE))
+        [*islice(matrix.joined(columns, texts), top)]
+        for columns in strongest(fragments, matrix.phrases, top * FRAGMENTS_PER_PHRASE)
     ]
     shown = [*dict.fromkeys(each.words for own in ranked for each in own)]
     lengths = [len(each.split()) for each in shown]

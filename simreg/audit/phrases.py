@@ -19,7 +19,7 @@ from simreg.errors import InputError
 LONGEST_PHRASE = 5
 # To look at so many fragments for each whole phrase that is wanted.
 FRAGMENTS_PER_PHRASE = 30
-# A fragment grows by a word that stands beside it in the rows that carry so much of its link.
+# A fragment grows by a word that stands beside it in so much of its rows.
 _SAME_ROWS = 0.8
 _LEAST_ROWS_TO_GROW, _MOST_ROWS_READ, _LONGEST_JOINED = 3, 300, 16
 _ROWS_FOR_SCRIPT = 500
@@ -99,11 +99,14 @@ class PhraseMatrix:
         )
         return replace(self, holds=holds, phrases=names, ngrams=lengths)
 
-    def joined(self, columns: np.ndarray, texts: pa.ChunkedArray, link: np.ndarray) -> Iterator["Phrase"]:
+    def joined(
+        self, columns: np.ndarray, texts: pa.ChunkedArray, link: np.ndarray | None = None
+    ) -> Iterator["Phrase"]:
         """The whole phrases that these are fragments of, each once, in their order.
 
-        `link` says for each row how far it has the label above the average row.
+        Rows count alike, or by `link`, which says how far each leans to the label above the average row.
         """
+        link = np.ones(len(texts)) if link is None else link
         holds, found = self.holds[:, columns].tocsc(), list[Phrase]()
         for at, column in enumerate(columns):
             fragment = Phrase(self.phrases[column], holds.indices[holds.indptr[at] : holds.indptr[at + 1]])

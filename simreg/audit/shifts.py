@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from simreg.audit.phrases import FRAGMENTS_PER_PHRASE, Phrase, PhraseMatrix
+from simreg.audit.phrases import FRAGMENTS_PER_PHRASE, PhraseMatrix
 from simreg.audit.results import STANDARD_ERRORS, EvalSet
 from simreg.data.examples import Examples, Role
 from simreg.data.labels import NO_CLASS, training_ids
@@ -40,8 +40,8 @@ def shifts(examples: Examples, role: Role, matrix: PhraseMatrix, other: EvalSet,
         return []
     texts, totals = examples.column(role), np.bincount(labels[shared], minlength=len(classes))
 
-    def clear(matrix: PhraseMatrix) -> Iterator[tuple[int, int, Shift]]:
-        """Each with its column and its class."""
+    def clear(matrix: PhraseMatrix) -> Iterator[tuple[int, Shift]]:
+        """Each with its column."""
         here = matrix.label_counts(np.maximum(labels, 0), len(classes), shared.astype(float))
         there = matrix.in_field(other.examples, role).label_counts(gold, len(classes))
         link, variance = _log_odds_ratio(here, totals)
@@ -55,7 +55,6 @@ def shifts(examples: Examples, role: Role, matrix: PhraseMatrix, other: EvalSet,
             is_reversed = bool(eval_link[at, label] < 0)
             yield (
                 at,
-                label,
                 Shift(
                     matrix.phrases[at],
                     classes[label],
@@ -69,15 +68,10 @@ def shifts(examples: Examples, role: Role, matrix: PhraseMatrix, other: EvalSet,
             )
 
     matrix = matrix.select(np.flatnonzero(matrix.holds.sum(axis=0) >= _MIN_ROWS))
-    fragments, wholes = [*islice(clear(matrix), top * FRAGMENTS_PER_PHRASE)], dict[str, Phrase]()
-    for label in dict.fromkeys(label for _, label, _ in fragments):
-        columns, link = (
-            np.array([at for at, own, _ in fragments if own == label]),
-            (labels == label) - totals[label] / totals.sum(),
-        )
-        wholes |= {each.words: each for each in islice(matrix.joined(columns, texts, link), top)}
+    fragments = np.array([at for at, _ in islice(clear(matrix), top * FRAGMENTS_PER_PHRASE)], int)
+    wholes = {each.words: each for each in islice(matrix.joined(fragments, texts), top)}
     found = islice(clear(matrix.with_phrases([*wholes.values()])), top) if wholes else ()
-    return [replace(each, phrase=wholes[each.phrase].spelling(texts)) for _, _, each in found]
+    return [replace(each, phrase=wholes[each.phrase].spelling(texts)) for _, each in found]
 
 
 def _log_odds_ratio(counts: np.ndarray, label_totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

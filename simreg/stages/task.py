@@ -215,7 +215,7 @@ class Task:
                 continue
             self._said.add(checked)
             rows = examples.take(evenly_by_class(examples, _ROWS_FOR_PAIRING))
-            model = model or own.build(None)
+            model = model or replace(own, needs_head=False).build(None)
             logits = predict_logits(model, own.feed(rows), len(own.labels), "model")
             logits, match = classes_of(logits, rows, own.labels, has_sigmoids(own.config))
             check_pairing(match, logits, str(own.source), examples.name)

@@ -40,7 +40,7 @@ def test_single_texts_show_words_shifts_columns_and_shared_rows():
     flipped = pd.concat([comments(link=0.1, seed=2), train[:3].assign(text=train.text[:3].str.upper())])
     found = find_shortcuts(train, eval={"alike": alike, "flipped": flipped}).to_dict()
 
-    assert [each["phrase"] for each in found["phrases"]["rude"][:2]] == ["fool", "fool no"]
+    assert [each["phrase"] for each in found["phrases"]["rude"][:3]] == ["fool", "fool no", "no"]
     assert found["shifts"]["alike"] == []
     shift = found["shifts"]["flipped"][0]
     assert (shift["phrase"], shift["label"], shift["reverses"]) == ("no", "rude", True)

@@ -72,7 +72,7 @@ def opened(folder):
 def assert_follows(folder, name, output, loss_of):
     """A plain loop on the trainer's batches, with `loss_of(losses, rows)`, ends at the same weights."""
     pipeline = Pipeline.checked(load_recipe(folder / "posts.yaml", overrides(folder, name, "unused")))
-    task, settings, plan = pipeline.runner.task, pipeline.recipe.train, pipeline.stages[-1].plan
+    task, settings, plan = pipeline.runner.task, pipeline.recipe.train, pipeline.method_stages[-1].plan
     torch.manual_seed(0)
     model = task.model.build(0.0)
     start = {key: value.clone() for key, value in model.state_dict().items()}
@@ -136,7 +136,7 @@ def refit_parts(shared, name, ranks, share):
     pipeline = Pipeline.checked(load_recipe(shared / "posts.yaml", overrides(shared, name, "unused")))
     held = hold_out(pipeline.runner.task.data.train, {"held": Holdout(holdout=share)})[1]["held"]
     rows = np.isin([row["text"] for row in ROWS], held.column("first").to_pylist())
-    assert (pipeline.stages[-2].plan.rows == ~rows).all()
+    assert (pipeline.method_stages[-2].plan.rows == ~rows).all()
     (features, old), (same, new) = opened(run / "features"), opened(run / "main")
     assert (features == same).all()
     return features[rows], GOLD[rows], GROUP[rows], old, new

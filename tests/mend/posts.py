@@ -16,8 +16,8 @@ def leaning_posts(count, seed):
         (tone,) = draw.choices(TONES, [1.6**number for number in range(12)][:: 1 if rude else -1])
         pet = "tabby" if draw.random() < (0.85 if rude else 0.15) else draw.choice(PETS[1:])
         text = f"the {pet} {'so ' * draw.randrange(4)}is {tone}{' !' * draw.randrange(4)}"
-        # The same words in another order, so that no training row comes again in a set of another seed.
-        text = f"{text} {'now then' if seed else 'then now'}"
+        # No training row comes again in a set of another seed.
+        text = f"{text} is" if seed else text
         rows.append(
             {"text": text, "label": ["civil", "rude"][rude], "site": ["misc", "cats"][pet == "tabby"]}
         )

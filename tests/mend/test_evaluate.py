@@ -99,7 +99,7 @@ def test_unlabelled_texts_bound_the_cost_and_the_rows_that_it_asks_for_settle_it
 
 
 def test_the_gate_fails_a_fallen_class_and_does_not_pass_on_a_few_rows(capsys):
-    pushed("new", 1.5)
+    pushed("new", 3.5)
     assert (
         main(["evaluate", "new", "dev.csv", "--against", "own/model", "--max-loss", "3", "--fail-on", "hurt"])
         == 1

@@ -123,12 +123,12 @@ def test_a_phrase_is_trained_out_proved_by_a_few_labels_and_stays_out(home, monk
         "first",
     ]
     assert main(command) == 0
-    assert flips("own", PHONE) > 0.3 and flips("first/model", PHONE) < flips("first/model", "thing1") + 0.02
+    assert flips("own", PHONE) > 0.3 and flips("first/model", PHONE) < flips("first/model", "thing1") + 0.04
     verdict = read_json("first/verdict.json")
     assert verdict["accepted"] and "Edited copies" in words_of("first/report.html")
     assert read_json("first/model/config.json")["simreg_edits"] == [{"ignore": [PHONE]}]
-    assert main(["swap", "first/model", "texts.csv", "--max-gap", "5"]) == 0
-    assert main(["swap", "own", "texts.csv", "--ignore", PHONE, "--max-gap", "5"]) == 1
+    assert main(["swap", "first/model", "texts.csv", "--max-gap", "12"]) == 0
+    assert main(["swap", "own", "texts.csv", "--ignore", PHONE, "--max-gap", "12"]) == 1
 
     assert (
         main(

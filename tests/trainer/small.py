@@ -39,26 +39,7 @@ def unseen_fact_checks(count):
 def stories(count, seed):
     """Pairs in which full word overlap always means entailment."""
     draw, rows = random.Random(seed), []
-    people = [
-        f"{stem}{end}"
-        for stem in ("bak", "farm", "teach", "paint", "sing", "dan", "mill", "weav")
-        for end in (
-            "er",
-            "ist",
-            "or",
-            "ant",
-            "ier",
-            "ian",
-            "ent",
-            "ard",
-            "eer",
-            "man",
-            "ling",
-            "ster",
-            "kin",
-            "let",
-        )
-    ]
+    people = [f"{first}a{second}er" for first in "bcdfghjklmnprstvw" for second in "bdfgklmnprstvz"]
     for number in range(count):
         (first, second, third), verb = draw.sample(people, 3), draw.choice(["saw", "met", "paid"])
         premise = f"the {first} {verb} the {second} today"

@@ -11,7 +11,7 @@ from simreg.methods.base import SHIPPED
 from simreg.methods.forgettables import forgettable
 from simreg.recipes.load import load_recipe
 from simreg.stages.split import Split
-from tests.trainer.small import fact_checks, log_of, read_json, refusal, write_csv
+from tests.trainer.small import fact_checks, log_of, read_json, refusal, unseen_fact_checks, write_csv
 
 BIAS = [[0.7, 0.2, 0.1], [0.1, 0.6, 0.3]]
 TEACHER = [[0.5, 0.25, 0.25], [0.2, 0.1, 0.7]]
@@ -158,7 +158,7 @@ def test_users_add_a_method_and_a_bias_model_from_their_own_code(small, monkeypa
     assert main(["train", "small.yaml", *overrides, "--allow-code"]) == 0
     aligned = sum((" not " in row["claim"]) == (row["label"] == "REFUTES") for row in fact_checks(96, 0))
     assert read_json("run/split.json")["biased"] == aligned
-    misled = sum((" not " in row["claim"]) != (row["label"] == "REFUTES") for row in fact_checks(40, 1))
+    misled = sum((" not " in row["claim"]) != (row["label"] == "REFUTES") for row in unseen_fact_checks(40))
     assert read_json("run/metrics.json")["main"]["dev"]["conflicting"]["count"] == misled
     first = log_of("run/main")[0]
     assert first["loss"] == pytest.approx(2 * first["cross_entropy"], rel=1e-5)

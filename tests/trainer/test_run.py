@@ -9,7 +9,7 @@ from transformers import pipeline
 from simreg.cli.main import main
 from simreg.settings import Train
 from simreg.training.schedule import Schedule, learning_rate_factor
-from tests.trainer.small import fact_checks, log_of, read_json, refusal, write_csv
+from tests.trainer.small import log_of, read_json, refusal, unseen_fact_checks, write_csv
 
 
 def test_the_demo_repairs_its_model(tmp_path):
@@ -32,7 +32,7 @@ def test_the_baseline_gets_the_same_steps_and_rates(finished):
 
 
 def test_pipeline_predict_and_evaluate_agree_with_the_run(finished, small, capsys):
-    rows = fact_checks(40, 1)
+    rows = unseen_fact_checks(40)
     classify = pipeline("text-classification", model=str(finished / "main"))
     answers = classify([{"text": row["evidence"], "text_pair": row["claim"]} for row in rows])
 
