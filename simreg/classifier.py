@@ -1,4 +1,4 @@
-"""Any classifier that a run can leave, or that a user has saved, and its answers."""
+"""Any classifier that a user has saved or a run can leave, also the two models of `subtract`, and its answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, softmax
 
-from simreg.bias.subtraction import BASELINE, SubtractedBias
+from simreg.bias.overlap_network import OverlapSpec
 from simreg.console import say
 from simreg.data.answered import answered_table
 from simreg.data.examples import Examples
@@ -18,15 +18,49 @@ from simreg.data.reader import read_and_describe, read_examples, with_label_amon
 from simreg.data.source import DataSource
 from simreg.models.head import ClassNames, has_sigmoids, labels_of, with_stated_labels
 from simreg.models.hub import located
-from simreg.models.learner import predict_logits
 from simreg.models.pretrained import Checkpoint
-from simreg.models.transformer import TransformerLearner
-from simreg.storage.layout import SUBTRACT_FILE
+from simreg.models.spec import ModelSpec, predict_logits
+from simreg.models.transformer import TransformerSpec
+from simreg.stages.trained import Trained
+from simreg.storage.files import read_json, write_json
+from simreg.storage.layout import NOTES, SUBTRACT_FILE
+
+BASELINE, _BIAS, _WORD_VECTORS = "baseline", "bias", "word-vectors"
+
+
+def subtracted(baseline: np.ndarray, bias: np.ndarray, strength: float) -> np.ndarray:
+    return log_softmax(baseline, axis=1) - strength * log_softmax(bias, axis=1)
+
+
+def save_subtraction(baseline: Trained, bias: Trained, strength: float, folder: Path) -> None:
+    for name, model in ((BASELINE, baseline), (_BIAS, bias)):
+        model.files.copy(model.folder, folder / name, leaving_out=[f"{NOTES}/*"])
+    if isinstance(bias.spec, OverlapSpec):
+        source = bias.spec.untrained_model()
+        bias.spec.embedder.save(source, source.state_dict(), folder / _WORD_VECTORS)
+    write_json(folder / SUBTRACT_FILE, {"strength": strength})
+
+
+@dataclass(frozen=True)
+class SubtractedBias:
+    """The bias model in such a folder."""
+
+    folder: Path
+    allow_code: bool
+
+    def taken_off(self, logits: np.ndarray, examples: Examples) -> np.ndarray:
+        is_overlap = (self.folder / _WORD_VECTORS).is_dir()
+        source = self.folder / (_WORD_VECTORS if is_overlap else _BIAS)
+        found = TransformerSpec.open(str(source), examples, allow_code=self.allow_code)
+        spec: ModelSpec = OverlapSpec(found) if is_overlap else found
+        model, collator = spec.build(None, self.folder / _BIAS), spec.collator(examples)
+        strength = read_json(self.folder / SUBTRACT_FILE)["strength"]
+        return subtracted(logits, predict_logits(model, collator, logits.shape[1], _BIAS), strength)
 
 
 @dataclass(frozen=True)
 class Classifier:
-    learner: TransformerLearner
+    spec: TransformerSpec
     bias: SubtractedBias | None = None
 
     @classmethod
@@ -35,25 +69,25 @@ class Classifier:
     ) -> Self:
         """`examples` says how many texts a row has, for a model that does not say so itself."""
         model, bias = _parts(model, allow_code)
-        learner = TransformerLearner.open(model, examples, allow_code=allow_code)
-        learner.check_classifier(sigmoids=True)
-        return cls(learner if has_sigmoids(learner.config) else learner.with_class_names(class_names), bias)
+        spec = TransformerSpec.open(model, examples, allow_code=allow_code)
+        spec.check_classifier(sigmoids=True)
+        return cls(spec if has_sigmoids(spec.config) else spec.with_class_names(class_names), bias)
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self.learner.labels
+        return self.spec.labels
 
     @cached_property
     def model(self) -> Any:
-        return self.learner.build(None)
+        return self.spec.build(None)
 
     @property
     def has_sigmoids(self) -> bool:
-        return has_sigmoids(self.learner.config)
+        return has_sigmoids(self.spec.config)
 
     def outputs(self, examples: Examples) -> np.ndarray:
-        """The model's own logits, with a column for each of `learner.labels`."""
-        logits = predict_logits(self.model, self.learner.feed(examples), len(self.learner.labels), "model")
+        """The model's own logits, with a column for each of `spec.labels`."""
+        logits = predict_logits(self.model, self.spec.collator(examples), len(self.spec.labels), "model")
         return self.bias.taken_off(logits, examples) if self.bias else logits
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -96,9 +130,10 @@ def open_classifier(
 ) -> Classifier:
     """It says what the model will not see of these rows."""
     classifier = Classifier.open(model, examples, class_names, allow_code)
-    if classifier.learner.fields == ("first",) and len(examples.fields) == 2:
+    if classifier.spec.fields == ("first",) and len(examples.fields) == 2:
         say(f"The model was trained on one text, so it reads only '{examples.fields[0]}'.")
-    if remark := classifier.learner.describe_unknown(examples):
+    remark = classifier.spec.describe_unknown(examples)
+    if remark:
         say(remark)
     return classifier
 

@@ -40,7 +40,8 @@ def new_panels(count: int, width: float, height: float) -> tuple[Figure, list[Ax
 
 
 def colours_of(names: Iterable[str]) -> Colours:
-    if len(listed := list(names)) <= len(_PALETTE):
+    listed = list(names)
+    if len(listed) <= len(_PALETTE):
         return dict(zip(listed, _PALETTE, strict=False))
     shades = matplotlib.colormaps["turbo"](np.linspace(0, 1, len(listed)))
     return dict(zip(listed, map(to_hex, shades), strict=True))

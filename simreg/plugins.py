@@ -48,7 +48,8 @@ def build_named(
         raise ValueError(f"cannot import '{name}': {error}") from None
     if not (isinstance(found, type) and issubclass(found, base)):
         raise ValueError(f"'{name}' must be a subclass of {base.__module__}.{base.__name__}")
-    if strangers := section.keys() - found.model_fields.keys():
+    strangers = section.keys() - found.model_fields.keys()
+    if strangers:
         # Changing the name alone must be enough to try another, so its siblings' keys may stay in the recipe.
         unused = strangers & {
             field for sibling in shipped.values() for field in resolve_name(sibling).model_fields

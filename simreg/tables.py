@@ -1,6 +1,6 @@
-"""A table as text or HTML, in which users' text is shown as it is."""
+"""Lines and tables for a terminal or a notebook, in which users' text is shown as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from io import StringIO
@@ -10,6 +10,7 @@ import rich.table
 from rich.box import Box
 from rich.console import Console
 from rich.table import Column
+from rich.text import Text
 
 from simreg.data.wording import printable
 
@@ -58,3 +59,21 @@ class Table:
 
 def element(tag: str, text: str) -> str:
     return f"<{tag}>{escape(printable(text))}</{tag}>"
+
+
+def show(*lines: str, style: str = "") -> None:
+    """A Text is never read as markup. What the terminal cannot encode is spelt out."""
+    console = Console()
+    for line in map(printable, lines):
+        encodable = line.encode(console.encoding, "backslashreplace").decode(console.encoding)
+        # The terminal wraps the line, so that a command in it can be copied whole.
+        console.print(Text(encodable, style), soft_wrap=True)
+
+
+def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    show(title, style="bold")
+    show(*Table(title, headings, list(rows)).lines())
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}"

@@ -17,7 +17,7 @@ from simreg.cli.main import main as simreg
 _WORK = {
     "simreg.stages.runner.fit": lambda _, job: f"training the {job.name} model",
     "simreg.stages.trained.predict_logits": lambda *_: "scoring",
-    "simreg.models.transformer.TokenFeed": lambda *_: "tokenizing",
+    "simreg.models.transformer.TokenCollator": lambda *_: "tokenizing",
     "simreg.report.page.write_quick_report": lambda *_: "the report",
 }
 

@@ -24,7 +24,7 @@ MOMENTS = [
     (STEP, 24, 0.1),
     ("simreg.training.engine.Engine.save_checkpoint", 9, 0.01),
     (STEP, 24, 0.1),
-    ("simreg.models.transformer.TransformerLearner.save", 3, 0.01),
+    ("simreg.models.transformer.TransformerSpec.save", 3, 0.01),
     ("simreg.training.engine.Engine.save_checkpoint", 9, 0.03),
 ]
 

@@ -73,7 +73,8 @@ def gather_rows(
 def scale_gradient(x: Tensor, group: "dist.ProcessGroup") -> Tensor:
     """By the number of ranks, for a value that all of them share. A mean over ranks is then exact."""
     if x.requires_grad:
-        (x := x.clone()).register_hook(lambda grad: grad * group.size())
+        x = x.clone()
+        x.register_hook(lambda grad: grad * group.size())
     return x
 
 

@@ -93,7 +93,8 @@ class StreamedMoments:
         self._centred_on = 0  # The row count at the last move.
 
     def add(self, layers: Sequence[Tensor]) -> None:
-        if (count := len(layers[0])) == 0:
+        count = len(layers[0])
+        if count == 0:
             return
         if self.precision != torch.float64 and _precision(layers, self.measure) == torch.float64:
             self.precision = torch.float64
@@ -183,7 +184,8 @@ def _values(
             moment_variation(*sums[k, k], count * means[k].dot(means[k]).item(), measure, precision)
             for k in (i, j)
         ]
-        if (outcome := classify(cross, sides, precision)) is Outcome.REGULAR:
+        outcome = classify(cross, sides, precision)
+        if outcome is Outcome.REGULAR:
             return cross * cross_weight(cross, sides, measure)
         return math.nan if outcome is Outcome.NAN else 0.0
 

@@ -141,7 +141,8 @@ def _balanced(
     order = np.random.default_rng(0).permutation(len(examples))
     found: list[list[int]] = [[] for _ in value_names]
     for start in range(0, len(order), _ROWS_AT_ONCE):
-        values = values_of(rows := order[start : start + _ROWS_AT_ONCE])
+        rows = order[start : start + _ROWS_AT_ONCE]
+        values = values_of(rows)
         for value, own in enumerate(found):
             own += rows[values == value][: quota - len(own)].tolist()
         if min(map(len, found)) == quota:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from simreg.analysis.linear import fit, fit_scaler, new_classifier
+from simreg.analysis.probe import fit, fit_scaler, new_classifier
 from simreg.audit.findings import eval_set
 from simreg.audit.recipe import short_names
 from simreg.console import say
@@ -14,7 +14,7 @@ from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.data.reader import read_and_describe, with_settings_of
 from simreg.data.source import DataSource
 from simreg.models.last_layer import last_layer_inputs
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from simreg.runs.finished import Run, every_run_in, models_in
 from simreg.stages.task import Data
 
@@ -63,18 +63,20 @@ class Retrainer:
         }
         self._outcomes: dict[str, dict[str, Outcome]] = {}
 
-    def open(self, model: str) -> TransformerLearner:
+    def open(self, model: str) -> TransformerSpec:
         """Refuses a model that could not be scored, before any is read."""
-        learner = TransformerLearner.open(model, self.train, allow_code=self._allow_code)
-        learner.check_classifier()
+        spec = TransformerSpec.open(model, self.train, allow_code=self._allow_code)
+        spec.check_classifier()
         for examples in self.data.evals.values():
-            if (match := match_labels(examples, learner.labels)).is_guess:
+            match = match_labels(examples, spec.labels)
+            if match.is_guess:
                 say(match.describe())
-        return learner
+        return spec
 
     def outcomes(self, model: str, key: str | None = None) -> dict[str, Outcome]:
         """Models with the same `key` are copies of one."""
-        if (key := key or model) not in self._outcomes:
+        key = key or model
+        if key not in self._outcomes:
             self._outcomes[key] = self._retrain(self.open(model))
         return self._outcomes[key]
 
@@ -86,17 +88,15 @@ class Retrainer:
         parts = run.parts(self.data)
         return {stage: recoveries(each, found.get("baseline"), parts) for stage, each in found.items()}
 
-    def _retrain(self, learner: TransformerLearner) -> dict[str, Outcome]:
-        read = partial(
-            last_layer_inputs, learner.build(None), classes=len(learner.labels), name=learner.source
-        )
-        _, features, _ = read(learner.feed(self.train))
+    def _retrain(self, spec: TransformerSpec) -> dict[str, Outcome]:
+        read = partial(last_layer_inputs, spec.build(None), classes=len(spec.labels), name=spec.source)
+        _, features, _ = read(spec.collator(self.train))
         scaler = fit_scaler(features)
         classifier = fit(new_classifier(features.shape[1], _SPREAD), scaler.transform(features), self._gold)
         outcomes = {}
         for name, examples in self.data.evals.items():
-            _, features, logits = read(learner.feed(examples))
-            own, new = match_labels(examples, learner.labels), self._matches[name]
+            _, features, logits = read(spec.collator(examples))
+            own, new = match_labels(examples, spec.labels), self._matches[name]
             after = new.class_of_output[classifier.predict(scaler.transform(features))]
             outcomes[name] = (own.predicted_ids(logits) == own.gold_ids, after == new.gold_ids)
         return outcomes

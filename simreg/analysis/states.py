@@ -8,8 +8,8 @@ from torch import Tensor
 
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.learner import each_batch, on_device
-from simreg.models.transformer import TransformerLearner
+from simreg.models.spec import each_batch, on_device
+from simreg.models.transformer import TransformerSpec
 from simreg.ranks import world
 from simreg.regularizer.forward import Selection
 from simreg.regularizer.invariance import InvarianceCheck
@@ -17,16 +17,16 @@ from simreg.regularizer.network import Network, resolve_number
 from simreg.regularizer.rows import select_rows
 
 
-def chosen_layers(learner: TransformerLearner, layers: Sequence[int] | None) -> list[int]:
+def chosen_layers(spec: TransformerSpec, layers: Sequence[int] | None) -> list[int]:
     """None is the embeddings and every layer."""
-    numbers = range(learner.depth + 1) if layers is None else layers
-    return sorted({resolve_number(layer, learner.depth, "model") for layer in numbers})
+    numbers = range(spec.depth + 1) if layers is None else layers
+    return sorted({resolve_number(layer, spec.depth, "model") for layer in numbers})
 
 
 class Encoder:
-    def __init__(self, learner: TransformerLearner) -> None:
-        self.learner = learner
-        self._network = Network(learner.build(None).to(world.device()).eval(), "model")
+    def __init__(self, spec: TransformerSpec) -> None:
+        self.spec = spec
+        self._network = Network(spec.build(None).to(world.device()).eval(), "model")
         self._cls_is_last: bool | None = None
 
     @torch.no_grad()
@@ -42,13 +42,13 @@ class Encoder:
         live, is_last = inputs["attention_mask"].bool(), self._cls_is_last
         rows = [select_rows(states[layer], live, len(live), tokens, is_last).values for layer in layers]
         if not all(each.isfinite().all() for each in rows):
-            raise InputError(f"The hidden states of {self.learner.source} are not finite. Did it diverge?")
+            raise InputError(f"The hidden states of {self.spec.source} are not finite. Did it diverge?")
         return rows
 
     def features(self, examples: Examples, tokens: str, layers: Sequence[int]) -> np.ndarray:
         """(layers, examples, width), where `tokens` is "cls" or "mean"."""
-        feed, order, parts = self.learner.feed(examples), [], []
-        for rows in each_batch(feed.lengths, "encoding"):
+        collator, order, parts = self.spec.collator(examples), [], []
+        for rows in each_batch(collator.lengths, "encoding"):
             order.append(rows)
-            parts.append(torch.stack(self.rows(feed(rows), tokens, layers)).cpu())
+            parts.append(torch.stack(self.rows(collator(rows), tokens, layers)).cpu())
         return torch.cat(parts, dim=1).numpy()[:, np.argsort(np.concatenate(order))]

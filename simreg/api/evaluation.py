@@ -31,7 +31,7 @@ class Scored:
         self.name, self.labels, self.sigmoids = name, classifier.labels, classifier.has_sigmoids
         self.logits, self.truncated = (
             classifier.outputs(examples),
-            classifier.learner.feed(examples).truncated,
+            classifier.spec.collator(examples).truncated,
         )
 
     def take_order_of(self, other: "Scored") -> None:

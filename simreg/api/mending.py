@@ -17,8 +17,8 @@ from simreg.data.scoring import TINY_GROUP
 from simreg.data.wording import count_of, excerpt
 from simreg.errors import InputError
 from simreg.models.hub import located
-from simreg.models.learner import logits_of
 from simreg.models.pretrained import Checkpoint, skeleton
+from simreg.models.spec import logits_of
 from simreg.models.stack import stack_of
 from simreg.pipeline.run import Pipeline
 from simreg.ranks import world
@@ -102,13 +102,15 @@ def _fewest(counts: np.ndarray, names: tuple[str, ...]) -> str:
 
 def _audited(source: Any) -> dict[str, Any]:
     audit = find_shortcuts(source, eval={})
-    if (bias := bias_section(audit)) is None:
+    bias = bias_section(audit)
+    if bias is None:
         raise InputError(
             f"The audit finds no shortcut in {audit.examples.name}, so there is nothing to train against. If "
             "you know of one, name it with --words or bias.kind=. For words that should never change the "
             "answer, use --swap or --ignore."
         )
-    if found := [seen_in_words(audit, each) for each in shortcuts(audit)]:
+    found = [seen_in_words(audit, each) for each in shortcuts(audit)]
+    if found:
         others = f" It also finds one in {' and '.join(found[1:])}, which bias.kind= can name." * (
             len(found) > 1
         )
@@ -124,22 +126,24 @@ def _audited(source: Any) -> dict[str, Any]:
 def _seconds(pipeline: Pipeline, choosing_rows: int) -> float:
     """From the time of one pass over a few rows, and a count of the passes that a usual run makes."""
     task, train = pipeline.runner.task, pipeline.recipe.train
-    feed, model = task.model.feed(task.data.train), task.model.build(None).to(world.device()).eval()
-    middle = len(feed.lengths) // 2
-    inputs = feed(np.argsort(feed.lengths)[max(middle - _TIMED_ROWS // 2, 0) : middle + _TIMED_ROWS // 2])
+    collator, model = task.model.collator(task.data.train), task.model.build(None).to(world.device()).eval()
+    middle = len(collator.lengths) // 2
+    inputs = collator(
+        np.argsort(collator.lengths)[max(middle - _TIMED_ROWS // 2, 0) : middle + _TIMED_ROWS // 2]
+    )
     for _ in range(2):
         started = time.perf_counter()
         logits_of(model, inputs).cpu()
     per_token = (time.perf_counter() - started) / inputs["input_ids"].numel()
     top = (train.top_layers or task.model.depth) / task.model.depth
-    trained = (train.max_steps or 0) * train.batch_size or train.epochs * len(feed.lengths)
-    scored = sum(task.model.feed(each).lengths.sum() for each in task.data.evals.values())
+    trained = (train.max_steps or 0) * train.batch_size or train.epochs * len(collator.lengths)
+    scored = sum(task.model.collator(each).lengths.sum() for each in task.data.evals.values())
     if pipeline.recipe.trains_edits:
         # Trials, a training, a teacher and the copies. Swaps are made in short stretches of text.
         is_short = all(isinstance(each, Swap) for each in task.data.edits) and len(task.model.fields) == 1
-        tokens = _STRETCH_TOKENS if is_short else feed.lengths.mean()
+        tokens = _STRETCH_TOKENS if is_short else collator.lengths.mean()
         return float(per_token * (tokens * (7 * trained + 6000) + 3 * scored)) / world.size()
     # Trials and one full training are about two and a half trainings, each of which is three passes.
-    rows = 7.5 * top * trained + (1 - top) * min(1.5 * trained, len(feed.lengths))
+    rows = 7.5 * top * trained + (1 - top) * min(1.5 * trained, len(collator.lengths))
     rows += 8 * top * choosing_rows
-    return float(per_token * (rows * feed.lengths.mean() + (1 + top) * scored)) / world.size()
+    return float(per_token * (rows * collator.lengths.mean() + (1 + top) * scored)) / world.size()

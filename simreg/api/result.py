@@ -88,7 +88,8 @@ class FinishedRun:
         stored = self._run.recipe["data"]["train"]
         texts = {role: stored["columns"][role] for role in ("first", "second")}
         defaults = {"split": EVERY_ROW if isinstance(data, pd.DataFrame) else None, "columns": texts}
-        if (label := stored["columns"]["label"]) is None or label in getattr(data, "columns", ()):
+        label = stored["columns"]["label"]
+        if label is None or label in getattr(data, "columns", ()):
             defaults |= {"columns": texts | {"label": label}, "labels": stored["labels"]}
         source = source_of(defaults | (data if type(data) is dict else {"path": data}))
         with left_as_found():

@@ -119,8 +119,9 @@ def swap(
     examples = read_and_describe(source, need_labels=False, as_written=True)
     with left_as_found():
         classifier = open_classifier(os.fspath(model), examples, source.labels, allow_code)
-        if not (edits := given or edits_in(classifier.learner.config)):
+        edits = given or edits_in(classifier.spec.config)
+        if not edits:
             raise InputError(f"{model} has not been mended for any list. Name one with --words or --ignore.")
-        classifier.learner.feed(examples.sample(1))
+        classifier.spec.collator(examples.sample(1))
         lists = [answer_copies(classifier, each, examples, sample, anywhere=not given) for each in edits]
     return SwapResult(lists, os.fspath(model))

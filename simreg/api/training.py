@@ -15,7 +15,7 @@ from simreg.api.process import left_as_found
 from simreg.api.result import FinishedRun
 from simreg.audit.recipe import as_written, holdout_share, is_development
 from simreg.bias.base import EDIT_KINDS
-from simreg.data.kept import keep_table
+from simreg.data.formats.arrow import keep_table
 from simreg.data.reader import read_examples, reading_once
 from simreg.data.source import DataSource, InMemory, source_of
 from simreg.data.word_list import GivenWords
@@ -67,7 +67,8 @@ def debias(
     is_mending = isinstance(keys.get("baseline"), str | os.PathLike) and not (
         recipe or keys.keys() & {"bias", "method"}
     )
-    if listed := listed_bias(words, swap, ignore):
+    listed = listed_bias(words, swap, ignore)
+    if listed:
         if not is_mending:
             raise InputError(
                 "words=, swap= and ignore= go with baseline=MODEL, and no bias, method or recipe."
@@ -76,7 +77,8 @@ def debias(
     lenders = [Path(run) for run in ([reuse] if isinstance(reuse, str | os.PathLike) else reuse)]
     recipe = dict(recipe or {})
     planned = recipe.pop("data", {})
-    if isinstance(reading := planned.get("train"), dict):
+    reading = planned.get("train")
+    if isinstance(reading, dict):
         shared = {key: reading[key] for key in ("columns", "labels") if key in reading} | shared
     found = set(folder.glob(f"{TABLES}/*")) if folder.exists() else None
 
@@ -142,7 +144,8 @@ def with_own_sets(train: DataSource, given: Mapping[str, Any], need_labels: bool
 
     It is a split of the table, or else held out. Where none are given, the other splits are scored too.
     """
-    if development := next(filter(is_development, given), None):
+    development = next(filter(is_development, given), None)
+    if development:
         return {development: given[development], **given}
     examples = read_examples(train, default_split="train", need_labels=need_labels)
     splits = {

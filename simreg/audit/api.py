@@ -11,10 +11,8 @@ from typing import Any
 import yaml
 
 from simreg.audit import SAMPLE_ROWS, SMALL_MODEL
-from simreg.audit.findings import Findings, eval_set, give_aways
-from simreg.audit.folds import Folds
-from simreg.audit.leaks import shared_rows, telling_columns
-from simreg.audit.named import NamedShortcut
+from simreg.audit.findings import Findings, eval_set, give_aways, shared_rows, telling_columns
+from simreg.audit.links import NamedShortcut, shifts
 from simreg.audit.phrases import PhraseMatrix, is_unspaced
 from simreg.audit.recipe import (
     bias_section,
@@ -25,8 +23,7 @@ from simreg.audit.recipe import (
     recipe_for,
     short_names,
 )
-from simreg.audit.results import EvalSet
-from simreg.audit.shifts import shifts
+from simreg.audit.results import EvalSet, Folds
 from simreg.audit.tables import tables_of
 from simreg.audit.verdict import seen_in_words, sees, shortcuts, verdict
 from simreg.console import say

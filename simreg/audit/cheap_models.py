@@ -9,9 +9,8 @@ from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 
-from simreg.audit.folds import FOLDS, Folds
 from simreg.audit.phrases import PhraseMatrix, is_unspaced
-from simreg.audit.results import OVERLAP, EvalSet, ModelScores, Score, classes_that_count
+from simreg.audit.results import FOLDS, OVERLAP, EvalSet, Folds, ModelScores, Score, classes_that_count
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.labels import training_ids
 from simreg.data.overlap import word_overlap

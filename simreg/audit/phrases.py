@@ -158,7 +158,8 @@ class Phrase:
             ):
                 break
             own, places = [*own, best[1]] if best[0] else [best[1], *own], beside[best]
-        if (phrase := " ".join(own)) == self.words:
+        phrase = " ".join(own)
+        if phrase == self.words:
             return self
         holding = [
             f" {phrase} " in f" {' '.join(_tokens(text))} " for text in texts.take(self.rows).to_pylist()

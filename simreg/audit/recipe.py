@@ -62,7 +62,8 @@ def bias_section(findings: Findings) -> dict[str, Any] | None:
         return {"kind": "weak-model"} | (
             {"train": {"epochs": 1}} if is_english(findings.examples) else NEW_WEAK_MODEL
         )
-    if not (found := shortcuts(findings)):
+    found = shortcuts(findings)
+    if not found:
         return None
     if sees(findings, found[0]) == OVERLAP:
         return {"kind": "lexical-overlap"}
@@ -74,7 +75,8 @@ def recipe_for(
     findings: Findings, train: DataSource, evals: Mapping[str, DataSource], model: str, lr: float
 ) -> dict[str, Any] | None:
     """Every key but `output`."""
-    if (bias := bias_section(findings)) is None:
+    bias = bias_section(findings)
+    if bias is None:
         return None
     scored = {name: as_written(source) for name, source in evals.items()}
     # Settings are chosen on the development set, which the test split must not stand in for.

@@ -1,6 +1,7 @@
-"""What the audit's models are called, what they are tried on, and how they did."""
+"""The audit's models: the folds that they are tried on, and how they did."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,10 @@ import numpy as np
 
 from simreg.data.examples import Examples
 from simreg.data.labels import LabelMatch
+from simreg.data.words import text_hashes
 from simreg.verdict.intervals import Skill
+
+FOLDS = 5
 
 # The cheap models of one field go by its role, "first" or "second".
 OVERLAP = "overlap"
@@ -20,6 +24,36 @@ STANDARD_ERRORS = 3
 MIN_ERRORS_REMOVED = 0.05
 # The recall of a smaller class is noise, which would hide a shortcut among the others.
 MIN_CLASS_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Folds:
+    """`rows` are the sampled rows in the file's order, and `text_of` numbers their distinct texts."""
+
+    rows: np.ndarray
+    text_of: np.ndarray
+
+    @classmethod
+    def by_text(cls, texts: Iterable[str], most_rows: int, seed: int) -> "Folds":
+        """Samples and deals out whole groups of rows that have the same words."""
+        hashes = text_hashes(texts, seed)
+        # Groups are numbered in the order of their seeded hashes, which shuffles them.
+        _, group_of, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+        groups_taken = max(FOLDS, int(np.searchsorted(np.cumsum(sizes), most_rows, side="right")))
+        rows = np.flatnonzero(group_of < groups_taken)
+        return cls(rows, group_of[rows])
+
+    def splits(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Training and test positions in `rows`. One text alone leaves nothing to train on."""
+        fold_of = self.text_of % FOLDS
+        for fold in np.unique(fold_of):
+            yield np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
+
+    def repeats(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row whose text has occurred before, and the last row before it with that text."""
+        order = np.argsort(self.text_of, kind="stable")
+        again = np.flatnonzero(np.diff(self.text_of[order]) == 0)
+        return self.rows[order[again + 1]], self.rows[order[again]]
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from simreg.data.cells import CellError, text_of
 from simreg.data.columns import Header
 from simreg.data.examples import ROLES, Examples
 from simreg.data.formats.opening import open_table
+from simreg.data.formats.raw_table import Remarks
 from simreg.data.labels import labels_to_tell_apart, training_ids
 from simreg.data.names import column_key, label_key
-from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
 from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError, suggest
@@ -130,7 +130,8 @@ def crossed_pairs(sheet: DataSource) -> tuple[dict[str, list[Any]], list[str]]:
             cells = {name: text_of(value, name) for name, value in zip(_TEXTS, values, strict=False)}
             for name, value in zip(_LABELS, values[len(_TEXTS) :], strict=True):
                 cells[name] = labels.add(value) or ""
-            if empty := [name for name, cell in cells.items() if not cell]:
+            empty = [name for name, cell in cells.items() if not cell]
+            if empty:
                 remarks.leave_out(number, f"{' and '.join(empty)} not filled in")
             else:
                 pairs += [(number, *pair) for pair in _cross(cells)]
@@ -144,7 +145,8 @@ def crossed_pairs(sheet: DataSource) -> tuple[dict[str, list[Any]], list[str]]:
     spellings = labels.spellings()
     columns["label"] = [spellings[label] for label in columns["label"]]
     by_frequency = [label for label, _ in Counter(columns["label"]).most_common()]
-    if strays := by_frequency[2:]:
+    strays = by_frequency[2:]
+    if strays:
         number = columns["sheet_row"][columns["label"].index(strays[0])]
         raise InputError(
             f"{sheet.path}, {raw.unit} {number}: the label '{excerpt(strays[0])}' is neither of the sheet's "

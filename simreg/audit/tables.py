@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from simreg.audit.findings import Findings, Sighting
-from simreg.audit.named import NamedShortcut
+from simreg.audit.links import NamedShortcut
 from simreg.audit.results import PRETRAINED, RANDOM, Score
 from simreg.audit.verdict import seen_in_words
 from simreg.data.names import label_key

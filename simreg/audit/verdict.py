@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import chi2_contingency
 
 from simreg.audit.findings import Findings
-from simreg.audit.named import NamedShortcut
+from simreg.audit.links import NamedShortcut
 from simreg.audit.results import OVERLAP, PRETRAINED, RANDOM, STANDARD_ERRORS, Margin, Score
 from simreg.data.examples import ROLES, Role
 from simreg.data.groups import SWAP_THEM
@@ -84,7 +84,8 @@ def _describe_named(named: NamedShortcut) -> list[str]:
     else:
         link = f"{subject} has no clear link to the label, so training against it may change little."
     paragraphs = [link]
-    if absent := [word for word, rows in named.word_rows.items() if not rows]:
+    absent = [word for word, rows in named.word_rows.items() if not rows]
+    if absent:
         paragraphs.append(f"These words match no training row: {listing(absent)}.")
     if 2 * len(rare := [word for word, rows in named.word_rows.items() if rows < _FEW_ROWS_OF_A_WORD]) > len(
         named.word_rows

@@ -18,8 +18,8 @@ from simreg.stages.split import Split
 from simreg.stages.stage import Stage
 
 if TYPE_CHECKING:
-    from simreg.models.learner import Learner
-    from simreg.stages.context import Context
+    from simreg.models.spec import ModelSpec
+    from simreg.stages.stage import Context
     from simreg.stages.task import Data, Task
     from simreg.stages.trained import Trained
 
@@ -62,7 +62,7 @@ class Bias(Settings):
         """JSON or arrays for the user's own files that it reads. A change makes a finished run stale."""
         return None
 
-    def learner(self, task: Task) -> Learner | None:
+    def spec(self, task: Task) -> ModelSpec | None:
         """The network behind the probabilities, if there is one."""
         return None
 

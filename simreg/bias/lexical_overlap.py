@@ -11,11 +11,11 @@ import numpy as np
 
 from simreg.bias.trained import TrainedBias, require_pairs
 from simreg.data.examples import ROLES, Examples
-from simreg.data.exchanges import Exchanges
+from simreg.data.overlap import Exchanges
 from simreg.settings import development_set
 
 if TYPE_CHECKING:
-    from simreg.models.learner import Learner
+    from simreg.models.spec import ModelSpec
     from simreg.stages.task import Data, Task
 
 _MOST_MADE, _LEAST_MADE = 1000, 60
@@ -25,11 +25,11 @@ class LexicalOverlap(TrainedBias):
     # A Transformer's learning rate would leave the MLP where it started.
     train_defaults: ClassVar[dict[str, Any]] = {"lr": 0.01}
 
-    def learner(self, task: Task) -> Learner:
-        from simreg.bias.overlap_network import OverlapLearner
+    def spec(self, task: Task) -> ModelSpec:
+        from simreg.bias.overlap_network import OverlapSpec
 
         require_pairs(task, self.kind)
-        return OverlapLearner(task.model)
+        return OverlapSpec(task.model)
 
     def prepare(self, data: Data) -> Data:
         """Real rows seldom show where overlap misleads, so the development set gets forms that do."""

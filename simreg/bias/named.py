@@ -23,7 +23,7 @@ from simreg.data.labels import training_ids
 from simreg.data.word_list import read_words
 
 if TYPE_CHECKING:
-    from simreg.stages.context import Context
+    from simreg.stages.stage import Context
     from simreg.stages.task import Data, Task
     from simreg.stages.trained import Trained
 

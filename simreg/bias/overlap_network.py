@@ -1,4 +1,4 @@
-"""The overlap MLP as a learner. Word vectors are the main model's input embeddings before training."""
+"""The spec of the overlap MLP. Word vectors are the main model's input embeddings before training."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from simreg.data.examples import Examples
 from simreg.data.overlap import FEATURES, overlap_features
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 
 _WIDTH = 32
 _WEIGHTS_FILE = "model.safetensors"
@@ -41,15 +41,15 @@ class FeatureFeed:
 
 
 @dataclass(frozen=True)
-class OverlapLearner:
-    embedder: TransformerLearner
+class OverlapSpec:
+    embedder: TransformerSpec
 
     hidden_layers = ("lower", "upper")
 
     def identity(self) -> Any:
         return ["lexical-overlap", self.embedder.identity()]
 
-    def feed(self, examples: Examples) -> FeatureFeed:
+    def collator(self, examples: Examples) -> FeatureFeed:
         rows = (overlap_features(first, second, self._unit_vectors) for first, second in examples.texts())
         return FeatureFeed(np.fromiter(rows, np.dtype((np.float32, len(FEATURES))), len(examples)))
 

@@ -14,15 +14,15 @@ from simreg.data.cells import text_of, tidy
 from simreg.data.columns import Header
 from simreg.data.examples import Examples
 from simreg.data.formats.opening import open_table
+from simreg.data.formats.raw_table import Remarks
 from simreg.data.labels import check_pairing, class_key, guessed_classes, match_labels, paired
 from simreg.data.names import label_key
-from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource
 from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from simreg.stages.context import Context
+    from simreg.stages.stage import Context
     from simreg.stages.task import Task
     from simreg.stages.trained import Trained
 

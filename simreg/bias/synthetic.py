@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from simreg.bias.trained import TrainedBias
-from simreg.data.examples import Examples
+from simreg.data.examples import BATCH_ROWS, Examples, spool
 from simreg.data.labels import match_labels
-from simreg.data.store import BATCH_ROWS, spool
 from simreg.errors import InputError
 
 if TYPE_CHECKING:
-    from simreg.models.learner import Learner
+    from simreg.models.spec import ModelSpec
     from simreg.stages.task import Data, Task
 
 NO_TOKEN = -1
@@ -58,7 +57,7 @@ class Synthetic(TrainedBias):
         if len(encoded) < len(task.labels):
             raise InputError("The model's tokenizer cannot tell the planted tokens <0>, <1>, ... apart.")
 
-    def learner(self, task: Task) -> Learner:
+    def spec(self, task: Task) -> ModelSpec:
         return task.model
 
 

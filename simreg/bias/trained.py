@@ -15,9 +15,9 @@ from simreg.stages.stage import Stage
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
-    from simreg.models.learner import Learner
-    from simreg.models.transformer import TransformerLearner
-    from simreg.stages.context import Context
+    from simreg.models.spec import ModelSpec
+    from simreg.models.transformer import TransformerSpec
+    from simreg.stages.stage import Context
     from simreg.stages.task import Task
     from simreg.stages.trained import Trained
 
@@ -35,15 +35,13 @@ class TrainedBias(Bias):
         return np.ones(len(task.data.train), dtype=bool)
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
-        rows, learner = self.rows(task, train.seed), self.learner(task)
+        rows, spec = self.rows(task, train.seed), self.spec(task)
         parts = {"bias": rows}
         if self.folds > 1:
             fold_of = self.assign_folds(task, train.seed)
             parts |= {f"bias-fold-{fold + 1}": rows & (fold_of != fold) for fold in range(self.folds)}
         return [
-            Stage(
-                name, Plan(None if own.all() else own), train=self.train_defaults | self.train, model=learner
-            )
+            Stage(name, Plan(None if own.all() else own), train=self.train_defaults | self.train, model=spec)
             for name, own in parts.items()
         ]
 
@@ -61,7 +59,7 @@ class TrainedBias(Bias):
     def assign_folds(self, task: Task, seed: int) -> np.ndarray:
         """Rows that the bias model cannot tell apart share a fold, or it would judge a text that it saw."""
         train = task.data.train
-        fields = getattr(self.learner(task), "fields", task.model.fields)
+        fields = getattr(self.spec(task), "fields", task.model.fields)
         codes = [
             train.column(field).dictionary_encode().combine_chunks().indices.to_numpy() for field in fields
         ]
@@ -88,9 +86,9 @@ class PartialInput(TrainedBias):
     field: str | None = None
     model: ModelSource | None = None
 
-    def learner(self, task: Task) -> Learner:
+    def spec(self, task: Task) -> ModelSpec:
         require_pairs(task, self.kind)
-        return task.learner(self.model).for_training(task.labels, [task.data.train.field_role(self.field)])
+        return task.spec(self.model).for_training(task.labels, [task.data.train.field_role(self.field)])
 
 
 class WeakModel(TrainedBias):
@@ -99,8 +97,8 @@ class WeakModel(TrainedBias):
     model: ModelSource = "google/bert_uncased_L-2_H-128_A-2"
     sample: int | None = Field(None, ge=2)
 
-    def learner(self, task: Task) -> Learner:
-        return task.learner(self.model)
+    def spec(self, task: Task) -> ModelSpec:
+        return task.spec(self.model)
 
     def rows(self, task: Task, seed: int) -> np.ndarray:
         count = len(task.data.train)
@@ -114,10 +112,10 @@ class SavedModel(Bias):
     field: str | None = None
 
     def check(self, task: Task) -> None:
-        self.learner(task).feed(task.data.train)
+        self.spec(task).collator(task.data.train)
 
-    def learner(self, task: Task) -> TransformerLearner:
+    def spec(self, task: Task) -> TransformerSpec:
         return task.classifier(self.model, [task.data.train.field_role(self.field)] if self.field else None)
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
-        return [Stage.of_classifier("bias", self.learner(task))]
+        return [Stage.of_classifier("bias", self.spec(task))]

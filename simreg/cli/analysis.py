@@ -53,13 +53,13 @@ def report(
 
     simreg report runs/fever runs/fever-poe --output fever.html --challenge symmetric
     """
-    from simreg.cli.printing import show
     from simreg.cli.results import print_verdict
     from simreg.data.writer import check_output
     from simreg.report.chapter import chapters_of
     from simreg.report.page import save_plots, write_page
     from simreg.runs.folder import writing_report
     from simreg.storage.layout import REPORT_FILE
+    from simreg.tables import show
 
     home = Path(runs[0]).expanduser() if output is None and len(runs) == 1 else None
     name = home / REPORT_FILE if home else output or REPORT_FILE
@@ -120,9 +120,9 @@ def probe(
     from simreg.analysis.figures import plot_compression
     from simreg.analysis.probe import probe_models
     from simreg.analysis.properties import read_probe_sets
-    from simreg.cli.printing import print_table
     from simreg.plots import colours_of, save_figure
     from simreg.runs.finished import models_in
+    from simreg.tables import print_table
 
     paths, columns = models_in(models), column or []
     # The reader keeps a column when it is a group, and the label anyway.
@@ -193,8 +193,8 @@ def recover(
 
     from simreg.analysis.figures import plot_recovery
     from simreg.analysis.recover import Recoveries, Retrainer, read_sets, recover_models, recover_runs
-    from simreg.cli.printing import percent, print_table
     from simreg.plots import save_figure
+    from simreg.tables import percent, print_table
     from simreg.verdict.estimate import signed
 
     if train:
@@ -256,14 +256,14 @@ def heatmap(
 
     from simreg.analysis.figures import MEASURE_NAMES, plot_heatmap
     from simreg.analysis.heatmap import heatmap as compare_layers
-    from simreg.cli.printing import print_table
     from simreg.data.reader import read_and_describe
-    from simreg.models.transformer import TransformerLearner
+    from simreg.models.transformer import TransformerSpec
     from simreg.plots import save_figure
+    from simreg.tables import print_table
 
     examples, paths = read_and_describe(reading.source(data), need_labels=False).sample(rows), [first, second]
     found = compare_layers(
-        [TransformerLearner.open(x, examples, allow_code=allow_code) for x in paths],
+        [TransformerSpec.open(x, examples, allow_code=allow_code) for x in paths],
         examples,
         measure,
         tokens,

@@ -96,7 +96,7 @@ def audit(
         check_output(recipe, overwrite=overwrite, suffixes=(".yaml", ".yml"))
 
     from simreg.audit.api import EvalSetError, advise, find_shortcuts
-    from simreg.cli.printing import show
+    from simreg.tables import show
 
     try:
         found = find_shortcuts(
@@ -157,10 +157,10 @@ def reweight(
     simreg reweight fever/train.jsonl --output fever/weighted.jsonl
     """
     from simreg.audit.reweight import balance_report, learn_weights
-    from simreg.cli.printing import print_table, show
     from simreg.data.columns import self_explaining
     from simreg.data.reader import read_and_describe
     from simreg.data.writer import check_output, write_table
+    from simreg.tables import print_table, show
 
     source, lengths = reading.source(data), sorted(integers(ngrams, "--ngrams", 1))
     if output:
@@ -271,9 +271,9 @@ def check(data: Data, reading: Reading, as_json: AsJson = False) -> None:
     simreg symmetric check symmetric.jsonl
     """
     from simreg.audit.symmetry import check_symmetry
-    from simreg.cli.printing import print_table, show
     from simreg.data.reader import read_and_describe
     from simreg.data.wording import count_of, listing
+    from simreg.tables import print_table, show
 
     report = check_symmetry(read_and_describe(reading.source(data)))
     if as_json:

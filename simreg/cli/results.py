@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from simreg.cli.printing import percent, print_table, show
 from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, is_challenge, metric_of, other_measures
 from simreg.ranks import world
 from simreg.report.scores import candidate_table, group_tables
@@ -12,6 +11,7 @@ from simreg.runs.finished import Run
 from simreg.stages.stage import Stage
 from simreg.stages.trained import Trained
 from simreg.storage.layout import REPORT_FILE
+from simreg.tables import percent, print_table, show
 from simreg.verdict import sentences
 from simreg.verdict.rule import Outcome, Verdict
 
@@ -106,7 +106,8 @@ def print_scores(name: str, scores: Mapping[str, Any]) -> None:
     rows += [
         [METRIC_NAMES[key], "", percent(scores[key])] for key in ("balanced_accuracy", "macro_f1", "auc")
     ]
-    if worst := scores.get("worst_group"):
+    worst = scores.get("worst_group")
+    if worst:
         rows += [[f"worst group: {worst['name']}", f"{worst['count']:,}", percent(worst["accuracy"])]]
     rows += [["majority class", "", percent(scores["majority"])]]
     rows += [[f"F1 {label}", "", percent(value)] for label, value in scores["f1"].items()]

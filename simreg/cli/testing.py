@@ -218,8 +218,8 @@ def _checked_page(output: str | None, overwrite: bool) -> Path | None:
 
 
 def _give(found: Any, page: Path | None, as_json: bool) -> None:
-    from simreg.cli.printing import show
     from simreg.storage.files import replacing
+    from simreg.tables import show
 
     if page:
         with replacing(page) as file:

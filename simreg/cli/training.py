@@ -170,7 +170,6 @@ def compare(
 
     simreg compare fever.yaml --sweep method.weight=1,10,100 --sweep method.tokens=all,mean --seeds 0
     """
-    from simreg.cli.printing import print_table, show
     from simreg.pipeline.grid import build_grid, run_grid
     from simreg.pipeline.summary import Comparison
     from simreg.ranks import world
@@ -178,6 +177,7 @@ def compare(
     from simreg.recipes.yaml_text import parse_yaml
     from simreg.report.comparison import tables, write_comparison
     from simreg.settings import development_set
+    from simreg.tables import print_table, show
 
     def values(text: str, flag: str) -> list[Any]:
         return parse_yaml(f"[{text}]", f"{flag} {text}")

@@ -54,7 +54,8 @@ def read_to_label(path: Path, source: DataSource, examples: Examples) -> Example
     rows = read_examples(reading, need_labels=False)
     if source.labels and any(map(is_integer, rows.label_names)):
         rows = read_examples(reading.model_copy(update={"labels": source.labels}), need_labels=False)
-    if not (is_known := np.isin(rows.hashes, examples.hashes)).all():
+    is_known = np.isin(rows.hashes, examples.hashes)
+    if not is_known.all():
         raise InputError(
             f"{path}, row {rows.column('row')[int(is_known.argmin())]}: that text is not in {examples.name}. Change "
             "only the labels, or move the file away to get a new one."

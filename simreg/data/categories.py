@@ -46,7 +46,8 @@ class Categories:
                     f"'{self.column}' is longer than the limit of {MAX_NAME_CHARACTERS:,} characters"
                 )
             self._names[key] = self._name(whole_characters(category_name(value), self.column))
-        if (name := self._names[key]) is not None:
+        name = self._names[key]
+        if name is not None:
             self.counts[name] += 1
         return name
 
@@ -147,7 +148,8 @@ class Labels(Categories):
         if new is None:
             if name.lower() in _UNLABELLED:
                 return None
-            if (items := _items_in(name)) is not None and len(items) < 2:
+            items = _items_in(name)
+            if items is not None and len(items) < 2:
                 return self._name(category_name(items[0])) if items else None
             if self._strict and items:
                 raise CellError(f"'{self.column}' is {excerpt(name)}, which {SEVERAL_LABELS}")

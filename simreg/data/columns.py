@@ -125,9 +125,11 @@ def find_layout(header: Header, columns: Columns, *, need_labels: bool, keep: Se
     else:
         groups = {name: header.require(name) for name in columns.groups if name}
     for name in keep:
-        if (found := header.choose(None, [name], used)) and found not in groups.values():
+        found = header.choose(None, [name], used)
+        if found and found not in groups.values():
             groups[name] = found
-    if reserved := [name for name in groups if name in _RESERVED]:
+    reserved = [name for name in groups if name in _RESERVED]
+    if reserved:
         raise InputError(f"{header.file}: a group column cannot be called '{reserved[0]}'. Rename it.")
     return Layout(texts, label, weight, groups)
 

@@ -176,7 +176,8 @@ class Swap(Edit):
 
     def _template_of_any(self, texts: Texts, random: np.random.Generator) -> Template | None:
         """A stretch around a listed word, or one with a slot at a random place. A pair stays whole."""
-        if (found := self.template(texts)) is None:
+        found = self.template(texts)
+        if found is None:
             cut = (_cut_anywhere(each, random) for each in stretch(texts, _SNIPPET_WORDS, random))
             return self.template(tuple(_joined(before, SLOT, after) for before, after in cut))
         if len(texts) > 1 or SLOT in texts[0]:

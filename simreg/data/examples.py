@@ -1,5 +1,9 @@
-"""A data set as every command sees it, whatever file it came from."""
+"""A data set as every command sees it. Its columns are mapped from disk, so memory does not follow the rows."""
 
+import hashlib
+import json
+import mmap
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,13 +16,14 @@ import pyarrow.compute as pc
 from datasets import Dataset
 
 from simreg.data.names import column_key, in_order
-from simreg.data.store import BATCH_ROWS, content_hash
 from simreg.data.wording import count_of, printable
 from simreg.data.words import text_hashes
 from simreg.errors import InputError, suggest
 
 Role = Literal["first", "second"]
 ROLES: tuple[Role, Role] = ("first", "second")
+
+BATCH_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -170,3 +175,22 @@ class Examples:
         lines = [f"{self.name}: {count_of(len(self), 'row')} kept"]
         lines += [f"  {line}" for line in (*details, *self.notes)]
         return "\n".join(map(printable, lines))
+
+
+def spool(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
+    """The batches as one table over a nameless temporary file, which goes when the table does."""
+    with tempfile.TemporaryFile() as file:
+        with pa.ipc.new_stream(file, schema) as stream:
+            for batch in batches:
+                stream.write_batch(batch)
+        file.flush()
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
+
+
+def content_hash(table: pa.Table, label_names: Sequence[str]) -> str:
+    """The same for the same values, however the table is cut into chunks."""
+    digest = hashlib.sha256(json.dumps(list(label_names)).encode())
+    for start in range(0, len(table), BATCH_ROWS):
+        digest.update(json.dumps(table.slice(start, BATCH_ROWS).to_pydict(), sort_keys=True).encode())
+    return digest.hexdigest()[:32]

@@ -123,7 +123,8 @@ def check_training_groups(groups: Groups) -> None:
             f"The column '{groups.column}' has {values:,} values in {rows:,} rows of {groups.source}, "
             "about a value per row. Name a column of a few categories, such as each text's source."
         )
-    if empty := [f"'{name}'" for name, count in zip(groups.names, groups.counts, strict=True) if not count]:
+    empty = [f"'{name}'" for name, count in zip(groups.names, groups.counts, strict=True) if not count]
+    if empty:
         remedy = "merge rare values of the column." if groups.column else f"list more words. {SWAP_THEM}"
         raise InputError(
             f"No training row of {groups.source} is in the group{'s' * (len(empty) > 1)} "

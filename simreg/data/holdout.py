@@ -49,7 +49,8 @@ def hold_out(examples: Examples, holdouts: Mapping[str, Holdout]) -> tuple[Examp
         taken = _draw(bundles, labels, free, np.rint(totals * holdout.holdout), holdout.seed)
         free &= ~taken
         for side, rows, remedy in ((f"'{name}'", taken, "Raise"), ("training", free, "Lower")):
-            if (label := next(iter(np.setdiff1d(labels, labels[rows])), None)) is not None:
+            label = next(iter(np.setdiff1d(labels, labels[rows])), None)
+            if label is not None:
                 raise InputError(
                     f"A holdout of {holdout.holdout:g} leaves {side} no row of the class "
                     f"'{excerpt(examples.label_names[label])}', which has {count_of(totals[label], 'row')} "

@@ -213,7 +213,8 @@ def yes_or_no(examples: Examples, outputs: Sequence[str]) -> tuple[int, tuple[st
 def class_key(name: str) -> str:
     """Equal for names of one class, such as `LABEL_1` and `1`."""
     key = label_key(name)
-    return unnamed[1] if (unnamed := _UNNAMED.fullmatch(key)) else _SYNONYMS.get(key, key)
+    unnamed = _UNNAMED.fullmatch(key)
+    return unnamed[1] if unnamed else _SYNONYMS.get(key, key)
 
 
 def _explain_unknown(examples: Examples, label: str, model_labels: Sequence[str], owner: str) -> str:

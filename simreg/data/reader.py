@@ -21,14 +21,12 @@ from simreg.data.categories import (
 )
 from simreg.data.cells import CellError, text_of, tidy, weight_of
 from simreg.data.columns import Header, Layout, expected_names, find_layout, known_names
-from simreg.data.examples import ROLES, Examples
+from simreg.data.examples import BATCH_ROWS, ROLES, Examples, spool
 from simreg.data.formats.opening import open_table
-from simreg.data.formats.raw_table import RAGGED, RawTable, distinct_values
+from simreg.data.formats.raw_table import RAGGED, RawTable, Remarks, distinct_values
 from simreg.data.names import are_scores, category_name, column_key, is_integer, label_key
-from simreg.data.remarks import Remarks
 from simreg.data.selection import accepted_rows, rows_of_split
 from simreg.data.source import Columns, DataSource, InMemory, how_to_set, with_hub_defaults
-from simreg.data.store import BATCH_ROWS, spool
 from simreg.data.wording import excerpt
 from simreg.errors import InputError
 
@@ -97,7 +95,8 @@ def _read(
         raw = accepted_rows(source, raw, layout, remarks)
     cleaner = _RowCleaner(source, raw, layout, remarks, need_labels, as_written, uses_labels)
     table = spool(cleaner.batches(), cleaner.schema)
-    if signed := cleaner.labels and cleaner.labels.signed_classes():
+    signed = cleaner.labels and cleaner.labels.signed_classes()
+    if signed:
         return _read(
             source.model_copy(update={"labels": signed}),
             need_labels,
@@ -116,7 +115,8 @@ def _read(
     if cleaner.labels and cleaner.labels.counts:
         table = _respell(table, "label", cleaner.labels, remarks)
         label_names = cleaner.labels.names()
-        if renamed := sorted(cleaner.labels.renamed.items()):
+        renamed = sorted(cleaner.labels.renamed.items())
+        if renamed:
             remarks.say(f"labels named: {', '.join(f'{old} = {new}' for old, new in renamed)}")
     elif cleaner.labels:
         table = table.drop_columns("label")
@@ -154,7 +154,8 @@ def source_table(source: DataSource, examples: Examples, numbers: np.ndarray | N
             [*map(found.get, numbers.tolist())], index=numbers, columns=raw.names, dtype=object
         )
     rows = dict(raw.rows(raw.names))
-    if number := remarks.first_place(RAGGED):
+    number = remarks.first_place(RAGGED)
+    if number:
         raise InputError(f"{source.path}, {raw.unit} {number}: {RAGGED}. Correct that row.")
     if len(raw.names) == 1 and raw.unit == "line":
         # Blank lines at the end of a file are no rows.

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from simreg.data.columns import Header, Layout
-from simreg.data.formats.raw_table import NumberedRow, RawTable, distinct_values
+from simreg.data.formats.raw_table import NumberedRow, RawTable, Remarks, distinct_values
 from simreg.data.names import label_key
-from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import listing
 from simreg.errors import InputError, suggest
@@ -32,7 +31,8 @@ def rows_of_split(
     wanted = _split_key(source.split or default or "")
     if not column or wanted not in splits:
         if source.split not in (None, EVERY_ROW, remarks.only_part):
-            if not (known := names or [*filter(None, [remarks.only_part])]):
+            known = names or [*filter(None, [remarks.only_part])]
+            if not known:
                 raise InputError(f"{source.path} has no splits. Leave `split` out.")
             raise InputError(
                 f"{source.path} has no split '{source.split}'. {suggest(source.split or '', known)}"
@@ -48,7 +48,8 @@ def rows_of_split(
         remarks.split = source.split or remarks.only_part
         return raw, ()
     remarks.split = splits[wanted]
-    if others := [name for key, name in splits.items() if key != wanted]:
+    others = [name for key, name in splits.items() if key != wanted]
+    if others:
         remarks.say(f"left out the other splits of the column '{column}': {listing(others)}")
 
     def is_wanted(number: int, value: str) -> bool:
@@ -68,7 +69,8 @@ def accepted_rows(source: DataSource, raw: RawTable, layout: Layout, remarks: Re
         return raw
 
     def is_accepted(number: int, value: str) -> bool:
-        if refused := label_key(value) in _REFUSALS:
+        refused = label_key(value) in _REFUSALS
+        if refused:
             remarks.leave_out(number, f"'{column}' is {label_key(value)}")
         return not refused
 

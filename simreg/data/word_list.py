@@ -60,8 +60,10 @@ class WordList:
         # For each way to cut a text into words, how many of them an entry may have.
         self._lengths: dict[regex.Pattern, set[int]] = {}
         for entry in entries:
-            before, stem, after = found.groups() if (found := _STARRED.fullmatch(entry)) else ("", entry, "")
-            if not (tokens := words(stem, punctuation=True)):
+            found = _STARRED.fullmatch(entry)
+            before, stem, after = found.groups() if found else ("", entry, "")
+            tokens = words(stem, punctuation=True)
+            if not tokens:
                 raise InputError(f"'{excerpt(entry)}' among the listed words holds no word.")
             cutter = WORDS_AND_STOPS if tokens == words(stem) else WORDS_AND_PUNCTUATION
             self._lengths.setdefault(cutter, set()).add(len(tokens))

@@ -9,10 +9,9 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 from simreg.bias.base import Bias
 from simreg.methods.base import Method, build_method
 from simreg.methods.consistency import Consistency, SharedEmbedding
-from simreg.methods.group_dro import GroupDro
 from simreg.methods.more_rows import CleanRows, MadeRows
 from simreg.methods.output_losses import ProductOfExperts
-from simreg.methods.reweighting import Reweight
+from simreg.methods.reweighting import GroupDro, Reweight
 from simreg.methods.similarity import GuideSettings, SimReg
 from simreg.methods.subtract import Subtract
 from simreg.methods.threshold import Threshold

@@ -12,9 +12,8 @@ from simreg.bias.base import Bias
 from simreg.errors import InputError
 from simreg.plugins import build_named, code_digest
 from simreg.settings import FREE_KEYS, Settings, Train
-from simreg.stages.context import Context
 from simreg.stages.repairs import Blend, Repair
-from simreg.stages.stage import Stage
+from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ SHIPPED = {
     "reweight": "simreg.methods.reweighting:Reweight",
     "focal": "simreg.methods.reweighting:DebiasedFocal",
     "phrase-reweight": "simreg.methods.reweighting:PhraseReweight",
-    "group-dro": "simreg.methods.group_dro:GroupDro",
+    "group-dro": "simreg.methods.reweighting:GroupDro",
     "jtt": "simreg.methods.reweighting:JustTrainTwice",
     "dfr": "simreg.methods.refit:DeepFeatureReweighting",
     "afr": "simreg.methods.refit:AutomaticFeatureReweighting",

@@ -19,9 +19,8 @@ from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.methods.base import Method
 from simreg.settings import Train
-from simreg.stages.context import Context
 from simreg.stages.repairs import OneEmbedding, Repair
-from simreg.stages.stage import Stage
+from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan, Regularization
 
 if TYPE_CHECKING:
@@ -83,12 +82,12 @@ class Consistency(SharedEmbedding):
         targets = np.stack([logits[[places[x] for x in each.references]].mean(axis=0) for each in lessons])
         term = None
         if self.similarity:
-            feed = teacher.learner.feed(
+            collator = teacher.spec.collator(
                 Examples.from_rows("the teacher's copies", [each.references[0] for each in lessons])
             )
             everywhere, options = np.ones(len(lessons), bool), {"tokens": "cls"}
             term = Regularization(
-                teacher.load, feed, everywhere, _SIMILARITY_WEIGHT, options, guide_key=teacher.key
+                teacher.load, collator, everywhere, _SIMILARITY_WEIGHT, options, guide_key=teacher.key
             )
         return Plan(
             criterion=squared_error, loss_inputs={"targets": targets}, regularization=term, has_labels=False

@@ -57,7 +57,7 @@ class MadeRows(Method):
             raise InputError("method.name: made-rows is for word overlap. Set bias.kind: lexical-overlap.")
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
-        from simreg.data.exchanges import Exchanges
+        from simreg.data.overlap import Exchanges
         from simreg.stages.task import with_more_rows
 
         own, random = task.data.train, np.random.default_rng(train.seed)

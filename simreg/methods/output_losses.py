@@ -11,8 +11,7 @@ from torch import Tensor
 
 from simreg.methods.base import Method
 from simreg.settings import Train
-from simreg.stages.context import Context
-from simreg.stages.stage import Stage
+from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:

@@ -59,7 +59,7 @@ class Refit(Method):
 
         base = context.trained[_FEATURES]
         model = base.load()
-        layer, features, _ = last_layer_inputs(model, base.learner.feed(held), base.classes, base.name)
+        layer, features, _ = last_layer_inputs(model, base.spec.collator(held), base.classes, base.name)
         old = torch.column_stack(list(layer.parameters())).detach().cpu().double().numpy()
         new = torch.from_numpy(self.fit_layer(features.astype(np.float64), old, held, context))
         with torch.no_grad():
@@ -67,7 +67,7 @@ class Refit(Method):
                 parameter.copy_(values.reshape(parameter.shape))
 
         def save(folder: Path) -> None:
-            base.learner.save(model.cpu(), model.state_dict(), folder)
+            base.spec.save(model.cpu(), model.state_dict(), folder)
             shutil.copy(base.folder / NOTES / LOG_FILE, folder / NOTES)
 
         return Assembly([base.key, new.numpy()], save)
@@ -141,7 +141,8 @@ class AutomaticFeatureReweighting(Refit):
         def loss() -> torch.Tensor:
             optimizer.zero_grad()
             value = weights @ F.cross_entropy(x @ (old + change).T, y, reduction="none")
-            (value := value + self.penalty * change.square().sum()).backward()
+            value = value + self.penalty * change.square().sum()
+            value.backward()
             return value.detach()
 
         optimizer.step(loss)

@@ -8,20 +8,23 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, SerializeAsAny, ValidationInfo, field_validator
+from scipy.special import softmax
 
 from simreg.bias.base import Bias
 from simreg.console import say
+from simreg.data.labels import match_labels
 from simreg.data.source import DataSource
 from simreg.errors import InputError
 from simreg.methods.base import Method, build_method
 from simreg.methods.consistency import Consistency
-from simreg.methods.guide_check import check_guide
 from simreg.regularizer.layers import default_layers, default_settings
 from simreg.regularizer.network import resolve_number
-from simreg.settings import ModelSource, Settings, Train, TrainOverrides
-from simreg.stages.context import Context
-from simreg.stages.stage import Stage, plan_of
+from simreg.settings import ModelSource, Settings, Train, TrainOverrides, development_set
+from simreg.stages.split import Split
+from simreg.stages.stage import Context, Stage, plan_of
+from simreg.storage.layout import LOG_FILE, NOTES
 from simreg.training.plan import GRADIENT_RATIO, Plan, Regularization
+from simreg.verdict.intervals import Skill
 
 if TYPE_CHECKING:
     from simreg.stages.task import Task
@@ -30,6 +33,13 @@ if TYPE_CHECKING:
 _GIB = 2**30
 _MOST_ODDS = 20.0
 _MOST_WEIGHT = 50.0
+
+_NEAR_CHANCE = 0.03, 0.1
+# With fewer held-out rows of the guide's own kind, the whole development set is used.
+_LEAST_ROWS = 30
+# A bias model this close to the baseline's accuracy has learnt the task, and not a shortcut.
+_AS_GOOD = 0.05
+_FEW_STEPS = 200
 
 
 def _default(key: str) -> Any:
@@ -113,8 +123,8 @@ class SimReg(Method):
         return (self.target, self.direction) == ("gradients", "toward")
 
     def check(self, task: Task, bias: Bias | None) -> None:
-        guide: Any = task.learner(self.guide.model)
-        if bias and self.direction == "away" and (guide := bias.learner(task)) is None:
+        guide: Any = task.spec(self.guide.model)
+        if bias and self.direction == "away" and (guide := bias.spec(task)) is None:
             raise InputError(
                 f"method.direction: away needs the bias model's layers, and bias.kind: {bias.kind} has none. "
                 "Use toward."
@@ -138,7 +148,7 @@ class SimReg(Method):
         return guides + stages
 
     def _guide(self, task: Task) -> Stage:
-        learner, examples = task.learner(self.guide.model), task.data.clean_train
+        spec, examples = task.spec(self.guide.model), task.data.clean_train
         if self.guide.data:
             from simreg.stages.task import read_more_rows
 
@@ -147,7 +157,7 @@ class SimReg(Method):
                 raise InputError(f"method.guide.data: {examples.name} needs two classes or more.")
         review = partial(check_guide, has_unbiased_rows=self.uses_unbiased_rows)
         return Stage(
-            "guide", self._guide_plan, train=self.guide.train, model=learner, examples=examples, review=review
+            "guide", self._guide_plan, train=self.guide.train, model=spec, examples=examples, review=review
         )
 
     def _regularized(self, plain: Stage, context: Context) -> Plan:
@@ -158,10 +168,10 @@ class SimReg(Method):
         task, rows = context.task, self._regularized_rows(context)
         guide = context.trained["guide"] if self.direction == "toward" else context.bias_model
         assert guide is not None
-        same_inputs = task.model.reads_like(guide.learner)
+        same_inputs = task.model.reads_like(guide.spec)
         return Regularization(
             guide=guide.load,
-            guide_feed=None if same_inputs else guide.learner.feed(task.data.train),
+            guide_collator=None if same_inputs else guide.spec.collator(task.data.train),
             rows=rows,
             weight=self._fixed_weight(),
             gradient_ratio=self._gradient_ratio(context),
@@ -169,7 +179,7 @@ class SimReg(Method):
             guide_key=guide.key,
             options={
                 **self.model_dump(include={"target", "direction", "measure", "backend"}),
-                "layers": self._layer_pairs(task, guide.learner),
+                "layers": self._layer_pairs(task, guide.spec),
                 "tokens": self._tokens(guide, same_inputs),
                 "cache_bytes": int(self.cache_gib * _GIB),
             },
@@ -240,4 +250,59 @@ def _no_biased_rows(context: Context) -> str:
         f"No training row is biased at bias.threshold {split.threshold:.3g}: the bias model is right on "
         f"{split.correct.mean():.0%} of them, with confidence up to {split.judged.max():.3g}. Lower "
         "bias.threshold, train the bias model longer (bias.train.epochs), or choose another bias.kind."
+    )
+
+
+def check_guide(context: Context, has_unbiased_rows: bool) -> None:
+    split, bias_logits = context.known_split, context.bias_logits
+    development = development_set(context.task.data.evals)
+    examples = context.task.data.evals[development]
+    match = match_labels(examples, context.task.labels)
+
+    def right(logits: np.ndarray) -> np.ndarray:
+        return match.predicted_ids(logits) == match.gold_ids
+
+    rows, kind, bias_accuracy = np.ones(len(examples), dtype=bool), "rows", None
+    # A guide of weighted rows, or of data of its own, has no rows of its own kind in the set.
+    split = split if has_unbiased_rows else None
+    if split and (logits := bias_logits.get(development)) is not None:
+        bias_accuracy = float(right(logits).mean())
+        biased = split.are_biased(right(logits), softmax(logits.astype(np.float64), axis=1).max(axis=1))
+        if (~biased).sum() >= _LEAST_ROWS and len(np.unique(match.gold_ids[~biased])) > 1:
+            rows, kind = ~biased, "unbiased rows"
+    skill = Skill.of(right(context.trained["guide"].logits(examples))[rows], match.gold_ids[rows])
+    if not skill.is_near_chance(*_NEAR_CHANCE):
+        return
+    baseline = context.trained.get("baseline")
+    solves_task = (
+        baseline is not None
+        and bias_accuracy is not None
+        and bias_accuracy >= right(baseline.logits(examples)).mean() - _AS_GOOD
+        and bias_accuracy >= np.bincount(match.gold_ids).max() / len(examples) + 2 * _AS_GOOD
+    )
+    context.warn(
+        f"the guide learnt next to nothing: its balanced accuracy on the {rows.sum():,} {kind} of "
+        f"{development} is {skill.balanced_accuracy:.0%}, where chance is {skill.chance:.0%}, so moving "
+        f"toward it is likely to do harm. {_likely_cause(context, split, solves_task)}"
+    )
+
+
+def _likely_cause(context: Context, split: Split | None, solves_task: bool) -> str:
+    steps = (context.trained["guide"].folder / NOTES / LOG_FILE).read_bytes().count(b"\n")
+    if split and context.task.data.clean_train is None:
+        rows = int((~split.biased).sum())
+        if solves_task:
+            return (
+                "The bias model is about as accurate as the baseline, so it has learnt the task and left the "
+                f"guide only its {rows:,} hardest rows. Weaken it with bias.sample or bias.train, or choose "
+                "a bias.kind that sees only the shortcut."
+            )
+        starved = split.starved_classes()
+        if starved:
+            return f"It saw almost no '{context.task.labels[starved[0]]}' rows. Raise bias.threshold."
+    if steps < _FEW_STEPS:
+        return f"It had only {steps:,} steps. Raise method.guide.train.epochs."
+    return (
+        "Its rows may be hard or noisy. Raise method.guide.train.epochs or bias.threshold, or try a larger "
+        "method.guide.model."
     )

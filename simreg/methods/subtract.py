@@ -15,9 +15,8 @@ from simreg.bias.base import Bias
 from simreg.errors import InputError
 from simreg.methods.base import Method
 from simreg.settings import Train
-from simreg.stages.context import Context
 from simreg.stages.repairs import Repair
-from simreg.stages.stage import Stage
+from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -30,12 +29,12 @@ class Subtract(Method):
     strength: float = Field(1.0, gt=0)
 
     def check(self, task: Task, bias: Bias | None) -> None:
-        from simreg.bias.overlap_network import OverlapLearner
-        from simreg.models.transformer import TransformerLearner
+        from simreg.bias.overlap_network import OverlapSpec
+        from simreg.models.transformer import TransformerSpec
 
         assert bias is not None
         advice = "Use poe, or auto, which folds it into the weights."
-        if not isinstance(bias.learner(task), TransformerLearner | OverlapLearner):
+        if not isinstance(bias.spec(task), TransformerSpec | OverlapSpec):
             raise InputError(
                 f"method.name: subtract runs the bias model on every new text, and bias.kind: {bias.kind} "
                 f"has no model that it could save. {advice}"
@@ -61,12 +60,12 @@ class TwoModels(Repair):
         return ["subtract", self.baseline.key, self._bias.key, self._strength]
 
     def save(self, share: float, folder: Path) -> None:
-        from simreg.bias.subtraction import save_subtraction
+        from simreg.classifier import save_subtraction
 
         save_subtraction(self.baseline, self._bias, share * self._strength, folder)
 
     def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
-        from simreg.bias.subtraction import subtracted
+        from simreg.classifier import subtracted
 
         baseline, bias = (each.logits(examples)[places] for each in (self.baseline, self._bias))
         return subtracted(baseline, bias, share * self._strength)

@@ -11,8 +11,7 @@ from simreg.verdict.goal import HARMS, USUAL_MAX_LOSS
 
 if TYPE_CHECKING:
     from simreg.settings import Train
-    from simreg.stages.context import Context
-    from simreg.stages.stage import Stage
+    from simreg.stages.stage import Context, Stage
     from simreg.stages.task import Task
     from simreg.verdict.answers import Evaluation
 
@@ -25,11 +24,11 @@ class Threshold(Method):
         return []
 
     def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
-        from simreg.models.threshold import output_bias
+        from simreg.models.last_layer import output_bias
 
         assert choosing is not None
         goal, baseline = context.goal, context.trained["baseline"]
-        output_bias(baseline.learner)
+        output_bias(baseline.spec)
         if goal.false_positive_rate is not None:
             # That sets every candidate's threshold, and the baseline's.
             return []

@@ -30,7 +30,8 @@ class Adapter:
 
     @classmethod
     def find(cls, source: str, allow_code: bool) -> Self | None:
-        if (file := file_of(source, CONFIG_FILE)) is None:
+        file = file_of(source, CONFIG_FILE)
+        if file is None:
             return None
         settings = read_json(Path(file))
         if settings.get("num_virtual_tokens"):
@@ -44,7 +45,8 @@ class Adapter:
                 "--allow-code."
             )
         has_base = any(any(Path(source).glob(f"{stem}*")) for stem in ("model*.safetensors", "pytorch_model"))
-        if not (base := source if has_base else settings.get("base_model_name_or_path")):
+        base = source if has_base else settings.get("base_model_name_or_path")
+        if not base:
             raise InputError(f"{source} names no base model. Set base_model_name_or_path in {CONFIG_FILE}.")
         if not has_base and Path(base).resolve() == Path(source).resolve():
             raise InputError(f"{source} names itself as its base model, in {CONFIG_FILE}.")
@@ -86,10 +88,12 @@ class Adapter:
             with quietly():
                 adapted = peft.get_peft_model(model, config)
                 expected = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False).keys()
-                if lacking := _that_count(expected - weights.keys()):
+                lacking = _that_count(expected - weights.keys())
+                if lacking:
                     raise ValueError(f"it lacks {len(lacking):,} of its weights, such as '{lacking[0]}'")
                 report: Any = peft.set_peft_model_state_dict(adapted, dict(weights))
-                if unused := _that_count(report.unexpected_keys):
+                unused = _that_count(report.unexpected_keys)
+                if unused:
                     raise ValueError(f"the base model has no place for its weights, such as '{unused[0]}'")
                 merged = adapted.merge_and_unload()
         except (ValueError, RuntimeError, NotImplementedError, AttributeError) as error:

@@ -11,7 +11,8 @@ _LEVELS = 2**16
 
 def dropout(values: Tensor, rate: float) -> Tensor:
     """The rate is rounded to 16 bits. The seed comes from torch, so a replay draws the same mask."""
-    if not (dropped := min(round(rate * _LEVELS), _LEVELS - 1)):
+    dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+    if not dropped:
         return values
     generator = np.random.SFC64(int(torch.randint(2**62, ())))
     draws = generator.random_raw(-(-values.numel() // 4)).view(np.uint16)[: values.numel()]

@@ -30,7 +30,8 @@ class Origin(NamedTuple):
 def located(model: str, allow_code: bool) -> str:
     """`NAME@REVISION` becomes the folder that holds that revision. Any other name stays a name."""
     name, _, revision = model.partition("@")
-    if (path := Path(model).expanduser()).exists() or not (revision and _HUB_NAME.fullmatch(name)):
+    path = Path(model).expanduser()
+    if path.exists() or not (revision and _HUB_NAME.fullmatch(name)):
         return str(path) if model.startswith("~") else model
     try:
         patterns = _SMALL_FILES + _CODE * allow_code
@@ -49,14 +50,16 @@ def pinned(model: str, revisions: dict[str, str]) -> str:
 
 def origin_of(source: str) -> Origin:
     card: dict = {}
-    if file := file_of(source, "README.md"):
+    file = file_of(source, "README.md")
+    if file:
         with suppress(ValueError, yaml.YAMLError):
             card = RepoCard(Path(file).read_text("utf-8")).data.to_dict()
     name, revision, licence = (
         value if isinstance(value := card.get(key), str) and _HUB_NAME.fullmatch(value) else None
         for key in ("base_model", "base_model_revision", "license")
     )
-    if found := _snapshot(source):
+    found = _snapshot(source)
+    if found:
         return Origin(found[1].replace("--", "/"), found[2], licence)
     # Transformers' own cards give a base model's folder in place of its name.
     return Origin(None, None, licence) if name and Path(name).exists() else Origin(name, revision, licence)
@@ -64,7 +67,8 @@ def origin_of(source: str) -> Origin:
 
 def file_of(source: str, name: str) -> str | None:
     if Path(source).exists():
-        return str(file) if (file := Path(source, name)).is_file() else None
+        file = Path(source, name)
+        return str(file) if file.is_file() else None
     return _file_on_hub(source, name)
 
 

@@ -60,7 +60,8 @@ def check_settings(model: Any, settings: Lora, source: str) -> None:
         }
     )
     for key in ("target_modules", "exclude_modules", "modules_to_save"):
-        for wanted in names if isinstance(names := getattr(settings, key), list) else ():
+        names = getattr(settings, key)
+        for wanted in names if isinstance(names, list) else ():
             if not any(f".{name}".endswith(f".{wanted}") for name in modules):
                 raise InputError(f"lora.{key}: {source} has no module '{wanted}'. {suggest(wanted, kinds)}")
     try:
@@ -89,7 +90,8 @@ def save_adapter(model: Any, weights: dict[str, Tensor], config: Any, folder: Pa
 
 
 def origin_of(folder: Path) -> str | None:
-    return read_json(file)["origin"] if (file := folder / _ORIGIN_FILE).is_file() else None
+    file = folder / _ORIGIN_FILE
+    return read_json(file)["origin"] if file.is_file() else None
 
 
 def load_adapter(model: Any, folder: Path) -> None:

@@ -85,11 +85,13 @@ class Checkpoint:
             say_once(f"{self.source} was saved by {name}, and is read as {stock}.")
 
     def config(self) -> Any:
-        if (adapter := Adapter.find(self.source, self.allow_code)) is None:
+        adapter = Adapter.find(self.source, self.allow_code)
+        if adapter is None:
             return self.config_in(self.source)
         file = adapter.config_file()
         config = adapter.with_head(self.config_in(file) if file else self._base(adapter).config())
-        if rows := adapter.embedding_rows(skeleton(config, self.allow_code)):
+        rows = adapter.embedding_rows(skeleton(config, self.allow_code))
+        if rows:
             config.get_text_config().vocab_size = rows
         return config
 
@@ -153,7 +155,8 @@ class Checkpoint:
 
     def _read(self, config: Any) -> tuple[Any, set[str], set[str]]:
         """The model, the names of the weights drawn at random, and those of the weights left unread."""
-        if (adapter := Adapter.find(self.source, self.allow_code)) is not None:
+        adapter = Adapter.find(self.source, self.allow_code)
+        if adapter is not None:
             with (
                 _without_adapter(self.source)
                 if adapter.base == self.source
@@ -240,7 +243,8 @@ def _without_adapter(folder: str) -> Iterator[str]:
 def _explain_lacking(source: str, lacking: set[str], unused: set[str]) -> str:
     name = min(lacking)
     advice = "Save the whole model again with save_pretrained."
-    if others := sorted(other for other in unused if other.endswith(name.partition(".")[2])):
+    others = sorted(other for other in unused if other.endswith(name.partition(".")[2]))
+    if others:
         advice = (
             f"It has weights under other names, such as '{others[0]}'. If the model was compiled or wrapped, "
             "save the model inside."
@@ -259,7 +263,8 @@ def _in_base_model(model: Any, names: set[str]) -> set[str]:
 def _check_unused(source: str, model: Any, unused: set[str], is_classifier: bool) -> None:
     """The head of pretraining is rightly dropped. A classifier would answer otherwise without the rest."""
     names = unused if is_classifier else _in_base_model(model, unused)
-    if lost := sorted(name for name in names if name.endswith("weight") and not _UNREAD.search(name)):
+    lost = sorted(name for name in names if name.endswith("weight") and not _UNREAD.search(name))
+    if lost:
         finding = (
             f"{source} holds {len(lost):,} weights for which {type(model).__name__}, with this config.json, "
             f"has no place, such as '{lost[0]}'."

@@ -38,7 +38,8 @@ def _settings(config: Any) -> dict[str, Any]:
 
 def carry_tokenizer(tokenizer: Any, source: Checkpoint, changes: dict[str, Any], folder: Path) -> None:
     for name in {*tokenizer.vocab_files_names.values(), *_TOKENIZER_FILES}:
-        if file := source.tokenizer_file(name):
+        file = source.tokenizer_file(name)
+        if file:
             shutil.copyfile(file, folder / name)
     if changes:
         _change_tokenizer_config(folder, changes)

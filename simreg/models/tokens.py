@@ -1,4 +1,4 @@
-"""Texts tokenized once, kept on disk, and padded a batch at a time."""
+"""Texts cut to what a model reads, tokenized once, kept on disk, and padded a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,16 +9,20 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from simreg.data.examples import Examples, Role
-from simreg.data.store import spool
+from simreg.data.examples import Examples, Role, spool
 from simreg.data.wording import excerpt
 from simreg.errors import InputError
 from simreg.models.tokenizer import embedding_rows, pads_left
 
 _ROWS_AT_ONCE = 1024
 
+_DEFAULT_LENGTH = 512
+# A tokenizer that states no length gives 1e30.
+_UNSTATED = 10**9
+_POSITION_KEYS = ("max_encoder_position_embeddings", "max_position_embeddings", "max_seq_len")
 
-class TokenFeed:
+
+class TokenCollator:
     def __init__(
         self,
         examples: Examples,
@@ -72,7 +76,8 @@ class TokenFeed:
             for token in stubborn:
                 texts = [[text.replace(token, f"{token[0]} {token[1:]}") for text in each] for each in texts]
             encoded = tokenizer(*texts, truncation=True, max_length=max_length, return_attention_mask=False)
-            if full := [row for row, ids in enumerate(encoded["input_ids"]) if len(ids) == max_length]:
+            full = [row for row, ids in enumerate(encoded["input_ids"]) if len(ids) == max_length]
+            if full:
                 whole = tokenizer(*([column[row] for row in full] for column in texts), verbose=False)
                 self.truncated += sum(len(ids) > max_length for ids in whole["input_ids"])
             yield pa.record_batch({name: encoded[name] for name in schema.names}, schema=schema)
@@ -85,3 +90,25 @@ def _special_tokens_in_the_vocabulary(tokenizer: Any) -> list[str]:
         for token, number in zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True)
         if number != tokenizer.unk_token_id and number in tokenizer.encode(token, add_special_tokens=False)
     ]
+
+
+def checked_length(model: Any, tokenizer: Any, wanted: int | None) -> int:
+    limit = _positions(model)
+    if wanted is None:
+        stated = [n for n in (tokenizer.model_max_length, limit) if 0 < n < _UNSTATED]
+        return min(stated, default=_DEFAULT_LENGTH)
+    # The tokenizer's own figure may be an earlier run's choice, so it sets no limit.
+    if 0 < limit < wanted:
+        raise InputError(f"data.max_length is {wanted}, but the model reads at most {limit} tokens.")
+    return wanted
+
+
+def _positions(model: Any) -> int:
+    """Not above 0 where positions have no limit."""
+    config = model.config.get_text_config()
+    count = next((n for key in _POSITION_KEYS if (n := getattr(config, key, None))), 0)
+    for name, table in model.named_modules():
+        if name.endswith("position_embeddings") and getattr(table, "padding_idx", None) is not None:
+            # RoBERTa and its kin number their positions from just after the padding's.
+            return min(count, len(table.weight) - table.padding_idx - 1)
+    return count

@@ -1,4 +1,4 @@
-"""Any Transformers sequence classifier, as a learner."""
+"""The spec of any Transformers sequence classifier: how to build, feed and save it."""
 
 import copy
 from collections.abc import Sequence
@@ -34,11 +34,11 @@ from simreg.models.head import (
 )
 from simreg.models.hub import file_of, located
 from simreg.models.identity import config_settings, json_digest, tokenizer_digest
-from simreg.models.length import checked_length
-from simreg.models.new_model import new_config, new_tokenizer
 from simreg.models.pretrained import Checkpoint, explaining, skeleton
 from simreg.models.saving import carry_tokenizer, save_config, write_tokenizer
 from simreg.models.tokenizer import (
+    new_config,
+    new_tokenizer,
     pads_left,
     runs_pairs_together,
     settle_padding,
@@ -46,7 +46,7 @@ from simreg.models.tokenizer import (
     tidying,
     with_separator,
 )
-from simreg.models.tokens import TokenFeed
+from simreg.models.tokens import TokenCollator, checked_length
 from simreg.settings import Lora, NewModel
 
 MANY_UNKNOWN_TOKENS = 0.1
@@ -55,7 +55,7 @@ _TRAINING_OPTIONS = ("model_max_length", "pad_token", "padding_side", "split_spe
 
 
 @dataclass(frozen=True)
-class TransformerLearner:
+class TransformerSpec:
     # A name or folder. None draws the weights at random.
     source: str | None
     config: Any
@@ -74,7 +74,7 @@ class TransformerLearner:
     reads_as_if_split: bool = True
     # For a trained classifier, whose tokenizer is saved as it came: the settings that we must change in it.
     tokenizer_changes: dict[str, Any] | None = None
-    _feeds: dict[tuple, TokenFeed] = field(default_factory=dict, repr=False)
+    _collators: dict[tuple, TokenCollator] = field(default_factory=dict, repr=False)
 
     @classmethod
     def open(
@@ -174,7 +174,8 @@ class TransformerLearner:
 
     def with_class_names(self, setting: ClassNames) -> Self:
         """`setting` is a data source's `labels`, which says what LABEL_0, LABEL_1, ... stand for."""
-        if (labels := named(self.trained_labels, setting)) == self.trained_labels:
+        labels = named(self.trained_labels, setting)
+        if labels == self.trained_labels:
             return self
         say_once(f"{self.source}: {paired(self.trained_labels, labels)}, as `labels` says")
         return replace(self, config=with_labels(self.config, labels), trained_labels=labels)
@@ -221,12 +222,12 @@ class TransformerLearner:
             lora.check_settings(skeleton(self.config, self.allow_code), settings, self.source)
         return replace(self, lora=settings)
 
-    def sharing_tokens_with(self, other: "TransformerLearner") -> Self:
+    def sharing_tokens_with(self, other: "TransformerSpec") -> Self:
         """Where the two read alike, a data set is then tokenized once for both."""
-        return replace(self, _feeds=other._feeds)
+        return replace(self, _collators=other._collators)
 
     def reads_like(self, other: object) -> bool:
-        return isinstance(other, TransformerLearner) and self._reading == other._reading
+        return isinstance(other, TransformerSpec) and self._reading == other._reading
 
     def identity(self) -> Any:
         """Reads the starting weights, so a model that cannot be loaded is refused here."""
@@ -234,7 +235,7 @@ class TransformerLearner:
         tokenization = [self._reading, self._tokenizer_digest]
         return [weights, self.trained_outputs, config_settings(self.config), tokenization, *self._lora_keys()]
 
-    def feed(self, examples: Examples) -> TokenFeed:
+    def collator(self, examples: Examples) -> TokenCollator:
         if "second" in self.fields and len(examples.fields) < 2:
             raise InputError(
                 f"{examples.name} has one text per row, and the model reads pairs. Name both columns with "
@@ -248,16 +249,16 @@ class TransformerLearner:
             self.tokenizer.pad_token_id,
             pad_left,
         )
-        if key not in self._feeds:
-            feed = self._feeds[key] = TokenFeed(
+        if key not in self._collators:
+            collator = self._collators[key] = TokenCollator(
                 examples, self.tokenizer, self.fields, self.max_length, self.config
             )
-            if feed.truncated:
+            if collator.truncated:
                 say(
-                    f"{examples.name}: {feed.truncated:,} of {len(examples):,} rows "
+                    f"{examples.name}: {collator.truncated:,} of {len(examples):,} rows "
                     f"cut to {self.max_length} tokens"
                 )
-        return self._feeds[key]
+        return self._collators[key]
 
     def unknown_share(self, examples: Examples) -> float:
         """The share of the texts' tokens that are the unknown token, in a sample of rows."""
@@ -338,7 +339,8 @@ class TransformerLearner:
         model, drawn = checkpoint.load(config, needs_head=self.needs_head)
         if classes == len(outputs):
             if outputs != tuple(range(classes)):
-                arrange_outputs(layer := output_layer(model, classes), layer, outputs)
+                layer = output_layer(model, classes)
+                arrange_outputs(layer, layer, outputs)
         elif set(outputs) != {None}:
             trained = checkpoint.load(with_labels(config, self.trained_labels), needs_head=False)[0]
             arrange_outputs(output_layer(model, len(outputs)), output_layer(trained, classes), outputs)
@@ -375,6 +377,6 @@ class TransformerLearner:
 
     @cached_property
     def _reading(self) -> str:
-        """Equal for two learners only when they turn a text into the same tokens."""
+        """Equal for two specs only when they turn a text into the same tokens."""
         rules = [self.reads_as_if_split, self.fields, self.max_length]
         return json_digest([*self.token_samples(), *rules])

@@ -15,23 +15,23 @@ from tokenizers import AddedToken, Regex, normalizers
 from simreg.data.word_list import WordSet, is_acronym
 from simreg.data.words import UNSPACED
 from simreg.models.tokenizer import with_backend
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 
 # A letter of a script with spaces, as Oniguruma writes it.
 _LETTER = r"[\p{L}\p{N}\p{M}&&[^\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]]"
 
 
-def can_tie(learner: TransformerLearner) -> bool:
+def can_tie(spec: TransformerSpec) -> bool:
     """In a pair, "born in India" would then entail "born in France"."""
-    return learner.tokenizer.is_fast and len(learner.fields) == 1
+    return spec.tokenizer.is_fast and len(spec.fields) == 1
 
 
 class Tying:
-    """`learner` reads with the new tokens."""
+    """`spec` reads with the new tokens."""
 
-    def __init__(self, learner: TransformerLearner, sets: Sequence[WordSet]) -> None:
-        backend, config = copy.deepcopy(learner.tokenizer.backend_tokenizer), copy.deepcopy(learner.config)
-        kinds = {f"simregword{len(learner.tokenizer) + at}x": each for at, each in enumerate(_kinds(sets))}
+    def __init__(self, spec: TransformerSpec, sets: Sequence[WordSet]) -> None:
+        backend, config = copy.deepcopy(spec.tokenizer.backend_tokenizer), copy.deepcopy(spec.config)
+        kinds = {f"simregword{len(spec.tokenizer) + at}x": each for at, each in enumerate(_kinds(sets))}
         own = [] if backend.normalizer is None else [backend.normalizer]
         steps = [normalizers.Replace(Regex(_pattern(words)), token) for token, words in kinds.items()]
         self._replacing = normalizers.Sequence(steps)
@@ -40,14 +40,14 @@ class Tying:
         # For each new token, the pieces that its words were read as.
         self._pieces = {
             backend.token_to_id(token): [
-                learner.tokenizer.encode(f" {word.strip('*')}", add_special_tokens=False) for word in words
+                spec.tokenizer.encode(f" {word.strip('*')}", add_special_tokens=False) for word in words
             ]
             for token, words in kinds.items()
         }
         text_config = config.get_text_config()
         text_config.vocab_size = max(text_config.vocab_size, max(self._pieces) + 1)
-        tokenizer = with_backend(learner.tokenizer, backend)
-        self.learner = replace(learner, tokenizer=tokenizer, config=config)
+        tokenizer = with_backend(spec.tokenizer, backend)
+        self.spec = replace(spec, tokenizer=tokenizer, config=config)
 
     def changes(self, text: str) -> bool:
         return bool(self._replacing.normalize_str(text) != text)
@@ -55,7 +55,7 @@ class Tying:
     @torch.no_grad()
     def applied_to(self, model: Any) -> Any:
         with torch.random.fork_rng(devices=[]):
-            size = self.learner.config.get_text_config().vocab_size
+            size = self.spec.config.get_text_config().vocab_size
             table = model.resize_token_embeddings(size, mean_resizing=False).weight
         for number, pieces in self._pieces.items():
             # The pieces of a rare word mean something else, so whole words decide where there are some.

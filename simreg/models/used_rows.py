@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from simreg.models.learner import Feed, each_batch, sample_of
+from simreg.models.spec import Collator, each_batch, sample_of
 from simreg.regularizer.forward import nodes_before
 from simreg.regularizer.invariance import undisturbed
 from simreg.regularizer.network import Network
@@ -33,10 +33,10 @@ class UsedRows:
         self._hook = table.register_forward_pre_hook(lambda _, args: places[args[0]])
 
     @classmethod
-    def of(cls, model: nn.Module, feed: Feed, sparse: bool) -> Self | None:
+    def of(cls, model: nn.Module, collator: Collator, sparse: bool) -> Self | None:
         """None for a model whose table must stay whole."""
-        tokens = (feed(rows)["input_ids"] for rows in each_batch(feed.lengths, None))
-        return cls(model, tokens, sparse) if only_looks_up_tokens(model, sample_of(feed)) else None
+        tokens = (collator(rows)["input_ids"] for rows in each_batch(collator.lengths, None))
+        return cls(model, tokens, sparse) if only_looks_up_tokens(model, sample_of(collator)) else None
 
     def restore(self, weights: dict[str, Tensor]) -> None:
         """Makes the table whole again, in the model and in its trained `weights`."""

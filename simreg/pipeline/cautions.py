@@ -11,8 +11,8 @@ from simreg.plots import plot_confidence, save_figure
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
 from simreg.repair.sets import Sets
-from simreg.stages.context import Context
 from simreg.stages.split import Split
+from simreg.stages.stage import Context
 from simreg.stages.task import Task
 from simreg.storage.layout import HISTOGRAM_FILE, SPLIT_FILE
 from simreg.storage.own_files import OwnFiles
@@ -52,7 +52,8 @@ def _warn_if_nothing_chooses(context: Context, sets: Sets) -> None:
         return
     sides = None if goal.metric == "worst_group" else rows.ordinary_and_hard
     hard = goal.harm_and_price(rows)[0] if goal.metric in HARMS else sides[1] if sides else rows.whole
-    if (errors := int((~hard.right(hard.before)).sum())) < _LEAST_ERRORS:
+    errors = int((~hard.right(hard.before)).sum())
+    if errors < _LEAST_ERRORS:
         context.warn(
             f"the baseline makes only {count_of(errors, 'error')} that a repair could fix among the rows of "
             f"{sets.development} that choose, so there is next to nothing to choose by. Give it more rows on which "
@@ -116,7 +117,8 @@ def _warn_if_below_linear(context: Context, logits: np.ndarray) -> None:
     train, development = task.data.train.sample(_MOST_ROWS_FOR_LINEAR), task.data.development
     answers = linear_answers(train, task.gold_of(train), development)[metric == "balanced_accuracy"]
     rows = Answers.of(logits, np.eye(len(task.labels))[answers], match_labels(development, task.labels))
-    if (lead := gain(rows, metric)).low > 0:
+    lead = gain(rows, metric)
+    if lead.low > 0:
         context.warn(
             f"the audit's linear model of words has {lead.points:.1f} points more {METRIC_NAMES[metric]} on "
             f"{development.name} than the baseline. "

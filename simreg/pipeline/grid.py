@@ -53,7 +53,8 @@ def build_grid(
         raise InputError("--seeds must list one or more seeds, each once.")
     if max(len(methods), 1) * len(seeds) * math.prod(map(len, sweeps.values())) > MOST_RUNS:
         raise InputError(f"That is more than {MOST_RUNS:,} runs. Sweep fewer values at once.")
-    if isinstance(train := entries.get("train") or {}, dict):
+    train = entries.get("train") or {}
+    if isinstance(train, dict):
         # A setting that collapses is a result, and should not end the comparison.
         entries = entries | {"train": {"on_collapse": "warn"} | train}
     own = _as_section(entries.get("method") or {})

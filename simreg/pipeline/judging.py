@@ -16,7 +16,7 @@ from simreg.ranks import world
 from simreg.recipes.schema import Recipe
 from simreg.repair.sets import Sets
 from simreg.settings import development_set
-from simreg.stages.context import Context
+from simreg.stages.stage import Context
 from simreg.stages.task import Task
 from simreg.storage.layout import SCORED_STAGES, TO_LABEL_FILE
 from simreg.verdict.answers import Answers, classes_of

@@ -8,15 +8,13 @@ import numpy as np
 
 from simreg.audit import SMALL_MODEL
 from simreg.audit.api import Audit
-from simreg.audit.folds import Folds
 from simreg.audit.recipe import learning_rate
-from simreg.audit.results import PRETRAINED, RANDOM, ModelScores, Score
+from simreg.audit.results import PRETRAINED, RANDOM, Folds, ModelScores, Score
 from simreg.errors import InputError
 from simreg.ranks import world
 from simreg.settings import Train
-from simreg.stages.context import Context
 from simreg.stages.runner import Runner
-from simreg.stages.stage import Stage
+from simreg.stages.stage import Context, Stage
 from simreg.stages.task import Data, Task
 from simreg.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig
@@ -38,13 +36,13 @@ def with_transformers(
         )
     world.join()
     task, added = Task.open(Data(examples, {}), model, None, allow_code=False), {}
-    learner, gold = task.model.for_training(task.labels, [role]), task.gold[test_rows]
+    spec, gold = task.model.for_training(task.labels, [role]), task.gold[test_rows]
     plan = Plan(rows=np.isin(np.arange(len(examples)), train_rows))
     settings = Train(lr=lr or learning_rate(model), seed=seed)
     with TemporaryDirectory() as scratch:
         runner = Runner(task, settings, DeepSpeedConfig.open("zero0", None), OwnFiles(Path(scratch)))
         for name in _STARTS[weights]:
-            start = learner if name == PRETRAINED else replace(learner, source=None)
+            start = spec if name == PRETRAINED else replace(spec, source=None)
             logits = runner.run(Stage(name, plan, model=start), Context(task, settings, {})).logits(
                 examples, test_rows
             )

@@ -12,10 +12,10 @@ from simreg.data.edits import EDITS_KEY
 from simreg.data.wording import markdown_text
 from simreg.models.adapter import CLASSIFIER_FILE, CONFIG_FILE
 from simreg.models.hub import Origin, origin_of
-from simreg.models.threshold import move_threshold
+from simreg.models.last_layer import move_threshold
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
-from simreg.stages.context import Context
+from simreg.stages.stage import Context
 from simreg.stages.trained import Trained
 from simreg.storage.files import read_json, write_json
 from simreg.storage.layout import CARD_FILE, MODEL, STAGE_FILE, SUBTRACT_FILE
@@ -63,7 +63,8 @@ def _compare_answers(folder: Path, stage: Trained, context: Context, offsets: np
     )
     part = examples.take(rows)
     answered = Classifier.open(str(folder), part, allow_code=context.task.model.allow_code).outputs(part)
-    if (difference := abs(expit(answered) - expit(scored[rows])).max()) > _TOLERANCE:
+    difference = abs(expit(answered) - expit(scored[rows])).max()
+    if difference > _TOLERANCE:
         raise RuntimeError(
             f"The saved {stage.name} model answers otherwise than the one that was scored, by {difference:.3f}, so "
             f"{MODEL}/ was not written."
@@ -86,19 +87,19 @@ def _change(file: Path, changes: dict) -> None:
 
 def _card(recipe: Recipe, stage: Trained, verdict: Verdict | None, is_one_model: bool) -> str:
     """Of the verdict it has only the summary: the notes name groups, which are values from the data."""
-    learner: Any = stage.learner
-    origin = origin_of(learner.source) if learner.source else Origin()
+    spec: Any = stage.spec
+    origin = origin_of(spec.source) if spec.source else Origin()
     header = {"base_model": origin.name, "base_model_revision": origin.revision, "license": origin.licence}
     if is_one_model:
         header |= {"library_name": "transformers", "pipeline_tag": "text-classification"}
     facts = {
         "Base model": origin.name
-        or ("a local model" if learner.source else "none, its weights were drawn at random"),
+        or ("a local model" if spec.source else "none, its weights were drawn at random"),
         "Revision": origin.revision or "not known",
         "Licence of the base model": origin.licence or "not stated",
         "Shortcut": recipe.bias.kind if recipe.bias else "none named",
         "Method": "none" if stage.name == "baseline" else (verdict and verdict.winner) or recipe.method.name,
-        "Labels": ", ".join(learner.saved_labels or learner.labels),
+        "Labels": ", ".join(spec.saved_labels or spec.labels),
     }
     stated = {key: value for key, value in header.items() if value} | {"tags": ["simreg"]}
     lines = ["---", yaml.safe_dump(stated).strip(), "---", "", "# A text classifier from SimReg", ""]

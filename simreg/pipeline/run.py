@@ -25,9 +25,8 @@ from simreg.repair.sets import Sets
 from simreg.runs.finished import Run
 from simreg.runs.folder import RunFolder, own_files, read_run
 from simreg.settings import Precision
-from simreg.stages.context import Context
 from simreg.stages.runner import NotTrained, Runner
-from simreg.stages.stage import Stage
+from simreg.stages.stage import Context, Stage
 from simreg.stages.task import Task
 from simreg.stages.trained import Trained, fingerprint, key_of, stages_in
 from simreg.storage import layout
@@ -147,7 +146,8 @@ class Pipeline:
     def dry_run(self, overwrite: bool = False) -> Iterator[tuple[Stage, Trained | None]]:
         """Each stage, and the finished one that would be taken for it. It writes nothing."""
         runner, record = self.runner, None if overwrite else self.folder.record
-        if changes := record and "; ".join(self.folder.changes(record, self.recipe, self.record["inputs"])):
+        changes = record and "; ".join(self.folder.changes(record, self.recipe, self.record["inputs"]))
+        if changes:
             say(
                 f"It takes --overwrite to replace the run in {self.folder.path}, which differs in: {changes}."
             )
@@ -203,7 +203,8 @@ class Pipeline:
 
 def _declare(recipe: Recipe, task: Task, goal: Goal) -> tuple[list[Stage], list[Stage], list[Candidate]]:
     shared = recipe.bias.declare(task, recipe.train) if recipe.bias else []
-    if code := code_digest(recipe.bias):
+    code = code_digest(recipe.bias)
+    if code:
         shared = [replace(each, depends_on=[each.depends_on, code]) for each in shared]
     candidates = candidates_of(recipe.method, task, recipe.train, [each.name for each in shared])
     stages = [stage for each in candidates for stage in each.stages]
@@ -229,15 +230,15 @@ def _declare(recipe: Recipe, task: Task, goal: Goal) -> tuple[list[Stage], list[
 def _own_baseline(recipe: Recipe, name: str, task: Task, is_built_on: bool) -> Stage:
     if recipe.trains_edits:
         return Stage.of_classifier("baseline", task.model)
-    learner = task.classifier(name)
-    learner.feed(task.data.development)
-    if is_built_on and task.learner(name).identity() != task.model.identity():
+    spec = task.classifier(name)
+    spec.collator(task.data.development)
+    if is_built_on and task.spec(name).identity() != task.model.identity():
         part = recipe.method.name if recipe.max_loss is None else "max_loss"
         raise InputError(
             f"{part} builds on the baseline's weights, so the repair must start from them. "
             f"Set model: {name}, or leave `model` out."
         )
-    return Stage.of_classifier("baseline", learner)
+    return Stage.of_classifier("baseline", spec)
 
 
 def _deepspeed_config(recipe: Recipe, precision: Precision) -> DeepSpeedConfig:

@@ -15,7 +15,7 @@ from simreg.data.reader import read_examples
 from simreg.data.source import Holdout
 from simreg.errors import InputError, suggest
 from simreg.methods.subtract import Subtract
-from simreg.models.threshold import output_bias
+from simreg.models.last_layer import output_bias
 from simreg.recipes.schema import Recipe
 from simreg.repair.sets import Sets
 from simreg.settings import development_set
@@ -79,7 +79,7 @@ def open_task(
     settings = recipe.data.max_length, allow_code, recipe.lora, recipe.data.train.labels
     task = Task.open(data, recipe.model, *settings, baseline, revisions)
     for examples in data.evals.values() if baseline else ():
-        task.model.feed(examples)
+        task.model.collator(examples)
     if recipe.bias:
         recipe.bias.check(task)
     for each in recipe.method.contestants:
@@ -103,7 +103,8 @@ def goal_of(recipe: Recipe, task: Task) -> Goal:
         (match.gold_ids != match.class_of_output[goal.positive])[chooses],
         task.labels[goal.positive],
     )
-    if (rate := goal.false_positive_rate) and negatives.sum() + 1 < 1 / rate:
+    rate = goal.false_positive_rate
+    if rate and negatives.sum() + 1 < 1 / rate:
         raise InputError(
             f"false_positive_rate: {rate:g} is set on half of {examples.name}, and takes {1 / rate:,.0f} "
             f"rows there that are not '{name}'. It has {negatives.sum():,}."

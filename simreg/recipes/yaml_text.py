@@ -29,7 +29,8 @@ class _Loader(yaml.SafeLoader):
         """Text, unless the number reads back as it was typed. The schema makes a number of either."""
         for kind in (int, float):
             with suppress(ValueError):
-                if str(number := kind(node.value)) == node.value:
+                number = kind(node.value)
+                if str(number) == node.value:
                     return number
         return node.value
 

@@ -192,7 +192,8 @@ class Regularizer:
             return self.keep_bytes
         if self._token_budget or self._micro_batch:
             return 0
-        free = free_bytes(device := self._network.device)
+        device = self._network.device
+        free = free_bytes(device)
         return _DEVICE_SHARE * free if device.type == "cuda" else min(_HOST_SHARE * free, _MOST_HOST_BYTES)
 
     def _budget(self) -> Budget:

@@ -109,7 +109,8 @@ class Batch:
     def width(self) -> int:
         if self.live is not None:
             return self.live.shape[1]
-        return 1 if (name := self.text_input) is None else self.inputs[name].shape[1]
+        name = self.text_input
+        return 1 if name is None else self.inputs[name].shape[1]
 
     @property
     def sizes(self) -> list[int]:

@@ -69,11 +69,13 @@ def _cheapest(lengths: Sequence[int], budget: Budget, overhead: float) -> list[i
         for change in (change for change in changes if change > start):
             longest = max(longest, lengths[reached])
             room = max(min(budget.tokens // longest, budget.examples), 1)
-            if (end := int(min(change, start + room))) <= reached:
+            end = int(min(change, start + room))
+            if end <= reached:
                 break
             cost = best[start][0] + overhead + (end - start) * longest
             best[end] = min(best.get(end, (math.inf, 0)), (cost, start))
-            if (reached := end) < change:
+            reached = end
+            if reached < change:
                 break
     ends = [count]
     while previous := best[ends[-1]][1]:

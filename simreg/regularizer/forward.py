@@ -75,7 +75,8 @@ def run_chunk(
     logits = label_losses = torch.empty(0)
     if output is not None:
         logits = network.logits_of(output)
-        if has_classes := has_cross_entropy(chunk, logits):
+        has_classes = has_cross_entropy(chunk, logits)
+        if has_classes:
             label_losses = network.cross_entropies(logits, chunk.labels)
         else:
             label_losses = criterion_losses(chunk, logits)[:, None]
@@ -124,7 +125,8 @@ def nodes_before(value: Tensor, boundary: Any = None) -> set[Any]:
     """The autograd nodes that `value` depends on, short of `boundary`."""
     nodes, pending = set(), [value.grad_fn]
     while pending:
-        if (node := pending.pop()) is not None and node is not boundary and node not in nodes:
+        node = pending.pop()
+        if node is not None and node is not boundary and node not in nodes:
             nodes.add(node)
             pending += [earlier for earlier, _ in node.next_functions]
     return nodes

@@ -81,7 +81,8 @@ class GuideReader:
             return self._compute(batch, invariances, budget)
 
         found = self.cache.look_up(keys, self.network.module, Autocast.current(self.network.device))
-        if missing := [row for row in range(len(batch)) if row not in found]:
+        missing = [row for row in range(len(batch)) if row not in found]
+        if missing:
             computed = self._compute(batch.take(missing), invariances, budget)
             self.cache.put([keys[row] for row in missing], computed)
             if not found:

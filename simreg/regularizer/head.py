@@ -16,7 +16,8 @@ from simreg.regularizer.network import Network
 
 
 def copy_head(model: Network, guide: Network) -> None:
-    if obstacle := why_not_copyable(model, guide):
+    obstacle = why_not_copyable(model, guide)
+    if obstacle:
         raise InputError(f"Cannot start from the guide's head: {obstacle}.")
     with torch.no_grad():
         for own, other in zip(_parameters(model), _parameters(guide), strict=True):

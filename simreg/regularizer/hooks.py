@@ -66,7 +66,8 @@ class LayerHooks(ExitStack):
             output = None
         finally:
             self._states = None
-        if missing := self._layers - states.keys():
+        missing = self._layers - states.keys()
+        if missing:
             raise InputError(f"The {self.network.role}'s forward pass never ran layer {missing.pop()!r}.")
         return output, states
 
@@ -151,7 +152,8 @@ class LayerHooks(ExitStack):
 def _embeddings(backbone: Any) -> list[nn.Module]:
     """The modules where the input enters: the table of tokens, or else every table and the first weights."""
     with suppress(NotImplementedError, AttributeError):
-        if isinstance(found := backbone.get_input_embeddings(), nn.Embedding):
+        found = backbone.get_input_embeddings()
+        if isinstance(found, nn.Embedding):
             return [found]
     weighted = [each for each in backbone.modules() if next(each.parameters(recurse=False), None) is not None]
     tables = [each for each in weighted if "Embedding" in type(each).__name__]

@@ -18,13 +18,12 @@ from torch import Tensor, nn
 
 from simreg.errors import InputError, is_out_of_memory
 from simreg.regularizer.batch import Batch
-from simreg.regularizer.device import kernels_for
+from simreg.regularizer.device import RandomState, kernels_for
 from simreg.regularizer.forward import Autocast, Selection, rows_of
 from simreg.regularizer.hooks import LayerHooks
 from simreg.regularizer.layers import Layer
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
-from simreg.regularizer.replay import RandomState
 from simreg_kernels.peers import gather_numbers, send
 
 # The relative difference that rounding explains between passes of different shapes. Float64 models often
@@ -69,7 +68,8 @@ class InvarianceCheck:
             (is_new,) = map(bool, max(gather_numbers([int(is_new)], ranks.group, network.device)))
         if is_new:
             trial = _Trial(self, batch)
-            if (found := trial.invariances()) is not None:
+            found = trial.invariances()
+            if found is not None:
                 self._found.setdefault(layout, found)
             while ranks is not None and trial.passes < _MOST_PASSES:
                 trial.attempt(trial.sample)
@@ -293,7 +293,8 @@ def undisturbed(network: Network) -> Iterator[None]:
         stack.enter_context(torch.no_grad())
         stack.enter_context(RandomState(network.device).restored())
         stack.callback(random.setstate, random.getstate())
-        if numpy := sys.modules.get("numpy"):
+        numpy = sys.modules.get("numpy")
+        if numpy:
             stack.callback(numpy.random.set_state, numpy.random.get_state())
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))

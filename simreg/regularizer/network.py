@@ -93,7 +93,8 @@ class Network:
 
     @property
     def depth(self) -> int:
-        if (depth := self.known_depth) is None:
+        depth = self.known_depth
+        if depth is None:
             reason = "is not a Transformers model" if self.backbone is None else "does not state its depth"
             raise InputError(
                 f"The {self.role} {reason}, so its layers have no numbers. "

@@ -20,12 +20,11 @@ from torch import Tensor
 from simreg.errors import InputError
 from simreg.regularizer.batch import UNLABELLED, Criterion, has_no_rows
 from simreg.regularizer.chunking import Budget, cut, plan_chunks
-from simreg.regularizer.device import kernels_for
+from simreg.regularizer.device import RandomState, graph_size, kernels_for
 from simreg.regularizer.forward import Autocast, criterion_losses, has_cross_entropy, run_chunk
 from simreg.regularizer.hooks import LayerHooks
 from simreg.regularizer.invariance import InvarianceCheck
 from simreg.regularizer.ranks import Ranks
-from simreg.regularizer.replay import RandomState, graph_size
 from simreg.regularizer.rows import Rows, concatenate
 from simreg.regularizer.term import Term
 from simreg_kernels.peers import gather_numbers, send

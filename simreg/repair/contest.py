@@ -20,13 +20,12 @@ from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.methods.base import Method
 from simreg.methods.subtract import Subtract, Teacher
-from simreg.models.threshold import move_threshold
+from simreg.models.last_layer import move_threshold
 from simreg.repair.sets import Sets, Use
 from simreg.settings import Train
-from simreg.stages.context import Context
 from simreg.stages.repairs import Blend, Logits, Repair
 from simreg.stages.runner import Runner
-from simreg.stages.stage import Assembly, Stage, plan_of
+from simreg.stages.stage import Assembly, Context, Stage, plan_of
 from simreg.stages.task import Task
 from simreg.stages.trained import Trained
 from simreg.storage.layout import LOG_FILE, NOTES, UNBLENDED
@@ -114,7 +113,8 @@ class Contest:
         else:
             (only,) = self._candidates
             self._enter(only, self._context, UNBLENDED if only.stages else None)
-        if (winner := self._leader()) is None:
+        winner = self._leader()
+        if winner is None:
             causes = " ".join(f"{each.name} {each.result}." for each in self._candidates)
             raise InputError(f"No candidate gave a repair. {causes}")
         repair, share = winner.repair, winner.found.best.share
@@ -272,7 +272,8 @@ class Contest:
             for name in names:
                 evaluation = self._evaluation(logits, share, "judging", name).shifted(*offsets)
                 parts[name] = evaluation.whole
-                if sides := evaluation.ordinary_and_hard:
+                sides = evaluation.ordinary_and_hard
+                if sides:
                     parts[evaluation.hard_rows] = sides[1]
             whole = parts[self._sets.development]
             scores = {name: rows.score(rows.after, goal.metric) for name, rows in parts.items()}

@@ -85,7 +85,8 @@ class Sets:
         """`labelled` is the same set with more labels."""
         rows = self.rows(name, use)
         found = Evaluation(name, self._answers(self.data.evals[name], rows, before, after, labelled))
-        if forms := self.data.forms.get(name):
+        forms = self.data.forms.get(name)
+        if forms:
             made = rows if forms.sources is None else rows[forms.sources]
             ordinary, hard = (self._answers(self.data.evals[each], made, before, after) for each in forms[:2])
             found = replace(found, forms=(ordinary, hard), form_names=forms[:2])
@@ -153,13 +154,15 @@ class Sets:
     def _edited_from(self, rows: Sequence[Texts], count: int) -> Iterator[Edited]:
         random, own = np.random.default_rng(0), self.data.edits if self.goal.metric == "closing" else ()
         for edit in (*own, *self.kept_edits):
-            if not (templates := edit.templates_from(rows, count, random)):
+            templates = edit.templates_from(rows, count, random)
+            if not templates:
                 continue
             if edit not in own:
                 yield _filled("kept_gap", edit, templates, random)
                 continue
             yield _filled("gap" if isinstance(edit, Swap) else "phrase_gap", edit, templates, random)
-            if held_out := edit.split()[1]:
+            held_out = edit.split()[1]
+            if held_out:
                 yield _filled(UNLISTED, held_out, templates, random)
             if isinstance(edit, Swap) and (pairs := _contrasts(edit, templates, random)):
                 yield Edited("contrast", Examples.from_rows("contrast", pairs), 2)
@@ -176,6 +179,7 @@ def _contrasts(edit: Edit, templates: Sequence[Template], random: np.random.Gene
     # Words that stand where the user's texts have them show it best.
     for template in [each for each in templates if each.words] or templates:
         first, second = edit.drawn(2, random)
-        if unlike := template.unlike(first, second):
+        unlike = template.unlike(first, second)
+        if unlike:
             pairs += [template.filled(first), unlike]
     return pairs

@@ -118,7 +118,8 @@ class Answer:
         return f"The model scores {' and '.join(scores)}."
 
     def cards(self, main: Model) -> list[Card]:
-        if (verdict := self.verdicts.get(main)) is None:
+        verdict = self.verdicts.get(main)
+        if verdict is None:
             return []
         return [replace(each, has_helped=verdict.outcome == "helped") for each in _cards(verdict)]
 
@@ -136,7 +137,8 @@ def _cards(verdict: Verdict) -> Iterator[Card]:
     found = verdict.finding
     metric, cost_metric = (METRIC_NAMES[each] for each in (found.metric, found.cost_metric or found.metric))
     if found.metric == "worst_group":
-        count = found.groups[worst].rows if (worst := found.worst_group) else None
+        worst = found.worst_group
+        count = found.groups[worst].rows if worst else None
         yield Card("The worst group", f"now '{worst}'" if worst else metric, replace(found.gain, rows=count))
     elif found.hard_rows == CONFLICTING.format(found.set):
         rows = f"the rows of {found.set} that the bias model gets wrong"

@@ -110,7 +110,8 @@ def _splits(study: Study) -> list[tuple[dict[str, Any], Picture]]:
     """Once for each way in which the settings split the training set."""
     distinct: dict[str, tuple[str, dict[str, Any]]] = {}
     for main in study.mains:
-        if split := main.run.split:
+        split = main.run.split
+        if split:
             distinct.setdefault(repr(split), (main.name, split))
     title = "Confidence of the bias model on the training set"
     return [

@@ -16,7 +16,7 @@ from simreg.console import say
 from simreg.data.labels import training_ids
 from simreg.data.scoring import METRIC_NAMES
 from simreg.errors import InputError
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from simreg.plots import Colours
 from simreg.report.answer import Answer
 from simreg.report.figures import WIDTH, Picture, plot_compression_against_accuracy
@@ -75,10 +75,8 @@ def draw_heatmaps(study: Study, answer: Answer) -> Heatmaps:
     pictures = []
     for model, guide in pairs:
         say(f"heat-map: {model.name} against {guide.name}")
-        learners = [
-            TransformerLearner.open(m.path, examples, allow_code=study.allow_code) for m in (model, guide)
-        ]
-        found = heatmap(learners, examples, measure, None if tokens == "all" else tokens)
+        specs = [TransformerSpec.open(m.path, examples, allow_code=study.allow_code) for m in (model, guide)]
+        found = heatmap(specs, examples, measure, None if tokens == "all" else tokens)
         rows = {"all": "every token", "cls": "the classifying token", "mean": "mean of tokens"}[found.tokens]
         when = "Before" if model.stage == "baseline" else "After"
         description = f"{when}: {model.name} against the {guide.name} ({rows})"
@@ -94,12 +92,10 @@ def run_probes(study: Study, answer: Answer, properties: Sequence[str], colours:
     for model in study.models:
         if model.stage in ("baseline", "main") and model.has_layers:
             say(f"probe: {model.name}")
-            learner = TransformerLearner.open(model.path, sets[0].examples, allow_code=study.allow_code)
-            encoder = Encoder(learner)
+            spec = TransformerSpec.open(model.path, sets[0].examples, allow_code=study.allow_code)
+            encoder = Encoder(spec)
             for rows in sets:
-                found[rows.name][model] = probe(
-                    encoder, rows, chosen_layers(learner, None), "cls", PROBE_SEEDS
-                )
+                found[rows.name][model] = probe(encoder, rows, chosen_layers(spec, None), "cls", PROBE_SEEDS)
     top = {name: {model: layers[-1] for model, layers in models.items()} for name, models in found.items()}
     part, baseline = answer.focus.pair[0], study.stage_of(answer.leader, "baseline")
     pictures, verdicts, metric = [], [], METRIC_NAMES[study.run.metric]

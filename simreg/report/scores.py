@@ -136,7 +136,8 @@ def choose_focus(study: Study, challenge: str | None) -> Focus:
 
 def paired_outcomes(study: Study, run: Run, part: Part) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The part's rows in its set, and whether the baseline and the main model are right on each."""
-    if (found := run.parts(study.data).get(str(part))) is None:
+    found = run.parts(study.data).get(str(part))
+    if found is None:
         raise InputError(f"{run.folder} does not record which rows make up {part}.")
     rows = np.flatnonzero(found[1])
     before, after = (run.right(stage, study.data, part.set)[rows] for stage in ("baseline", "main"))

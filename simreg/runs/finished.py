@@ -177,7 +177,8 @@ class Run:
 
     def logits(self, stage: str, examples: Examples) -> np.ndarray:
         """What the stage gave on an evaluation set when the run was scored."""
-        if not (file := logits_file(self.model(stage), examples.fingerprint)).is_file():
+        file = logits_file(self.model(stage), examples.fingerprint)
+        if not file.is_file():
             raise InputError(
                 f"The predictions of {self.model(stage)} on {examples.name} are gone from {file.parent}."
             )
@@ -201,7 +202,8 @@ class Run:
     def parts(self, data: Data) -> dict[str, tuple[str, np.ndarray]]:
         """By name, an evaluation set and which of its rows: each whole, and where the bias model errs."""
         parts = {name: (name, np.ones(len(each), dtype=bool)) for name, each in data.evals.items()}
-        if (wrong := self.conflicting(data, self.development)) is not None and wrong.any():
+        wrong = self.conflicting(data, self.development)
+        if wrong is not None and wrong.any():
             parts[CONFLICTING.format(self.development)] = (self.development, wrong)
         return parts
 
@@ -218,7 +220,8 @@ class Run:
         """None without a baseline. A run that has stored none is judged now, if its data is there."""
         if "baseline" not in self.metrics:
             return None
-        if stored := self._stored(VERDICT_FILE):
+        stored = self._stored(VERDICT_FILE)
+        if stored:
             return Verdict.from_json(migration.upgraded_verdict(stored), self.recipe["method"])
 
         def logits(stage: str) -> Logits:
@@ -253,7 +256,8 @@ def runs_in(path: str | Path) -> list[Run]:
 
 def every_run_in(paths: Sequence[str], advice: str = "") -> list[Run]:
     found = {path: runs_in(path) for path in paths}
-    if empty := [path for path, runs in found.items() if not runs]:
+    empty = [path for path, runs in found.items() if not runs]
+    if empty:
         raise InputError(f"{empty[0]} is not the folder of a run or of a comparison.{advice}")
     return [run for runs in found.values() for run in runs]
 
@@ -262,7 +266,8 @@ def models_in(paths: Sequence[str]) -> list[str]:
     """A run stands for its baseline and its main model. A baseline that runs share is listed once."""
     models: dict[str, str] = {}
     for path in paths:
-        if not (runs := runs_in(path)):
+        runs = runs_in(path)
+        if not runs:
             models.setdefault(os.path.realpath(path), path)
         for run in runs:
             if "baseline" in run.metrics:

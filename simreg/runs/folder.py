@@ -57,7 +57,8 @@ class RunFolder(ExitStack):
 
     def recipe_to_follow(self, recipe: Recipe) -> Recipe:
         """The recipe itself, unless the folder holds it under the defaults of an earlier format."""
-        if (record := self.record) is None:
+        record = self.record
+        if record is None:
             return recipe
         earlier = migration.as_begun(recipe, record, self._allow_code)
         return earlier if self._trains_alike(record, earlier) else recipe
@@ -66,11 +67,8 @@ class RunFolder(ExitStack):
         self, recipe: Recipe, inputs: Mapping[str, str], stage_names: Collection[str]
     ) -> dict[str, str]:
         """The stages that this recipe has finished here in an earlier format."""
-        if (
-            (record := self.record) is None
-            or not self._trains_alike(record, recipe)
-            or _changed(record, inputs)
-        ):
+        record = self.record
+        if record is None or not self._trains_alike(record, recipe) or _changed(record, inputs):
             return {}
         return (
             migration.adopted_stages(self.path, record, stage_names)
@@ -80,13 +78,15 @@ class RunFolder(ExitStack):
 
     def is_finished(self, recipe: Recipe, today: Mapping[str, Any], overwrite: bool) -> bool:
         """`today` is the record that the run would write. It refuses a folder that holds something else."""
-        if (record := self.record) is None:
+        record = self.record
+        if record is None:
             if self.path.is_file() or any(self.path.glob("[!.]*")):
                 raise InputError(
                     f"{self.path} exists and is not a run's folder. Choose another with output=FOLDER."
                 )
             return False
-        if (changes := self.changes(record, recipe, today["inputs"])) and not overwrite:
+        changes = self.changes(record, recipe, today["inputs"])
+        if changes and not overwrite:
             raise InputError(
                 f"{self.path} holds another run. It differs in: {'; '.join(changes)}. "
                 "Choose a new folder with output=FOLDER, or pass --overwrite to replace it."

@@ -49,7 +49,8 @@ _FORMER_CANDIDATES = {"subtract", "clean-rows", "poe", "reweight", "group-dro", 
 
 
 def upgraded_record(record: Mapping[str, Any]) -> dict[str, Any]:
-    if (began := record["format"]) == FORMAT:
+    began = record["format"]
+    if began == FORMAT:
         return dict(record)
     # Before format 3 a model's digest followed other rules.
     inputs = {name: each for name, each in record["inputs"].items() if began == 3 or "stage" not in name}

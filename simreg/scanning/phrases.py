@@ -82,7 +82,7 @@ class Scanner:
 
     def leanings(self) -> list[Leaning]:
         """Those that the model leans on most, by how often and how far. The largest push comes first."""
-        suspects = [each for role in self._classifier.learner.fields for each in self._suspects(role)]
+        suspects = [each for role in self._classifier.spec.fields for each in self._suspects(role)]
         suspects = sorted(suspects, key=lambda each: -each.link)[:_TRIED]
         tried = [*self._measured(suspects, self._for_trying, _TEXTS_FOR_TRYING)][:_MEASURED]
         found: dict[str, Leaning] = {}

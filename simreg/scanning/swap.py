@@ -119,7 +119,7 @@ def answer_copies(
     if not drawn:
         raise InputError(
             f"The model reads none of the words in {examples.name}: they lie past the cut, after its "
-            f"{classifier.learner.max_length} tokens, or in a text of a pair that it is not shown. Give shorter texts."
+            f"{classifier.spec.max_length} tokens, or in a text of a pair that it is not shown. Give shorter texts."
         )
     rest = "--sample N takes more" if len(drawn) == most else "in the others the words lie past the cut"
     say(
@@ -154,7 +154,7 @@ def _distinct_sets(classifier: Classifier, edit: Edit, random: np.random.Generat
 
 
 def _is_unknown(classifier: Classifier, words: WordSet) -> bool:
-    tokenizer = classifier.learner.tokenizer
+    tokenizer = classifier.spec.tokenizer
     pieces = [
         piece for word in words for piece in tokenizer.encode(word.strip("*"), add_special_tokens=False)
     ]
@@ -166,12 +166,12 @@ def _is_unknown(classifier: Classifier, words: WordSet) -> bool:
 
 def _is_read(classifier: Classifier, template: Template, width: int) -> bool:
     """Whether what stands in the template's places reaches the model at all."""
-    learner = classifier.learner
+    spec = classifier.spec
     first, second = (
-        learner.tokenizer(
-            *(texts[ROLES.index(role)] for role in learner.fields),
+        spec.tokenizer(
+            *(texts[ROLES.index(role)] for role in spec.fields),
             truncation=True,
-            max_length=learner.max_length,
+            max_length=spec.max_length,
         )
         for texts in (template.filled((word,) * width) for word in ("a", "the the"))
     )

@@ -49,12 +49,13 @@ class Repair:
 
     def save(self, share: float, folder: Path) -> None:
         model = self.model(share)
-        self.baseline.learner.save(model, model.state_dict(), folder)
+        self.baseline.spec.save(model, model.state_dict(), folder)
 
     def logits(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
         blank = np.zeros((len(examples), self.baseline.classes), np.float32), np.zeros(len(examples), bool)
         logits, is_known = self._known.setdefault((share, examples.fingerprint), blank)
-        if len(new := places[~is_known[places]]):
+        new = places[~is_known[places]]
+        if len(new):
             logits[new], is_known[new] = self._compute(share, examples, new), True
         return logits[places]
 
@@ -90,10 +91,10 @@ class MovedThreshold(Repair):
         return [*super().identity(), self._offsets.tolist()]
 
     def save(self, share: float, folder: Path) -> None:
-        from simreg.models.threshold import move_threshold
+        from simreg.models.last_layer import move_threshold
 
         super().save(share, folder)
-        move_threshold(self.baseline.learner, folder, share * self._offsets)
+        move_threshold(self.baseline.spec, folder, share * self._offsets)
 
     def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
         return super()._compute(share, examples, places) + share * self._offsets
@@ -113,10 +114,11 @@ class Blend(Repair):
         from simreg.models.lora import ADAPTER, blend_adapters
 
         model, own = self.model(share), self._repaired
-        own.learner.save(model, model.state_dict(), folder)
-        if (adapter := own.folder / ADAPTER).is_dir():
+        own.spec.save(model, model.state_dict(), folder)
+        adapter = own.folder / ADAPTER
+        if adapter.is_dir():
             # A baseline that was trained in full gets an adapter that changes nothing.
-            start = own.learner.build(None, own.folder if share == 1 else self.baseline.folder)
+            start = own.spec.build(None, own.folder if share == 1 else self.baseline.folder)
             blend_adapters(start, adapter, share, folder / ADAPTER)
         shutil.copy(own.folder / NOTES / LOG_FILE, folder / NOTES)
 
@@ -147,8 +149,8 @@ class OneEmbedding(Repair):
         from simreg.models.tying import Tying
 
         super().__init__(inner.baseline)
-        learner: Any = inner.baseline.learner
-        self._inner, self._sets, self._tying = inner, sets, Tying(learner, sets)
+        spec: Any = inner.baseline.spec
+        self._inner, self._sets, self._tying = inner, sets, Tying(spec, sets)
         if isinstance(inner, Blend):
             self.suffix = " + one-embedding"
         else:
@@ -162,7 +164,7 @@ class OneEmbedding(Repair):
 
     def save(self, share: float, folder: Path) -> None:
         model = self.model(share)
-        self._tying.learner.save(model, model.state_dict(), folder)
+        self._tying.spec.save(model, model.state_dict(), folder)
 
     def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
         """Words that were kept from training stand for those that nobody listed, and keep their embeddings."""
@@ -175,12 +177,12 @@ class OneEmbedding(Repair):
         logits = np.empty((len(places), self.baseline.classes), np.float32)
         logits[~is_tied] = self._inner.logits(share, examples, places[~is_tied])
         if is_tied.any():
-            tied = replace(self.baseline, learner=self._tying.learner)
+            tied = replace(self.baseline, spec=self._tying.spec)
             logits[is_tied] = tied.predict(self.model(share), examples, places[is_tied])
         return logits
 
 
 def _merged(stage: Trained) -> torch.nn.Module:
     """Blending LoRA's factors would not blend their product."""
-    learner: Any = stage.learner
-    return learner.with_lora(None).build(None, stage.folder)
+    spec: Any = stage.spec
+    return spec.with_lora(None).build(None, stage.folder)

@@ -16,25 +16,23 @@ from simreg.console import say
 from simreg.data.edits import edited_at_random
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.learner import Learner
 from simreg.models.lower_states import Frozen, StateCache
 from simreg.models.pretrained import skeleton
+from simreg.models.spec import ModelSpec
 from simreg.models.stack import stack_of
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from simreg.ranks import world
 from simreg.settings import FREE_KEYS, Train
-from simreg.stages.context import Context
-from simreg.stages.stage import Assembly, Stage, plan_of
+from simreg.stages.stage import Assembly, Context, Stage, plan_of
 from simreg.stages.task import Task
 from simreg.stages.trained import Trained, fingerprint, is_whole, key_of, stages_in
 from simreg.storage.layout import CANDIDATES, CARD_FILE, LOG_FILE, MODEL, NOTES, WORK
 from simreg.storage.own_files import OwnFiles
-from simreg.training.batches import Batches
-from simreg.training.deepspeed_setup import import_deepspeed
-from simreg.training.ds_config import DeepSpeedConfig
-from simreg.training.job import Job
+from simreg.training.ds_config import DeepSpeedConfig, import_deepspeed
 from simreg.training.loop import fit
+from simreg.training.objective import Job
 from simreg.training.plan import Plan
+from simreg.training.schedule import Batches
 
 # A logit that takes a class out of the softmax, in any precision.
 _RULED_OUT = -1e4
@@ -92,12 +90,12 @@ class Runner:
     def run(self, stage: Stage, context: Context) -> Trained:
         if not self.trained.keys() >= set(stage.sources):
             raise NotTrained
-        context, learner = (
+        context, spec = (
             replace(context, trained=MappingProxyType(self.trained)),
             stage.model or self.task.model,
         )
         if stage.assemble:
-            trained = self._assemble(stage, learner, stage.assemble(context))
+            trained = self._assemble(stage, spec, stage.assemble(context))
         else:
             examples = self.task.data.train if stage.examples is None else stage.examples
             plan = plan_of(stage, context)
@@ -107,7 +105,7 @@ class Runner:
                     self._with_every_class(self._weighted(plan, examples)),
                     self._edited(examples),
                 )
-            trained = self._train(stage, learner, examples, plan)
+            trained = self._train(stage, spec, examples, plan)
         self.trained[stage.name] = trained
         if stage.review and not self.is_dry:
             stage.review(context)
@@ -116,7 +114,8 @@ class Runner:
     def finished(self, name: str) -> Trained | None:
         """The stage that lies under this name, whatever its key."""
         folder = self.output / name
-        if key := world.on_first(lambda: is_whole(folder, self.files) and key_of(folder)):
+        key = world.on_first(lambda: is_whole(folder, self.files) and key_of(folder))
+        if key:
             return self._place(name, self.task.model, key, None, None)
         return None
 
@@ -148,17 +147,19 @@ class Runner:
 
     def _edited(self, examples: Examples) -> Examples:
         """So that training keeps what the model was mended for before."""
-        if not (edits := self.task.kept_edits):
+        edits = self.task.kept_edits
+        if not edits:
             return examples
         return examples.with_texts(edited_at_random(examples.texts(), edits, np.random.default_rng(0)))
 
-    def _frozen(self, learner: Learner, settings: Train) -> Frozen | None:
+    def _frozen(self, spec: ModelSpec, settings: Train) -> Frozen | None:
         """Another model than the run's own trains whole, unless it is pretrained and has more layers."""
-        if (top := settings.top_layers) is None or not isinstance(learner, TransformerLearner):
+        top = settings.top_layers
+        if top is None or not isinstance(spec, TransformerSpec):
             return None
-        own, depth = self.task.model, len(stack_of(skeleton(learner.config, learner.allow_code)))
-        if (learner.source, learner.depth) != (own.source, own.depth):
-            if learner.source is None or depth <= top:
+        own, depth = self.task.model, len(stack_of(skeleton(spec.config, spec.allow_code)))
+        if (spec.source, spec.depth) != (own.source, own.depth):
+            if spec.source is None or depth <= top:
                 return None
         elif own.lora:
             raise InputError(
@@ -170,12 +171,12 @@ class Runner:
             raise InputError(f"train.top_layers is {top}, and the model has {has}.")
         return Frozen(top, self.lower_states, settings.cache_gib * 2**30)
 
-    def _train(self, stage: Stage, learner: Learner, examples: Examples, plan: Plan) -> Trained:
+    def _train(self, stage: Stage, spec: ModelSpec, examples: Examples, plan: Plan) -> Trained:
         settings = self.settings.overridden(plan.train)
-        frozen = self._frozen(learner, settings)
+        frozen = self._frozen(spec, settings)
         sources = [self.trained[name].key for name in stage.sources]
         key = fingerprint(
-            learner.identity(),
+            spec.identity(),
             examples.fingerprint,
             # A key that a later release adds leaves the stages of earlier ones as they are.
             settings.model_dump(
@@ -183,11 +184,12 @@ class Runner:
             ),
             [self.deepspeed.entries, self.deepspeed.precision],
             plan.identity(),
-            plan.start and (key_of(plan.start) or self.task.learner(str(plan.start)).identity()),
+            plan.start and (key_of(plan.start) or self.task.spec(str(plan.start)).identity()),
             (plan.criterion or plan.state) and [stage.depends_on, sources],
         )
-        trained = self._place(stage.name, learner, key, settings.token_budget, frozen)
-        if finished := self._take_finished(trained):
+        trained = self._place(stage.name, spec, key, settings.token_budget, frozen)
+        finished = self._take_finished(trained)
+        if finished:
             return finished
         if self.is_dry:
             raise NotTrained
@@ -198,15 +200,15 @@ class Runner:
                 "put them on a file system that all of them share."
             )
         torch.manual_seed(settings.seed)
-        model = learner.build(settings.dropout, plan.start)
-        batches = Batches(learner.feed(examples), self.task.gold_of(examples), plan)
+        model = spec.build(settings.dropout, plan.start)
+        batches = Batches(spec.collator(examples), self.task.gold_of(examples), plan)
         job = Job(stage.name, batches, settings, self.deepspeed, self.files, work, frozen)
         fit(model, job, keep=lambda weights: _save(trained, model, weights, work))
         return trained
 
-    def _assemble(self, stage: Stage, learner: Learner, assembly: Assembly) -> Trained:
-        frozen = self._frozen(learner, self.settings.overridden(dict(stage.train)))
-        trained = self._place(stage.name, learner, fingerprint(assembly.identity), None, frozen)
+    def _assemble(self, stage: Stage, spec: ModelSpec, assembly: Assembly) -> Trained:
+        frozen = self._frozen(spec, self.settings.overridden(dict(stage.train)))
+        trained = self._place(stage.name, spec, fingerprint(assembly.identity), None, frozen)
 
         def write() -> None:
             with trained.drafting(assembly.logits) as draft:
@@ -222,11 +224,11 @@ class Runner:
         return trained
 
     def _place(
-        self, name: str, learner: Learner, key: str, token_budget: int | None, frozen: Frozen | None
+        self, name: str, spec: ModelSpec, key: str, token_budget: int | None, frozen: Frozen | None
     ) -> Trained:
         classes = len(self.task.labels)
         return Trained(
-            name, learner, self.output / name, key, classes, self.files, token_budget, self.is_dry, frozen
+            name, spec, self.output / name, key, classes, self.files, token_budget, self.is_dry, frozen
         )
 
     def _take_finished(self, wanted: Trained) -> Trained | None:
@@ -239,7 +241,7 @@ class Runner:
         alike = [(run, folder) for run, folder in places if key_of(folder) == wanted.key]
         earlier = self.adopted.get(wanted.folder.relative_to(self.files.root).as_posix())
         adopted = self.files.root / earlier if earlier else None
-        if adopted and key_of(adopted) and wanted.learner.has_saved(adopted):
+        if adopted and key_of(adopted) and wanted.spec.has_saved(adopted):
             alike.insert(0, (self.files, adopted))
         run, found = next(((run, each) for run, each in alike if is_whole(each, run)), (self.files, None))
         if found is None:
@@ -263,6 +265,6 @@ class Runner:
 
 def _save(trained: Trained, model: nn.Module, weights: dict[str, Tensor], work: Path) -> None:
     with trained.drafting({}) as draft:
-        trained.learner.save(model, weights, draft)
+        trained.spec.save(model, weights, draft)
         shutil.copy(work / LOG_FILE, draft / NOTES)
     trained.files.remove(work)

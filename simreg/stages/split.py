@@ -130,7 +130,8 @@ def chance_cut(probabilities: np.ndarray, gold: np.ndarray, by_class: bool = Fal
         ties = np.random.default_rng(0).random(correct.sum())
         labels = np.append(-1, gold[correct][np.lexsort((ties, probabilities.max(axis=1)[correct]))])
         accuracy = np.zeros(len(kept))
-        for label in (classes := np.unique(gold)):
+        classes = np.unique(gold)
+        for label in classes:
             hits = np.cumsum(labels == label)
             accuracy += hits / np.maximum(hits + (gold[~correct] == label).sum(), 1) / len(classes)
     distance = np.abs(accuracy - 1 / probabilities.shape[1])

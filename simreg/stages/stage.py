@@ -1,19 +1,27 @@
-"""One step of a run, most often a model, as a method or a bias kind declares it."""
+"""One step of a run as a method or a bias kind declares it, and what they are shown of the run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simreg.console import say
+from simreg.data.labels import match_labels
+from simreg.settings import Train
+from simreg.stages.split import Split
 from simreg.training.plan import Plan
+from simreg.verdict.goal import Goal
 
 if TYPE_CHECKING:
     from simreg.data.examples import Examples
-    from simreg.models.learner import Learner
+    from simreg.models.spec import ModelSpec
+    from simreg.stages.task import Task
+    from simreg.stages.trained import Trained
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Stage:
     start: str | None = None
     # Keys of the recipe's `train` to override.
     train: Mapping[str, Any] = field(default_factory=dict)
-    model: Learner | None = None
+    model: ModelSpec | None = None
     examples: Examples | None = None
     # Takes the place of training.
     assemble: Callable[[Any], Assembly] | None = None
@@ -49,14 +57,14 @@ class Stage:
     review: Callable[[Any], None] | None = None
 
     @classmethod
-    def of_classifier(cls, name: str, learner: Learner) -> Stage:
+    def of_classifier(cls, name: str, spec: ModelSpec) -> Stage:
         """A copy of a model that was trained elsewhere."""
 
         def save(folder: Path) -> None:
-            model = learner.build(None)
-            learner.save(model, model.state_dict(), folder)
+            model = spec.build(None)
+            spec.save(model, model.state_dict(), folder)
 
-        return cls(name, model=learner, assemble=lambda _: Assembly(learner.identity(), save))
+        return cls(name, model=spec, assemble=lambda _: Assembly(spec.identity(), save))
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -67,3 +75,45 @@ def plan_of(stage: Stage, context: Any) -> Plan:
     """With the stage's own keys of `train`."""
     plan = stage.plan if isinstance(stage.plan, Plan) else stage.plan(context)
     return replace(plan, train={**stage.train, **plan.train})
+
+
+@dataclass(frozen=True)
+class Context:
+    task: Task
+    settings: Train
+    trained: Mapping[str, Trained]
+    goal: Goal = field(default_factory=Goal)
+    known_split: Split | None = None
+    # The bias model's logits on the evaluation sets, by name.
+    bias_logits: Mapping[str, np.ndarray] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def bias_model(self) -> Trained | None:
+        return self.trained.get("bias")
+
+    @property
+    def split(self) -> Split:
+        """The bias model's verdict on each training row. It needs `needs_bias`."""
+        assert self.known_split is not None
+        return self.known_split
+
+    @cached_property
+    def conflicting(self) -> dict[str, np.ndarray]:
+        """The rows of each evaluation set that the bias model gets wrong."""
+        matches = {
+            name: match_labels(self.task.data.evals[name], self.task.labels) for name in self.bias_logits
+        }
+        return {
+            name: each.predicted_ids(self.bias_logits[name]) != each.gold_ids
+            for name, each in matches.items()
+        }
+
+    def logits(self, stage: str) -> np.ndarray:
+        """Those of a stage that this one `needs`, for each training row."""
+        return self.trained[stage].logits(self.task.data.train)
+
+    def warn(self, message: str) -> None:
+        """Say it now, and again in the verdict."""
+        say(f"warning: {message}")
+        self.warnings.append(message)

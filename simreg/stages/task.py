@@ -20,9 +20,9 @@ from simreg.data.wording import count_of, listing
 from simreg.errors import InputError
 from simreg.models.head import ClassNames, are_numbers, has_sigmoids, outputs_for
 from simreg.models.hub import pinned
-from simreg.models.learner import predict_logits
+from simreg.models.spec import predict_logits
 from simreg.models.tokenizer import embedding_rows
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from simreg.settings import Lora, NewModel, development_set
 from simreg.verdict.answers import classes_of
 
@@ -91,7 +91,7 @@ class Data:
 @dataclass(frozen=True)
 class Task:
     data: Data
-    model: TransformerLearner
+    model: TransformerSpec
     max_length: int | None
     # The training source's `labels`, which also names the classes of a model that only numbers them.
     class_names: ClassNames = None
@@ -116,7 +116,7 @@ class Task:
         and the models that are saved take its names. Training rows without labels leave `model` as it is."""
         revisions = {} if revisions is None else revisions
         name = pinned(model, revisions) if isinstance(model, str) else model
-        found = TransformerLearner.open(name, data.train, max_length, allow_code)
+        found = TransformerSpec.open(name, data.train, max_length, allow_code)
         task = cls(data, found, max_length, class_names, revisions)
         found = task._checked(found)
         if not data.train.label_names:
@@ -125,14 +125,15 @@ class Task:
             return replace(task, model=found)
         labels, names = data.train.label_names, tuple[str, ...]()
         for owner in [found, *([task._open(baseline)] if baseline and baseline != model else [])]:
-            if ordered := task._in_order_of(owner, keeps_all=baseline is not None):
+            ordered = task._in_order_of(owner, keeps_all=baseline is not None)
+            if ordered:
                 labels, names = ordered
                 task._check_pairing(
                     owner, [data.clean_train or data.train, *([data.development] if baseline else [])]
                 )
                 break
-        learner = task._to_train(replace(found, saved_labels=names), labels, data.train.roles)
-        return replace(task, model=learner.with_lora(lora))
+        spec = task._to_train(replace(found, saved_labels=names), labels, data.train.roles)
+        return replace(task, model=spec.with_lora(lora))
 
     @property
     def has_sigmoids(self) -> bool:
@@ -159,25 +160,26 @@ class Task:
 
     def gold_of(self, examples: Examples) -> np.ndarray:
         keys = [label_key(label) for label in self.labels]
-        if unknown := [name for name in examples.label_names if label_key(name) not in keys]:
+        unknown = [name for name in examples.label_names if label_key(name) not in keys]
+        if unknown:
             raise InputError(f"{examples.name} has the label '{unknown[0]}', which the training set lacks.")
         places = np.array([keys.index(label_key(name)) for name in examples.label_names])
         return places[training_ids(examples)]
 
-    def learner(self, model: str | NewModel | None) -> TransformerLearner:
+    def spec(self, model: str | NewModel | None) -> TransformerSpec:
         """Another model to train on the same labels and texts. None is the run's own, which has its LoRA."""
         if model is None:
             return self.model
-        learner = self._to_train(self._open(model), self.labels, self.model.fields)
-        return learner.with_lora(self.model.lora if learner.source == self.model.source else None)
+        spec = self._to_train(self._open(model), self.labels, self.model.fields)
+        return spec.with_lora(self.model.lora if spec.source == self.model.source else None)
 
-    def classifier(self, name: str, fields: Sequence[Role] | None = None) -> TransformerLearner:
+    def classifier(self, name: str, fields: Sequence[Role] | None = None) -> TransformerSpec:
         """A trained classifier, whose `build` gives outputs in the order of `labels`. By default it reads the
         fields that it was trained on."""
         found = self._open(name)
         found.check_classifier()
-        learner = found.for_training(self.labels, fields or found.fields)
-        if not learner.keeps_head or None in learner.trained_outputs:
+        spec = found.for_training(self.labels, fields or found.fields)
+        if not spec.keeps_head or None in spec.trained_outputs:
             advice = "Name them alike in its config.json, or with data.train.labels."
             if are_numbers(found.labels) and len(found.labels) == len(self.labels):
                 advice = (
@@ -187,26 +189,26 @@ class Task:
                 f"The model {name} has the labels {listing(found.labels)}, and the training set has "
                 f"{listing(self.labels)}. {advice}"
             )
-        self._say(learner.describe_head())
+        self._say(spec.describe_head())
         self._check_pairing(found, [self.data.clean_train or self.data.train])
-        return replace(learner, needs_head=True)
+        return replace(spec, needs_head=True)
 
-    def _open(self, model: str | NewModel) -> TransformerLearner:
+    def _open(self, model: str | NewModel) -> TransformerSpec:
         name = pinned(model, self.revisions) if isinstance(model, str) else model
-        found = TransformerLearner.open(name, self.data.train, self.max_length, self.model.allow_code)
+        found = TransformerSpec.open(name, self.data.train, self.max_length, self.model.allow_code)
         return replace(
             self._checked(found).sharing_tokens_with(self.model), saved_labels=self.model.saved_labels
         )
 
-    def _checked(self, found: TransformerLearner) -> TransformerLearner:
+    def _checked(self, found: TransformerSpec) -> TransformerSpec:
         self._say(found.describe_unknown(self.data.train))
         if len(found.tokenizer) > embedding_rows(found.config):
             # A token without an embedding is refused here, and not once training is over.
             for examples in self.data.by_recipe_key().values():
-                found.feed(examples)
+                found.collator(examples)
         return found if has_sigmoids(found.config) else found.with_class_names(self.class_names)
 
-    def _check_pairing(self, own: TransformerLearner, sets: Iterable[Examples]) -> None:
+    def _check_pairing(self, own: TransformerSpec, sets: Iterable[Examples]) -> None:
         """Labels that are the other way round would train the model to its opposite."""
         model = None
         for examples in sets if own.has_trained_head else ():
@@ -216,12 +218,12 @@ class Task:
             self._said.add(checked)
             rows = examples.take(evenly_by_class(examples, _ROWS_FOR_PAIRING))
             model = model or replace(own, needs_head=False).build(None)
-            logits = predict_logits(model, own.feed(rows), len(own.labels), "model")
+            logits = predict_logits(model, own.collator(rows), len(own.labels), "model")
             logits, match = classes_of(logits, rows, own.labels, has_sigmoids(own.config))
             check_pairing(match, logits, str(own.source), examples.name)
 
     def _in_order_of(
-        self, own: TransformerLearner, keeps_all: bool
+        self, own: TransformerSpec, keeps_all: bool
     ) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
         """The data's classes in the order of a classifier's outputs, and the names to save them under.
 
@@ -239,11 +241,11 @@ class Task:
         return labels, names if agree and not has_sigmoids(own.config) else ()
 
     def _to_train(
-        self, found: TransformerLearner, labels: Sequence[str], fields: Sequence[Role]
-    ) -> TransformerLearner:
-        learner = found.for_training(labels, fields).separating_pairs()
-        self._say(learner.describe_head())
-        return learner
+        self, found: TransformerSpec, labels: Sequence[str], fields: Sequence[Role]
+    ) -> TransformerSpec:
+        spec = found.for_training(labels, fields).separating_pairs()
+        self._say(spec.describe_head())
+        return spec
 
     def _say(self, remark: str | None) -> None:
         if remark and remark not in self._said:

@@ -13,8 +13,8 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from simreg.data.examples import Examples
-from simreg.models.learner import Learner, predict_logits
 from simreg.models.lower_states import Frozen
+from simreg.models.spec import ModelSpec, predict_logits
 from simreg.ranks import world
 from simreg.storage.files import read_json, write_json
 from simreg.storage.layout import NOTES, STAGE_FILE, logits_file
@@ -24,7 +24,7 @@ from simreg.storage.own_files import OwnFiles
 @dataclass(frozen=True)
 class Trained:
     name: str
-    learner: Learner
+    spec: ModelSpec
     folder: Path
     # Differs whenever the weights would.
     key: str
@@ -35,7 +35,7 @@ class Trained:
     frozen: Frozen | None = None
 
     def load(self) -> nn.Module:
-        return self.learner.build(None, self.folder)
+        return self.spec.build(None, self.folder)
 
     def logits(self, examples: Examples, rows: np.ndarray | None = None) -> np.ndarray:
         """Kept beside the model, for later stages, other runs and the report."""
@@ -58,8 +58,8 @@ class Trained:
 
     def predict(self, model: nn.Module, examples: Examples, rows: np.ndarray | None = None) -> np.ndarray:
         """`model` is this stage's, or a blend of it with another."""
-        feed = self.learner.feed(examples)
-        return predict_logits(model, feed, self.classes, self.name, rows, self.token_budget, self.frozen)
+        collator = self.spec.collator(examples)
+        return predict_logits(model, collator, self.classes, self.name, rows, self.token_budget, self.frozen)
 
     @contextmanager
     def drafting(self, logits: Mapping[str, np.ndarray]) -> Iterator[Path]:

@@ -97,7 +97,8 @@ class OwnFiles:
         """The run's files in `folder`, less those whose names match a pattern."""
         for file in self.within(folder):
             if file.is_file() and not any(map(file.match, leaving_out)):
-                (copy := target / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+                copy = target / file.relative_to(folder)
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
 
     def remove(self, *places: Path) -> None:

@@ -37,7 +37,8 @@ class Checkpoints:
 
     def restore(self, engine: Engine, initial: np.ndarray) -> tuple[int, np.ndarray]:
         """Load the newest whole checkpoint, if there is one. Returns the steps done and the stage's state."""
-        if (newest := self._newest) is None:
+        newest = self._newest
+        if newest is None:
             return 0, initial
         manifest = read_json(newest / MANIFEST_FILE)
         if manifest["ranks"] != world.size() and engine.has_sharded_state:

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from simreg.errors import InputError
-from simreg.models.learner import each_batch, logits_of
+from simreg.models.spec import each_batch, logits_of
 from simreg.ranks import world
 from simreg.regularizer.network import Network
-from simreg.training.batches import Batches, cast
+from simreg.training.schedule import Batches, cast
 
 _EVERY_STEPS = 50
 _SAMPLE_ROWS = 64
@@ -42,7 +42,7 @@ class CollapseWatch:
         )
         self._rows = np.random.default_rng(0).choice(used, min(len(used), _SAMPLE_ROWS), replace=False)
         self._is_lopsided = np.bincount(batches.gold[used]).max() >= _MOST_COMMON_CLASS * len(used)
-        self._feed, self._dtype, self._warmup_steps = batches.feed, dtype, warmup_steps
+        self._feed, self._dtype, self._warmup_steps = batches.collator, dtype, warmup_steps
         self._patience = max(_LASTING_STEPS, _LASTING_SHARE * steps)
         self._since: int | None = None
 

@@ -1,12 +1,16 @@
-"""A DeepSpeed config, shipped or the user's, with its "auto" values filled from the recipe."""
+"""DeepSpeed, imported quietly when a run needs it, and its config with the "auto" values filled from the recipe."""
 
 import copy
+import logging
+import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, Self
 
 import hjson
@@ -17,7 +21,6 @@ from simreg.errors import InputError, suggest
 from simreg.models.cpu_products import gains_from_bf16
 from simreg.ranks import world
 from simreg.settings import Precision, Train
-from simreg.training.deepspeed_setup import import_deepspeed
 
 _SHIPPED = files("simreg.ds_configs")
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
@@ -233,7 +236,8 @@ def _take_monitors(name: str, entries: dict[str, Any]) -> dict[str, dict[str, An
     sections = {key: _without_auto(entries.pop(key, {})) for key in _MONITORS}
     enabled = {key: section for key, section in sections.items() if section.get("enabled")}
     for key in enabled:
-        if find_spec(package := _MONITORS[key]) is None:
+        package = _MONITORS[key]
+        if find_spec(package) is None:
             raise InputError(f"{name} enables {key}, which needs a package. Run: pip install {package}")
     return enabled
 
@@ -245,3 +249,39 @@ def _without_auto(section: dict[str, Any]) -> dict[str, Any]:
         for key, value in section.items()
         if value != "auto"
     }
+
+
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
+def import_deepspeed() -> Any:
+    # Its log lines, written to standard output, would bury ours.
+    logging.getLogger("DeepSpeed").addFilter(_is_error)
+    # It calls collectives by names that torch has deprecated, which warn at every step.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+    if world.device().type == "cpu":
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
+    import deepspeed
+
+    # This optional CPU collective takes minutes to compile at first start; gloo does the same job.
+    # Reading the table would fill it, by trial compilations that print errors such as `cannot find -laio`.
+    vars(deepspeed.ops).setdefault("__compatible_ops__", {})["deepspeed_shm_comm"] = False
+    return deepspeed
+
+
+def load_without_code(path: str, map_location: Any = None) -> Any:
+    from deepspeed.runtime.fp16 import loss_scaler
+    from deepspeed.runtime.zero.config import ZeroStageEnum
+    from deepspeed.utils.tensor_fragment import fragment_address
+
+    records = [loss_scaler.LossScaler, loss_scaler.DynamicLossScaler, ZeroStageEnum, fragment_address]
+    with torch.serialization.safe_globals(records):
+        try:
+            return torch.load(path, map_location, weights_only=True)
+        except UnpicklingError:
+            names = ", ".join(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+            raise InputError(
+                f"{path} is not loaded, because that would run code ({names}). "
+                "Delete the folder that it is in to go on without it."
+            ) from None

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from simreg.models.lora import has_adapter
 from simreg.ranks import world
 from simreg.settings import Train
-from simreg.training.deepspeed_setup import import_deepspeed, load_without_code
-from simreg.training.ds_config import EngineConfig, refusals_explained
+from simreg.training.ds_config import EngineConfig, import_deepspeed, load_without_code, refusals_explained
 from simreg.training.schedule import learning_rate_factor
 from simreg_kernels.peers import send
 

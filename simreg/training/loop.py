@@ -20,9 +20,8 @@ from simreg.storage.layout import LOG_FILE
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch
 from simreg.training.engine import Engine, NonFiniteGradient
-from simreg.training.job import Job
 from simreg.training.journal import Journal, Monitors
-from simreg.training.objective import Objective
+from simreg.training.objective import Job, Objective
 from simreg.training.schedule import Draw, Schedule, seed_step
 
 
@@ -36,11 +35,11 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
         train_only_top(model, job.frozen.top_layers)
     checkpoints = Checkpoints(job.files, job.work)
     # Under ZeRO-3 every rank must run every layer equally often.
-    with_savings = config.stage < 3
-    objective = Objective(job, model, schedule, config, with_savings)
+    has_fast_paths = config.stage < 3
+    objective = Objective(job, model, schedule, config, has_fast_paths)
     # ZeRO takes each gradient away as it comes, and a GPU fills a dense one in no time.
     sparse = config.stage == 0 and world.device().type == "cpu"
-    used_rows = UsedRows.of(model, job.batches.feed, sparse) if with_savings else None
+    used_rows = UsedRows.of(model, job.batches.collator, sparse) if has_fast_paths else None
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
 
     with ExitStack() as stack:
@@ -72,7 +71,7 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
                 ) from None
 
             state = job.batches.next_state(state, draw, stats.logits)
-            tokens = int(job.batches.feed.lengths[draw.rows].sum())
+            tokens = int(job.batches.collator.lengths[draw.rows].sum())
             weight = objective.weight if draw.regularized else None
             advance(journal.record(step, stats, tokens, lr=lr, weight=weight, loss_scale=scale))
             with objective.running():
@@ -117,7 +116,8 @@ def _update(
             can_repeat = stats is None and world.size() == 1 and not engine.has_sharded_state
             if not (can_repeat and is_out_of_memory(error)):
                 raise
-            if (change := objective.use_less_memory(regularizers, engine.module)) is None:
+            change = objective.use_less_memory(regularizers, engine.module)
+            if change is None:
                 raise
         say(f"warning: {job.name} ran out of memory at step {step:,}, and goes on {change}.")
 

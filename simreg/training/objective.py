@@ -1,8 +1,10 @@
-"""A stage's plan as the `Regularizer` objects that take its steps."""
+"""One stage's job, and its plan as the `Regularizer` objects that take its steps."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,17 +12,18 @@ from torch import nn
 
 from simreg.console import say
 from simreg.errors import InputError
-from simreg.models.learner import savings_for
 from simreg.models.lora import has_adapter, share_frozen_weights
+from simreg.models.lower_states import Frozen
+from simreg.models.spec import fast_paths_for
 from simreg.ranks import world
 from simreg.regularizer import Guide, Regularizer
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.head import copy_head
 from simreg.regularizer.network import Network
-from simreg.training.batches import GUIDE_INPUTS
-from simreg.training.ds_config import EngineConfig
-from simreg.training.job import Job
-from simreg.training.schedule import Schedule, seed_step
+from simreg.settings import Train
+from simreg.storage.own_files import OwnFiles
+from simreg.training.ds_config import DeepSpeedConfig, EngineConfig
+from simreg.training.schedule import GUIDE_INPUTS, Batches, Schedule, seed_step
 
 # Below this a chunk is one example, whatever the budget.
 _LEAST_TOKEN_BUDGET = 16
@@ -29,14 +32,26 @@ _BATCHES_FOR_WEIGHT = 4
 _BASE_WIDTH = 768
 
 
+@dataclass(frozen=True)
+class Job:
+    name: str
+    batches: Batches
+    settings: Train
+    deepspeed: DeepSpeedConfig
+    files: OwnFiles
+    # Holds the log and the checkpoints until the stage is finished.
+    work: Path
+    frozen: Frozen | None = None
+
+
 class Objective:
     """Make it before the engine: `weight: auto` is measured while the model is whole and in float32."""
 
     def __init__(
-        self, job: Job, model: nn.Module, schedule: Schedule, config: EngineConfig, with_savings: bool
+        self, job: Job, model: nn.Module, schedule: Schedule, config: EngineConfig, has_fast_paths: bool
     ) -> None:
         batches, settings, self._autocast = job.batches, job.settings, job.deepspeed.autocast
-        self._savings = [savings_for(model, batches.feed, job.frozen)] if with_savings else []
+        self._fast_paths = [fast_paths_for(model, batches.collator, job.frozen)] if has_fast_paths else []
         self._shared: dict[str, Any] = {
             "criterion": batches.plan.criterion,
             "token_budget": settings.token_budget,
@@ -46,7 +61,8 @@ class Objective:
         self._guide: Guide | None = None
         self._options: dict[str, Any] = {}
         self.weight = 0.0
-        if (regularization := batches.plan.regularization) is None:
+        regularization = batches.plan.regularization
+        if regularization is None:
             return
         guide = regularization.guide().requires_grad_(False)
         if has_adapter(model) and config.stage < 3:
@@ -55,14 +71,14 @@ class Objective:
         guide.to(world.device())
         if regularization.copy_head:
             copy_head(Network(model, "model"), Network(guide, "guide"))
-        if with_savings:
-            self._savings.append(
-                other := savings_for(guide, regularization.guide_feed or batches.feed, job.frozen)
+        if has_fast_paths:
+            self._fast_paths.append(
+                other := fast_paths_for(guide, regularization.guide_collator or batches.collator, job.frozen)
             )
-            if other.lower and other.lower.digest != getattr(self._savings[0].lower, "digest", None):
+            if other.lower and other.lower.digest != getattr(self._fast_paths[0].lower, "digest", None):
                 # Nothing else would read its lower states, and it has a cache of its own.
                 other.lower = None
-        inputs = GUIDE_INPUTS if regularization.guide_feed else None
+        inputs = GUIDE_INPUTS if regularization.guide_collator else None
         self._guide, self._options = Guide(guide, inputs=inputs, same_tokenizer=True), regularization.options
         self.weight = 1.0 if regularization.weight is None else regularization.weight
         unit = self.regularizers(model)
@@ -90,8 +106,8 @@ class Objective:
         with self._autocast(), ExitStack() as stack:
             pairs = step.layer_pairs if step else []
             gradients, tokens = self._options.get("target") == "gradients", self._options.get("tokens", "all")
-            for side, savings in enumerate(self._savings):
-                stack.enter_context(savings.applied([pair[side] for pair in pairs], gradients, tokens))
+            for side, fast_paths in enumerate(self._fast_paths):
+                stack.enter_context(fast_paths.applied([pair[side] for pair in pairs], gradients, tokens))
             yield
 
     def regularizers(self, model: nn.Module) -> dict[bool, Regularizer]:
@@ -100,7 +116,7 @@ class Objective:
         if self._guide:
             steps[True] = Regularizer(model, self._guide, weight=self.weight, **self._shared | self._options)
         # Packed, padding costs little, and a narrow model's time goes to each chunk's overhead.
-        packing = self._savings[0].packing if self._savings else None
+        packing = self._fast_paths[0].packing if self._fast_paths else None
         for step in steps.values():
             step._for_trainer(min(max(_BASE_WIDTH // packing.width, 1), 4) if packing else 1)
         return steps

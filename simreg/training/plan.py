@@ -12,7 +12,7 @@ import numpy as np
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from simreg.models.learner import Feed
+    from simreg.models.spec import Collator
 
 # `weight: auto` makes the term's gradient this many times the cross-entropy's, at even odds of a biased row.
 GRADIENT_RATIO = 25.0
@@ -22,7 +22,7 @@ GRADIENT_RATIO = 25.0
 class Regularization:
     guide: Callable[[], nn.Module]
     # None when the guide reads the model's own inputs.
-    guide_feed: Feed | None
+    guide_collator: Collator | None
     # Which training rows are regularized.
     rows: np.ndarray
     # None sets it so that the term's gradient is `gradient_ratio` times the cross-entropy's.

@@ -1,15 +1,21 @@
-"""Which rows each step trains on. It depends on the seed alone, so every rank and every restart agree."""
+"""Which rows each step trains on, and each rank's batch. The seed alone decides, so ranks and restarts agree."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count, islice
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
+from simreg.models.spec import Collator
+from simreg.ranks import world
 from simreg.settings import Train
 from simreg.training.plan import Plan
+
+GUIDE_INPUTS = "guide_inputs"
 
 
 class Draw(NamedTuple):
@@ -37,7 +43,8 @@ class Schedule:
     @classmethod
     def of(cls, plan: Plan, rows: int, settings: Train) -> Self:
         used = np.ones(rows, dtype=bool) if plan.rows is None else plan.rows
-        if (term := plan.regularization) is None:
+        term = plan.regularization
+        if term is None:
             return cls(used, np.zeros(rows, dtype=bool), settings, plan.sampling)
         return cls(used, term.rows, settings, plan.sampling)
 
@@ -80,3 +87,51 @@ def learning_rate_factor(step: int, steps: int, warmup: float) -> float:
     """Linear warm-up, then linear decay; no step is wasted on a rate of zero."""
     rising = int(warmup * steps)
     return (step + 1) / (rising + 1) if step < rising else (steps - step) / max(steps - rising, 1)
+
+
+@dataclass(frozen=True)
+class Batches:
+    collator: Collator
+    gold: np.ndarray
+    plan: Plan
+
+    def __call__(self, draw: Draw, dtype: torch.dtype, state: np.ndarray | None = None) -> dict[str, Any]:
+        plan, places = self.plan, self._own_places(draw)
+        rows = draw.rows[places]
+        batch: dict[str, Any] = {
+            **cast(_read(self.collator, rows), dtype),
+            "labels": torch.from_numpy(self.gold[rows]),
+        }
+        if plan.weights is not None:
+            batch["weights"] = torch.from_numpy(plan.weights[rows]).float()
+        if plan.state:
+            shares = plan.state.weights(plan.state.initial if state is None else state, draw.rows)
+            batch["weights"] = batch.get("weights", 1) * torch.from_numpy(shares[places]).float()
+        tables = {name: torch.from_numpy(table[rows]) for name, table in plan.loss_inputs.items()}
+        batch["loss_inputs"] = cast(tables, torch.float32)
+        if draw.regularized and plan.regularization and plan.regularization.guide_collator:
+            batch[GUIDE_INPUTS] = cast(_read(plan.regularization.guide_collator, rows), dtype)
+        return batch
+
+    def next_state(self, state: np.ndarray, draw: Draw, logits: torch.Tensor | None) -> np.ndarray:
+        """`logits` are this rank's."""
+        if self.plan.state is None:
+            return state
+        losses, places = torch.zeros(len(draw.rows)), self._own_places(draw)
+        if logits is not None and len(places):
+            gold = torch.from_numpy(self.gold[draw.rows[places]])
+            losses[places] = F.cross_entropy(logits, gold, reduction="none")
+        return self.plan.state.updated(state, draw.rows, world.total(losses).double().numpy())
+
+    def _own_places(self, draw: Draw) -> np.ndarray:
+        """Dealt out by length, so that the ranks have about equally many tokens."""
+        return np.argsort(-self.collator.lengths[draw.rows], kind="stable")[world.rank() :: world.size()]
+
+
+def _read(collator: Collator, rows: np.ndarray) -> dict[str, torch.Tensor]:
+    """A batch smaller than the number of ranks leaves some with no rows, and those need no inputs."""
+    return collator(rows) if len(rows) else {}
+
+
+def cast(tensors: dict[str, torch.Tensor], dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    return {name: value.to(dtype) if value.is_floating_point() else value for name, value in tensors.items()}

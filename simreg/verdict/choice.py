@@ -160,7 +160,8 @@ def _merit(evaluation: Evaluation, metric: str) -> tuple[float, float]:
 def _sides(evaluation: Evaluation) -> Iterator[tuple[Answers, np.ndarray]]:
     """Sets of rows, with weights that add up to 1 over all of them."""
     wrong, confidence = evaluation.conflicting, evaluation.confidence
-    if (parts := evaluation.ordinary_and_hard) is None:
+    parts = evaluation.ordinary_and_hard
+    if parts is None:
         yield evaluation.whole, np.full(len(evaluation.whole), 1 / len(evaluation.whole))
     elif wrong is None or confidence is None:
         yield from ((rows, np.full(len(rows), 0.5 / len(rows))) for rows in parts)

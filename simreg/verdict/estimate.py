@@ -75,7 +75,8 @@ class Cell(Seeds):
     @property
     def margin(self) -> float | None:
         """Half the width of the gain's 95% interval: Student's t on the paired differences."""
-        if (count := len(self.values)) < 2:
+        count = len(self.values)
+        if count < 2:
             return None
         return float(stdtrit(count - 1, 0.975) * (self.values - self.baseline).std(ddof=1) / count**0.5)
 

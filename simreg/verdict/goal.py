@@ -54,7 +54,8 @@ class Goal:
         """For the baseline and the model: those that set the false-positive rate, or cut the harm."""
         rows = evaluation.whole
         unmoved = np.zeros(rows.before.shape[1])
-        if (rate := self.false_positive_rate) is not None:
+        rate = self.false_positive_rate
+        if rate is not None:
             negatives = rows[~rows.allowed[:, self.positive]]
             before, after = (
                 thresholds.at_rate(x, self.positive, rate) for x in (negatives.before, negatives.after)

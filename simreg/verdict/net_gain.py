@@ -66,7 +66,8 @@ def _thresholds(rows: Answers, favoured: np.ndarray) -> list[np.ndarray]:
     logits, right = rows.before.astype(np.float64), rows.right(rows.before)
     top, chances = logits.max(axis=1), [rows.right(logits + thresholds.as_often(rows))]
     for output in favoured:
-        if (gaps := top - logits[:, output]).any():
+        gaps = top - logits[:, output]
+        if gaps.any():
             pushes = np.quantile(gaps[gaps > 0], _PUSHES)
             chances += [np.where(gaps <= push, rows.allowed[:, output], right) for push in pushes]
     return chances

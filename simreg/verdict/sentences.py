@@ -176,14 +176,16 @@ def _on_the_whole(found: Finding, with_changes: bool) -> Iterator[str]:
             f"Of {count_of(found.changed_answers or 0, 'changed answer')} in {found.cost.rows or 0:,}, "
             f"{found.unsettled:,} have no label, and count as broken."
         )
-    if cost := found.listed_cost:
+    cost = found.listed_cost
+    if cost:
         texts = count_of(cost.rows or 0, "text")
         yield f"On the {texts} with a listed word, accuracy changed by {-cost}{' at worst' * bool(found.unsettled)}."
 
 
 def _on_groups(found: Finding) -> Iterator[str]:
     known = {name: each for name, each in found.groups.items() if each.before is not None}
-    if (worst := found.worst_group) in known:
+    worst = found.worst_group
+    if worst in known:
         rows, kind = count_of(known[worst].rows or 0, "row"), "class" if found.groups_are_classes else "group"
         yield f"The worst {kind} is '{excerpt(worst, 80)}', with {rows}. It {_went(known[worst])}."
     for name in (found.best_case or found).fallen[:_MOST_GROUPS_NAMED]:

@@ -8,7 +8,7 @@ import transformers as tf
 
 from simreg.cli.main import main
 from simreg.data.examples import Examples
-from simreg.models.new_model import new_tokenizer
+from simreg.models.tokenizer import new_tokenizer
 from tests.regularizer.models import CONFIGS
 from tests.trainer.small import fact_checks
 

@@ -5,7 +5,7 @@ import torch
 from bench.loss.memory import peak_bytes
 from simreg.analysis.heatmap import heatmap
 from simreg.data.examples import Examples
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from tests.analysis.saved import outputs_one_by_one, printed, rows_of_facts, save_classifier
 from tests.trainer.small import refusal, write_csv
 
@@ -44,7 +44,7 @@ def dense_map(first, second, measure, pool):
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     """A file that takes many batches."""
-    monkeypatch.setattr("simreg.models.learner._TOKENS_AT_ONCE", {"cpu": 48, "cuda": 48})
+    monkeypatch.setattr("simreg.models.spec._TOKENS_AT_ONCE", {"cpu": 48, "cuda": 48})
     write_csv(tmp_path / "few.csv", [{key: row[key] for key in ("evidence", "claim")} for row in ROWS])
     return tmp_path / "few.csv"
 
@@ -72,7 +72,7 @@ def test_models_with_other_tokens_are_compared_by_their_means(capsys, data, tmp_
 def test_memory_does_not_follow_the_rows():
     def peak(count):
         examples = Examples.from_columns("rows", ["the door is red " * 8] * count, ["door 1"] * count, None)
-        models = [TransformerLearner.open(name, examples) for name in ("bert", "roberta")]
+        models = [TransformerSpec.open(name, examples) for name in ("bert", "roberta")]
         return peak_bytes(lambda: heatmap(models, examples, "coscor"), torch.device("cpu"))
 
     assert peak(480) < 1.05 * peak(120)

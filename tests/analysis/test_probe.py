@@ -3,7 +3,7 @@ import pytest
 
 from simreg.analysis.states import Encoder
 from simreg.data.examples import Examples
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from tests.analysis.saved import outputs_one_by_one, printed, rows_of_facts
 from tests.trainer.small import refusal, write_csv
 
@@ -16,7 +16,7 @@ def test_features_are_each_row_s_own_states(model, position):
     examples = Examples.from_columns(
         "rows", *([row[key] for row in rows] for key in ("evidence", "claim", "label"))
     )
-    encoder = Encoder(TransformerLearner.open(model, examples))
+    encoder = Encoder(TransformerSpec.open(model, examples))
     states = [output.hidden_states[2][0].numpy() for output in outputs_one_by_one(model, rows)]
     for tokens, wanted in (("cls", [s[position] for s in states]), ("mean", [s.mean(0) for s in states])):
         np.testing.assert_allclose(encoder.features(examples, tokens, [2])[0], wanted, atol=1e-4)

@@ -6,7 +6,7 @@ import transformers as tf
 from simreg.analysis.recover import Recovery
 from simreg.data.examples import Examples
 from simreg.models.last_layer import last_layer_inputs
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from tests.analysis.saved import LABELS, outputs_one_by_one, printed, read_csv, rows_of_facts
 from tests.trainer.small import refusal, write_csv
 
@@ -21,9 +21,9 @@ def test_the_features_give_the_model_s_own_logits(name, layer):
     examples = Examples.from_columns(
         "rows", *([row[key] for row in rows] for key in ("evidence", "claim", "label"))
     )
-    learner = TransformerLearner.open(name, examples)
-    model = learner.build(None).eval()
-    found, features, logits = last_layer_inputs(model, learner.feed(examples), len(LABELS), name)
+    spec = TransformerSpec.open(name, examples)
+    model = spec.build(None).eval()
+    found, features, logits = last_layer_inputs(model, spec.collator(examples), len(LABELS), name)
     assert found is model.get_submodule(layer)
     wanted = torch.cat([output.logits for output in outputs_one_by_one(name, rows)])
     np.testing.assert_allclose(logits, wanted, atol=1e-4)

@@ -7,8 +7,7 @@ import pytest
 
 from simreg.audit import SMALL_MODEL
 from simreg.audit.findings import Findings
-from simreg.audit.folds import Folds
-from simreg.audit.results import PRETRAINED, RANDOM, ModelScores, Score
+from simreg.audit.results import PRETRAINED, RANDOM, Folds, ModelScores, Score
 from simreg.audit.verdict import verdict
 from simreg.cli.main import main
 from simreg.data.source import DataSource, Holdout

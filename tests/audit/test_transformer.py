@@ -7,7 +7,7 @@ from transformers import BertModel
 
 from simreg import find_shortcuts
 from simreg.audit.results import PRETRAINED, RANDOM
-from simreg.models.new_model import new_config, new_tokenizer
+from simreg.models.tokenizer import new_config, new_tokenizer
 from simreg.pipeline.partial_input import with_transformers
 from simreg.settings import NewModel
 from simreg.stages.runner import Runner

@@ -3,10 +3,9 @@ from pydantic import ValidationError
 
 from simreg.cli.commands import parse
 from simreg.data.cells import MAX_TEXT_CHARACTERS
-from simreg.data.examples import Examples
-from simreg.data.formats.files import MAX_LINE_CHARACTERS
+from simreg.data.examples import BATCH_ROWS, Examples
+from simreg.data.formats.raw_table import MAX_LINE_CHARACTERS
 from simreg.data.source import DataSource
-from simreg.data.store import BATCH_ROWS
 from simreg.errors import InputError
 from tests.data.helpers import jsonl, read_text, rows_of
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simreg.data.answered import answered_table
-from simreg.data.kept import keep_table
+from simreg.data.formats.arrow import keep_table
 from simreg.data.reader import read_examples
 from simreg.data.source import source_of
 from simreg.data.writer import write_table

@@ -82,7 +82,7 @@ def assert_follows(folder, name, output, loss_of):
     ]
     optimizer, everything = torch.optim.AdamW(sets), np.ones(200, dtype=bool)
     for step, draw in enumerate(Schedule(everything, ~everything, settings, getattr(plan, "sampling", None))):
-        logits = model(**task.model.feed(task.data.train)(draw.rows)).logits
+        logits = model(**task.model.collator(task.data.train)(draw.rows)).logits
         optimizer.zero_grad()
         loss_of(
             F.cross_entropy(logits, torch.from_numpy(GOLD[draw.rows]), reduction="none"), draw.rows

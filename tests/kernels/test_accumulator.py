@@ -88,12 +88,12 @@ def test_a_padded_batch_under_autocast_and_autograd():
 def test_memory_does_not_grow_with_the_rows():
     z, h = related(100)
 
-    def feed(batches):
+    def collator(batches):
         accumulator = simreg.SimilarityAccumulator()
         for _ in range(batches):
             accumulator.update(z, h)
 
-    assert peak_bytes(lambda: feed(40), z.device) == peak_bytes(lambda: feed(4), z.device)
+    assert peak_bytes(lambda: collator(40), z.device) == peak_bytes(lambda: collator(4), z.device)
 
 
 def test_bad_input_names_the_cause_and_loses_nothing():

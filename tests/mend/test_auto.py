@@ -172,7 +172,9 @@ def test_a_baseline_below_the_linear_model_is_named():
     assert "linear model" in json.dumps(read_json("run/verdict.json")["warnings"])
 
 
-@pytest.mark.parametrize(("harm", "spared", "left"), [("false-positives", "civil", 2 / 3), ("false-negatives", "rude", 0.8)])
+@pytest.mark.parametrize(
+    ("harm", "spared", "left"), [("false-positives", "civil", 2 / 3), ("false-negatives", "rude", 0.8)]
+)
 def test_the_named_harm_falls_and_a_mere_threshold_is_called_one(harm, spared, left):
     """The model has only 21 false negatives with the word, so their fall is a rough one."""
     keys = ["positive=rude", "method.candidates=[threshold, poe]", "train.max_steps=2", "train.lr=1e-9"]

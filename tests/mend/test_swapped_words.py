@@ -31,7 +31,7 @@ def test_the_words_stop_mattering_without_labels_and_the_rest_still_does(monkeyp
     )
     seen, fit = [], runner.fit
     monkeypatch.setattr(
-        runner, "fit", lambda model, job, keep: seen.append(job.batches.feed) or fit(model, job, keep)
+        runner, "fit", lambda model, job, keep: seen.append(job.batches.collator) or fit(model, job, keep)
     )
     command = ["mend", "own/model", "texts.txt", "--swap", "words.txt", "--max-loss", "100", "-o", "run"]
     assert main([*command, "train.max_steps=10"]) == 0

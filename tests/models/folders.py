@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from simreg.data.examples import Examples
-from simreg.models.learner import predict_logits
-from simreg.models.new_model import new_tokenizer
+from simreg.models.spec import predict_logits
+from simreg.models.tokenizer import new_tokenizer
 from simreg.stages.task import Data, Task
 from tests.trainer.small import fact_checks
 
@@ -56,9 +56,9 @@ def task_on(model, examples=PAIRS, **options):
     return Task.open(Data(examples, {}), str(model), None, False, **options)
 
 
-def logits_by(learner, examples=PAIRS, model=None):
-    model = model or learner.build(None)
-    return torch.from_numpy(predict_logits(model, learner.feed(examples), len(learner.labels), "test"))
+def logits_by(spec, examples=PAIRS, model=None):
+    model = model or spec.build(None)
+    return torch.from_numpy(predict_logits(model, spec.collator(examples), len(spec.labels), "test"))
 
 
 @torch.no_grad()

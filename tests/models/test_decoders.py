@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from tests.models.folders import (
     FIRST,
     LABELS,
@@ -34,16 +34,16 @@ FAMILIES = {
 def test_a_plain_pipeline_gives_the_same_answers(family, tmp_path):
     tokenizer, settings = FAMILIES[family]
     save_decoder(tmp_path / "base", family=family, tokenizer=tokenizer(), **settings)
-    learner = task_on(tmp_path / "base").model
+    spec = task_on(tmp_path / "base").model
     assert (
-        learner.tokenizer("the door", " is red")["input_ids"]
-        != learner.tokenizer("the", " door is red")["input_ids"]
+        spec.tokenizer("the door", " is red")["input_ids"]
+        != spec.tokenizer("the", " door is red")["input_ids"]
     )
-    model = learner.build(None)
-    learner.save(model, model.state_dict(), tmp_path / "saved")
+    model = spec.build(None)
+    spec.save(model, model.state_dict(), tmp_path / "saved")
 
-    logits = logits_by(learner, model=model)
-    assert_close(logits_by(TransformerLearner.open(str(tmp_path / "saved"), PAIRS)), logits)
+    logits = logits_by(spec, model=model)
+    assert_close(logits_by(TransformerSpec.open(str(tmp_path / "saved"), PAIRS)), logits)
     pipeline = tf.pipeline("text-classification", str(tmp_path / "saved"), top_k=None, device="cpu")
     pairs = [{"text": first, "text_pair": second} for first, second in zip(FIRST, SECOND, strict=True)]
     for batch_size in (1, 8):
@@ -54,28 +54,28 @@ def test_a_plain_pipeline_gives_the_same_answers(family, tmp_path):
 
 def test_truncation_keeps_the_separator(tmp_path):
     save_decoder(tmp_path, max_position_embeddings=12)
-    learner, long = (
+    spec, long = (
         task_on(tmp_path).model,
         Examples.from_columns("long", ["door " * 30], ["red " * 30], None),
     )
-    ids = learner.feed(long)(torch.tensor([0]).numpy())["input_ids"][0]
-    assert len(ids) == 12 and "Ċ###Ċ" in "".join(learner.tokenizer.convert_ids_to_tokens(ids))
+    ids = spec.collator(long)(torch.tensor([0]).numpy())["input_ids"][0]
+    assert len(ids) == 12 and "Ċ###Ċ" in "".join(spec.tokenizer.convert_ids_to_tokens(ids))
 
 
 def test_a_classifier_trained_without_a_separator_is_read_so(tmp_path):
     names = {0: "REFUTES", 1: "SUPPORTS"}
     model = save_decoder(tmp_path, tf.AutoModelForSequenceClassification, id2label=names)
     task = task_on(tmp_path)
-    for learner in (task.model, task.classifier(str(tmp_path))):
-        assert_close(logits_by(learner), plain_logits(model, tmp_path), atol=1e-4, rtol=0)
+    for spec in (task.model, task.classifier(str(tmp_path))):
+        assert_close(logits_by(spec), plain_logits(model, tmp_path), atol=1e-4, rtol=0)
 
 
 def test_the_token_that_a_classifier_reads_does_not_become_padding(tmp_path):
     tokenizer = tf.GPT2Tokenizer(**byte_pairs(END, "<unk>"), unk_token="<unk>", add_eos_token=True)
     model = save_decoder(tmp_path, tf.AutoModelForSequenceClassification, tokenizer=tokenizer)
-    learner = TransformerLearner.open(str(tmp_path), PAIRS)
-    assert learner.tokenizer("a")["input_ids"][-1] == tokenizer.eos_token_id
-    assert_close(logits_by(learner), plain_logits(model, tmp_path), atol=1e-4, rtol=0)
+    spec = TransformerSpec.open(str(tmp_path), PAIRS)
+    assert spec.tokenizer("a")["input_ids"][-1] == tokenizer.eos_token_id
+    assert_close(logits_by(spec), plain_logits(model, tmp_path), atol=1e-4, rtol=0)
 
 
 def test_a_tokenizer_with_nothing_to_pad_with_is_refused(tmp_path):
@@ -90,5 +90,5 @@ def test_a_tokenizer_with_nothing_to_pad_with_is_refused(tmp_path):
 def test_one_text_is_read_as_the_tokenizer_reads_it(tmp_path):
     save_decoder(tmp_path)
     claims = Examples.from_columns("claims", SECOND, None, LABELS)
-    fed = task_on(tmp_path, claims).model.feed(claims)(torch.tensor([0]).numpy())
+    fed = task_on(tmp_path, claims).model.collator(claims)(torch.tensor([0]).numpy())
     assert fed["input_ids"][0].tolist() == tf.AutoTokenizer.from_pretrained(tmp_path)(SECOND[0])["input_ids"]

@@ -1,4 +1,4 @@
-"""A learner's identity follows what decides its training, and nothing else."""
+"""A spec's identity follows what decides its training, and nothing else."""
 
 import json
 import shutil

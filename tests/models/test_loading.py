@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from simreg.cli.main import main
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from tests.models.folders import (
     LABELS,
     PAIRS,
@@ -90,7 +90,7 @@ def test_each_class_starts_from_its_own_output(family, names, kept, tmp_path):
     task = task_on(tmp_path / "base")
     assert task.labels == ("REFUTES", "SUPPORTS")
     logits, before = (
-        logits_by(task.learner(str(tmp_path / "second"))),
+        logits_by(task.spec(str(tmp_path / "second"))),
         plain_logits(trained, tmp_path / "second"),
     )
     same = {
@@ -154,10 +154,10 @@ def test_the_usable_length_is_the_models(family, pad, usable, tmp_path):
     save_encoder(tmp_path, family=family, max_position_embeddings=20, pad_token_id=pad)
     edit_json(tmp_path / "tokenizer_config.json", pad_token=["[PAD]", "[UNK]"][pad])
     long = Examples.from_columns("long", ["door " * 50], None, None)
-    learner = TransformerLearner.open(str(tmp_path), long)
-    assert learner.feed(long).lengths.tolist() == [usable] and logits_by(learner, long).isfinite().all()
+    spec = TransformerSpec.open(str(tmp_path), long)
+    assert spec.collator(long).lengths.tolist() == [usable] and logits_by(spec, long).isfinite().all()
     with pytest.raises(InputError, match=f"at most {usable} tokens"):
-        TransformerLearner.open(str(tmp_path), long, usable + 1)
+        TransformerSpec.open(str(tmp_path), long, usable + 1)
 
 
 def bart(folder):
@@ -177,18 +177,18 @@ def t5(folder):
 def test_a_special_token_in_a_text_stays_text(save, tmp_path):
     save(tmp_path)
     texts = Examples.from_columns("markup", ["a <s>s</s> <pad>", "a"], None, None)
-    learner = TransformerLearner.open(str(tmp_path), texts)
-    ids = learner.feed(texts)(torch.tensor([0]).numpy())["input_ids"][0].tolist()
-    assert ids.count(learner.tokenizer.eos_token_id) == 1 and learner.tokenizer.pad_token_id not in ids
-    assert logits_by(learner, texts).isfinite().all()
+    spec = TransformerSpec.open(str(tmp_path), texts)
+    ids = spec.collator(texts)(torch.tensor([0]).numpy())["input_ids"][0].tolist()
+    assert ids.count(spec.tokenizer.eos_token_id) == 1 and spec.tokenizer.pad_token_id not in ids
+    assert logits_by(spec, texts).isfinite().all()
 
 
 def test_a_saved_model_reads_special_tokens_as_it_was_trained(tmp_path):
     save_encoder(tmp_path / "earlier", simreg_fields=["first", "second"])
     save_encoder(tmp_path / "base", tf.AutoModel)
-    learner = task_on(tmp_path / "base").model
-    learner.save(model := learner.build(None), model.state_dict(), tmp_path / "now")
+    spec = task_on(tmp_path / "base").model
+    spec.save(model := spec.build(None), model.state_dict(), tmp_path / "now")
     for name, separators in (("earlier", 2), ("now", 1)):
-        opened = TransformerLearner.open(str(tmp_path / name), PAIRS).tokenizer
+        opened = TransformerSpec.open(str(tmp_path / name), PAIRS).tokenizer
         for tokenizer in (opened, tf.AutoTokenizer.from_pretrained(tmp_path / name)):
             assert tokenizer("door [SEP] door")["input_ids"].count(tokenizer.sep_token_id) == separators

@@ -15,7 +15,7 @@ from bench.lora import weights_in_training
 from simreg.cli.main import main
 from simreg.models.head import output_layer
 from simreg.models.lora import blend_adapters
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from simreg.settings import Lora
 from simreg.verdict.choice import Point, Search
 from tests.models.folders import PAIRS, ROWS, logits_by, plain_logits, save_decoder, save_encoder, task_on
@@ -54,9 +54,9 @@ def test_the_last_layer_of_an_adapter_run_is_refitted_and_analysed(recipe, capsy
     assert "recovery: repaired" in (err := capsys.readouterr().err) and "heat-map: repaired" in err
 
 
-def trained_at_random(learner, seed):
+def trained_at_random(spec, seed):
     torch.manual_seed(seed)
-    model = learner.build(None)
+    model = spec.build(None)
     for parameter in model.parameters():
         if parameter.requires_grad:
             parameter.data += 0.3 * torch.randn_like(parameter)
@@ -65,7 +65,7 @@ def trained_at_random(learner, seed):
 
 def assert_is_blend(folder, start, end, share):
     first, second = (load_file(Path(each, "model.safetensors")) for each in (start, end))
-    blend = TransformerLearner.open(str(folder), PAIRS).build(None).state_dict()
+    blend = TransformerSpec.open(str(folder), PAIRS).build(None).state_dict()
     assert_close(dict(blend), {name: (1 - share) * first[name] + share * second[name] for name in first})
 
 
@@ -91,8 +91,8 @@ def test_only_the_runs_own_model_gets_an_adapter(tmp_path):
     save_decoder(tmp_path / "base")
     save_encoder(tmp_path / "other", tf.AutoModel)
     plain, task = (task_on(tmp_path / "base", lora=lora) for lora in (None, Lora(target_modules=["c_attn"])))
-    assert task.learner(str(tmp_path / "base")).identity() == task.model.identity() != plain.model.identity()
-    assert all(each.requires_grad for each in task.learner(str(tmp_path / "other")).build(None).parameters())
+    assert task.spec(str(tmp_path / "base")).identity() == task.model.identity() != plain.model.identity()
+    assert all(each.requires_grad for each in task.spec(str(tmp_path / "other")).build(None).parameters())
 
 
 @pytest.mark.parametrize(
@@ -106,43 +106,43 @@ def test_only_the_runs_own_model_gets_an_adapter(tmp_path):
 def test_a_stage_comes_back_merged_as_an_adapter_and_refitted(family, settings, tmp_path, capsys):
     """The base has no pooler, so the adapter has to hold the one that it trained with."""
     save_encoder(tmp_path / "base", tf.AutoModelForMaskedLM, family)
-    learner, first, second = (
+    spec, first, second = (
         task_on(tmp_path / "base", lora=Lora(r=2, **settings)).model,
         tmp_path / "a",
         tmp_path / "b",
     )
-    model = trained_at_random(learner, 1)
-    learner.save(model, model.state_dict(), first)
-    expected, loaded = logits_by(learner, model=model), learner.build(None, first)
+    model = trained_at_random(spec, 1)
+    spec.save(model, model.state_dict(), first)
+    expected, loaded = logits_by(spec, model=model), spec.build(None, first)
     for logits in (
-        logits_by(learner, model=loaded),
+        logits_by(spec, model=loaded),
         plain_logits(CLASSIFIER.from_pretrained(first), first),
         plain_logits(peft.AutoPeftModelForSequenceClassification.from_pretrained(first / "adapter"), first),
     ):
         assert_close(logits, expected, atol=1e-4, rtol=0)
 
     output_layer(loaded, 2).bias.data += 1
-    learner.save(loaded, loaded.state_dict(), second)
+    spec.save(loaded, loaded.state_dict(), second)
     for folder in (second, second / "adapter"):
-        opened = TransformerLearner.open(str(folder), PAIRS)
-        assert opened.labels == learner.labels
+        opened = TransformerSpec.open(str(folder), PAIRS)
+        assert opened.labels == spec.labels
         assert_close(logits_by(opened), expected + 1, atol=1e-4, rtol=0)
     assert "warning" not in capsys.readouterr().err
 
 
 def test_a_start_with_no_adapter_becomes_the_base(tmp_path):
     save_decoder(tmp_path / "base")
-    learner = task_on(tmp_path / "base", lora=Lora(r=2)).model
-    whole = trained_at_random(learner.with_lora(None), 1)
-    learner.save(whole, whole.state_dict(), tmp_path / "start")
-    model = learner.build(None, tmp_path / "start")
-    assert_close(logits_by(learner, model=model), logits_by(learner, model=whole))
+    spec = task_on(tmp_path / "base", lora=Lora(r=2)).model
+    whole = trained_at_random(spec.with_lora(None), 1)
+    spec.save(whole, whole.state_dict(), tmp_path / "start")
+    model = spec.build(None, tmp_path / "start")
+    assert_close(logits_by(spec, model=model), logits_by(spec, model=whole))
     model.base_model.model.transformer.h[0].attn.c_attn.lora_B.default.weight.data += 1
-    learner.save(model, model.state_dict(), tmp_path / "end")
-    again = learner.build(None, tmp_path / "end")
-    assert_close(logits_by(learner, model=again), logits_by(learner, model=model), atol=1e-4, rtol=0)
+    spec.save(model, model.state_dict(), tmp_path / "end")
+    again = spec.build(None, tmp_path / "end")
+    assert_close(logits_by(spec, model=again), logits_by(spec, model=model), atol=1e-4, rtol=0)
 
-    blend_adapters(learner.build(None, tmp_path / "start"), tmp_path / "end/adapter", 0.3, tmp_path / "blend")
+    blend_adapters(spec.build(None, tmp_path / "start"), tmp_path / "end/adapter", 0.3, tmp_path / "blend")
     assert_is_blend(tmp_path / "blend", tmp_path / "start", tmp_path / "end", 0.3)
 
 
@@ -152,10 +152,10 @@ def test_a_start_with_no_adapter_becomes_the_base(tmp_path):
 )
 def test_a_blend_of_adapters_is_the_blend_of_their_models(settings, tmp_path):
     save_decoder(tmp_path / "base")
-    learner = task_on(tmp_path / "base", lora=Lora(r=2, **settings)).model
+    spec = task_on(tmp_path / "base", lora=Lora(r=2, **settings)).model
     for seed in (1, 2):
-        learner.save(model := trained_at_random(learner, seed), model.state_dict(), tmp_path / str(seed))
-    blend_adapters(learner.build(None, tmp_path / "1"), tmp_path / "2/adapter", 0.3, tmp_path / "blend")
+        spec.save(model := trained_at_random(spec, seed), model.state_dict(), tmp_path / str(seed))
+    blend_adapters(spec.build(None, tmp_path / "1"), tmp_path / "2/adapter", 0.3, tmp_path / "blend")
     assert_is_blend(tmp_path / "blend", tmp_path / "1", tmp_path / "2", 0.3)
 
 
@@ -182,7 +182,9 @@ def textbook_run(target, guide_folder):
     model.enable_input_require_grads()
     if target == "gradients":
         output_layer(model, 2).weight.data.copy_(guide.score.weight)
-    batch = task.model.feed(PAIRS)(torch.arange(len(ROWS)).numpy()) | {"labels": torch.from_numpy(task.gold)}
+    batch = task.model.collator(PAIRS)(torch.arange(len(ROWS)).numpy()) | {
+        "labels": torch.from_numpy(task.gold)
+    }
     optimizer, losses = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad]), []
     for step in range(3):
         optimizer.zero_grad()

@@ -19,7 +19,7 @@ from simreg.data.examples import Examples
 from simreg.data.reader import read_examples
 from simreg.data.source import source_of
 from simreg.errors import InputError, Stopped
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from simreg.stages.task import Data, Task
 from tests.models.folders import (
     PAIRS,
@@ -83,11 +83,11 @@ def test_the_saved_tokenizer_reads_as_training_did_or_else_as_the_classifier_did
     save_marked_up(tmp_path / "start", family, kind)
     texts = odd_texts(0)
     examples = read_examples(source_of(pd.DataFrame({"text": texts, "label": [0, 1] * 10})))
-    learner = task_on(tmp_path / "start", examples).model
-    learner.save(model := learner.build(None), model.state_dict(), tmp_path / "saved")
-    saved, marker = tf.AutoTokenizer.from_pretrained(tmp_path / "saved"), learner.tokenizer.vocab["[E1]"]
+    spec = task_on(tmp_path / "start", examples).model
+    spec.save(model := spec.build(None), model.state_dict(), tmp_path / "saved")
+    saved, marker = tf.AutoTokenizer.from_pretrained(tmp_path / "saved"), spec.tokenizer.vocab["[E1]"]
     for row, text in enumerate(texts):
-        fed = learner.feed(examples)(torch.tensor([row]).numpy())["input_ids"][0].tolist()
+        fed = spec.collator(examples)(torch.tensor([row]).numpy())["input_ids"][0].tolist()
         own = (
             tf.AutoTokenizer.from_pretrained(tmp_path / "start")(text).input_ids
             if kind is CLASSIFIER
@@ -205,7 +205,7 @@ def test_an_adapter_brings_its_resized_embeddings(settings, tmp_path):
     config = peft.LoraConfig(task_type="SEQ_CLS", r=2, init_lora_weights=False, **settings)
     (model := peft.get_peft_model(model, config)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    ours = logits_by(TransformerLearner.open(str(folder), PAIRS))
+    ours = logits_by(TransformerSpec.open(str(folder), PAIRS))
     assert_close(ours, plain_logits(model, folder), atol=1e-4, rtol=0)
 
 

@@ -9,7 +9,7 @@ import transformers as tf
 from torch.testing import assert_close
 
 from simreg.errors import InputError
-from simreg.models.transformer import TransformerLearner
+from simreg.models.transformer import TransformerSpec
 from tests.models.folders import (
     PAIRS,
     logits_by,
@@ -32,9 +32,9 @@ def save_adapter(base, folder, config, classes=3):
 
 
 def scored(folder):
-    learner = TransformerLearner.open(str(folder), PAIRS)
-    learner.check_classifier()
-    return logits_by(learner)
+    spec = TransformerSpec.open(str(folder), PAIRS)
+    spec.check_classifier()
+    return logits_by(spec)
 
 
 @pytest.mark.parametrize("save", [save_encoder, save_decoder])
@@ -54,12 +54,12 @@ def test_a_language_models_adapter_starts_a_training(tmp_path):
     config = peft.LoraConfig(task_type="CAUSAL_LM", **LORA)
     adapted = peft.get_peft_model(tf.AutoModelForCausalLM.from_pretrained(base), config)
     adapted.save_pretrained(folder)
-    learner = task_on(folder).model
-    model, before = learner.build(None), learner.identity()
+    spec = task_on(folder).model
+    model, before = spec.build(None), spec.identity()
     assert all(parameter.requires_grad for parameter in model.parameters())
     assert_close(model.transformer.state_dict(), adapted.merge_and_unload().transformer.state_dict())
     rewrite_weights(base, lambda weights: weights | {"transformer.ln_f.bias": torch.ones(16)})
-    assert learner.identity() != before
+    assert spec.identity() != before
     with pytest.raises(InputError, match="no trained classification head"):
         scored(folder)
 

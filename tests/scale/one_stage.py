@@ -13,8 +13,7 @@ from simreg.ranks import world
 from simreg.settings import NewModel, Train
 from simreg.stages.runner import Runner
 from simreg.stages.task import Data, Task
-from simreg.training.deepspeed_setup import import_deepspeed
-from simreg.training.ds_config import DeepSpeedConfig
+from simreg.training.ds_config import DeepSpeedConfig, import_deepspeed
 from simreg.training.plan import Plan, Regularization
 from simreg.training.schedule import Schedule
 from tests.regularizer import textbook
@@ -94,7 +93,10 @@ def plain_loop(case):
     ]
     optimizer, losses = torch.optim.AdamW(groups), []
     for step, draw in enumerate(Schedule.of(plan, len(task.gold), settings)):
-        inputs, labels = task.model.feed(task.data.train)(draw.rows), torch.from_numpy(task.gold[draw.rows])
+        inputs, labels = (
+            task.model.collator(task.data.train)(draw.rows),
+            torch.from_numpy(task.gold[draw.rows]),
+        )
         if draw.regularized:
             loss = textbook.textbook_loss(
                 model, guide, inputs | {"labels": labels}, LAYERS, case.target, weight=WEIGHT

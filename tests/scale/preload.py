@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import transformers
 
 from bench import pretend_gpu  # noqa: F401
-from simreg.training.deepspeed_setup import import_deepspeed
+from simreg.training.ds_config import import_deepspeed
 from tests.regularizer.models import build
 
 import_deepspeed()

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from simreg.bias.overlap_network import FeatureFeed
-from simreg.training.batches import Batches
 from simreg.training.collapse import CollapseWatch
 from simreg.training.plan import Plan
+from simreg.training.schedule import Batches
 from tests.scale.runs import Mishap, Run, assert_one_line
 
 BALANCED, LOPSIDED = np.arange(90) % 3, np.arange(90) // 80
@@ -24,8 +24,8 @@ class Linear(nn.Module):
 
 
 def watching(gold, steps=1000):
-    feed = FeatureFeed(np.eye(3, dtype=np.float32)[gold])
-    return CollapseWatch(Batches(feed, gold, Plan()), torch.float32, warmup_steps=10, steps=steps)
+    collator = FeatureFeed(np.eye(3, dtype=np.float32)[gold])
+    return CollapseWatch(Batches(collator, gold, Plan()), torch.float32, warmup_steps=10, steps=steps)
 
 
 @pytest.mark.parametrize(

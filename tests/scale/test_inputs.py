@@ -12,9 +12,9 @@ import torch
 from simreg.bias.overlap_network import FeatureFeed
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.learner import predict_logits
 from simreg.models.pretrained import Checkpoint
-from simreg.models.transformer import TransformerLearner
+from simreg.models.spec import predict_logits
+from simreg.models.transformer import TransformerSpec
 from simreg.ranks import world
 from simreg.recipes.load import load_recipe
 from simreg.settings import NewModel
@@ -52,16 +52,16 @@ def test_ranks_share_the_scoring(rows, shares):
 
 def test_models_that_read_alike_share_their_tokens():
     task = Task.open(Data(train := examples(), {}), NewModel(), None, allow_code=False)
-    assert task.learner(NewModel(layers=1)).feed(train) is task.model.feed(train)
-    shorter = Task(task.data, task.model, max_length=8).learner(NewModel())
-    assert shorter.feed(train).lengths.max() == 8 < task.model.feed(train).lengths.max()
+    assert task.spec(NewModel(layers=1)).collator(train) is task.model.collator(train)
+    shorter = Task(task.data, task.model, max_length=8).spec(NewModel())
+    assert shorter.collator(train).lengths.max() == 8 < task.model.collator(train).lengths.max()
 
 
 @pytest.fixture
 def saved(tmp_path):
-    learner = TransformerLearner.open(NewModel(layers=1, width=8), examples())
-    model = learner.build(None)
-    learner.save(model, model.state_dict(), tmp_path)
+    spec = TransformerSpec.open(NewModel(layers=1, width=8), examples())
+    model = spec.build(None)
+    spec.save(model, model.state_dict(), tmp_path)
     return model
 
 
@@ -69,8 +69,8 @@ def test_pickled_weights_need_asking(saved, tmp_path):
     (tmp_path / "model.safetensors").unlink()
     torch.save(saved.state_dict(), tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match="--allow-code"):
-        TransformerLearner.open(str(tmp_path), examples()).build(None)
-    loaded = TransformerLearner.open(str(tmp_path), examples(), allow_code=True).build(None)
+        TransformerSpec.open(str(tmp_path), examples()).build(None)
+    loaded = TransformerSpec.open(str(tmp_path), examples(), allow_code=True).build(None)
     assert torch.equal(loaded.classifier.weight, saved.classifier.weight)
 
 
@@ -101,7 +101,7 @@ def test_a_models_own_code_is_not_run(saved, tmp_path):
     config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match="--allow-code"):
-        TransformerLearner.open(str(tmp_path), examples())
+        TransformerSpec.open(str(tmp_path), examples())
     assert not (tmp_path / "ran").exists()
 
 

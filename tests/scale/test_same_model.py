@@ -5,7 +5,7 @@ import torch
 import transformers as tf
 
 from simreg.data.examples import Examples
-from simreg.models.new_model import new_tokenizer
+from simreg.models.tokenizer import new_tokenizer
 from tests.regularizer.models import build
 from tests.scale.one_stage import Case, plain_loop, ragged_examples, train_cases
 from tests.scale.processes import results_of

@@ -11,8 +11,8 @@ from transformers.models.bert.modeling_bert import BertEmbeddings, BertSelfAtten
 
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.learner import savings_for
 from simreg.models.lower_states import Frozen, StateCache
+from simreg.models.spec import fast_paths_for
 from simreg.models.stack import stack_of, train_only_top
 from simreg.ranks import world
 from simreg.settings import Lora, NewModel, Train
@@ -41,11 +41,11 @@ def examples_of(rows):
 def task(tmp_path_factory):
     world.join()
     folder, data = tmp_path_factory.mktemp("model"), Data(examples_of(range(ROWS)), {})
-    learner = Task.open(data, NewModel(layers=3, width=16, heads=2), None, allow_code=False).model
-    learner.config.initializer_range = 0.2
+    spec = Task.open(data, NewModel(layers=3, width=16, heads=2), None, allow_code=False).model
+    spec.config.initializer_range = 0.2
     torch.manual_seed(0)
-    model = learner.build(None)
-    learner.save(model, model.state_dict(), folder)
+    model = spec.build(None)
+    spec.save(model, model.state_dict(), folder)
     return Task.open(data, str(folder), None, allow_code=False)
 
 
@@ -73,7 +73,7 @@ def test_it_trains_what_a_plain_loop_with_frozen_lower_layers_trains(task, tmp_p
     optimizer = torch.optim.Adam(top)
     for step, draw in enumerate(Schedule.of(plan, ROWS, SETTINGS)):
         labels = torch.from_numpy(task.gold[draw.rows])
-        batch = task.model.feed(task.data.train)(draw.rows) | {"labels": labels}
+        batch = task.model.collator(task.data.train)(draw.rows) | {"labels": labels}
         optimizer.zero_grad()
         textbook.textbook_loss(model, frozen, batch, layers, target, weight=2.0 * draw.regularized).backward()
         torch.nn.utils.clip_grad_norm_(top, 1.0)
@@ -119,7 +119,7 @@ def test_stages_runners_and_blends_share_one_pass_over_each_row(task, tmp_path, 
     assert len(lowest_layer_rows) >= ROWS
     # The checks run two rows and a probe plainly.
     assert sum(count > 1 for count in lowest_layer_rows.values()) <= 5
-    wanted = blend(**task.model.feed(others)(np.arange(20))).logits
+    wanted = blend(**task.model.collator(others)(np.arange(20))).logits
     torch.testing.assert_close(torch.from_numpy(got), wanted)
 
 
@@ -128,7 +128,7 @@ def test_other_lower_weights_get_their_own_states(task, tmp_path):
     stage.logits(task.data.train)
     model = stage.load()
     model.bert.embeddings.word_embeddings.weight.data[-1] += torch.arange(16)
-    wanted = model(**task.model.feed(task.data.train)(np.arange(ROWS))).logits
+    wanted = model(**task.model.collator(task.data.train)(np.arange(ROWS))).logits
     torch.testing.assert_close(torch.from_numpy(stage.predict(model, task.data.train)), wanted)
 
 
@@ -159,7 +159,7 @@ def test_what_cannot_be_cut_is_refused_and_a_small_bias_model_trains_whole(task,
     runner = runner_for(task, tmp_path / "low")
     with pytest.raises(InputError, match=r"up to layer 2.*method\.layers"):
         runner.train("main", plan=toward(runner.train("guide"), [1, 2]))
-    small = task.learner(NewModel(layers=1, width=8, heads=2))
+    small = task.spec(NewModel(layers=1, width=8, heads=2))
     cut, whole = (runner_for(task, tmp_path, top_layers=n).train("bias", small) for n in (2, None))
     assert cut.key == whole.key
 
@@ -178,18 +178,18 @@ class OneBatch:
 )
 def test_cached_states_give_the_plain_gradient_or_step_aside(family):
     changes = {"relative_attention": True, "pos_att_type": ["c2p"]} if family == "deberta-v2" else {}
-    model, feed = build_family(family, 0, torch.float32, **changes), OneBatch()
+    model, collator = build_family(family, 0, torch.float32, **changes), OneBatch()
     train_only_top(model, 1)
     model.eval()
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     assert set(stack_of(model)[1].parameters()) < set(trained)
     assert not any(each.requires_grad for name, each in model.named_parameters() if "embeddings" in name)
-    savings = savings_for(model, feed, Frozen(1, StateCache(), 1e9))
+    fast_paths = fast_paths_for(model, collator, Frozen(1, StateCache(), 1e9))
     # FNet mixes its padding in, so a row has no state of its own.
-    assert (savings.lower is None) == (family == "fnet")
-    wanted = torch.autograd.grad(model(**feed.inputs).logits.square().sum(), trained)
-    with savings.applied():
-        got = torch.autograd.grad(model(**feed.inputs).logits.square().sum(), trained)
+    assert (fast_paths.lower is None) == (family == "fnet")
+    wanted = torch.autograd.grad(model(**collator.inputs).logits.square().sum(), trained)
+    with fast_paths.applied():
+        got = torch.autograd.grad(model(**collator.inputs).logits.square().sum(), trained)
     torch.testing.assert_close(got, wanted, rtol=1e-3, atol=1e-3)
 
 

@@ -92,7 +92,8 @@ def scale_and_centre(
 def has_dominant_row(layers: Sequence[Tensor], mask: Tensor | None) -> bool:
     """Whether a row lies so far out that unbiased CKA, which must cancel its square, needs float64."""
     live = live_rows(mask)
-    if (count := live_count(layers[0], live)) <= 2 * _DOMINANT:
+    count = live_count(layers[0], live)
+    if count <= 2 * _DOMINANT:
         # It would draw the mean along, and so hide among the others.
         return True
     flags = []

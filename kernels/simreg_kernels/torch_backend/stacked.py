@@ -59,7 +59,8 @@ def forward(
         return None
     # From here on the matrices are small, and float64 spares them any scaling.
     precision, grams = grams.dtype, grams.double()
-    centre_rsms(rsms := grams.clone(), False, measure)
+    rsms = grams.clone()
+    centre_rsms(rsms, False, measure)
 
     values, weights = [], []
     for cross, variations in _sums(grams, rsms, mean_norms):

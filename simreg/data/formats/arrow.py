@@ -1,7 +1,11 @@
-"""Parquet and Arrow files, saved `datasets` folders, Hub data sets, and tables in memory."""
+"""Parquet and Arrow files, `datasets` folders, Hub data sets, and tables in memory with their copies on disk."""
 
+import hashlib
+import json
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -10,15 +14,24 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simreg.data.formats.files import format_suffix, local_path, open_bytes
-from simreg.data.formats.raw_table import NumberedRow, RawTable, choose_split, told_apart
-from simreg.data.remarks import Remarks
+from simreg.data.examples import BATCH_ROWS
+from simreg.data.formats.raw_table import (
+    NumberedRow,
+    RawTable,
+    Remarks,
+    choose_split,
+    format_suffix,
+    local_path,
+    open_bytes,
+    told_apart,
+)
 from simreg.data.source import DataSource, InMemory
-from simreg.data.store import BATCH_ROWS
 from simreg.data.wording import excerpt
 from simreg.errors import InputError
 
 Batches = Callable[[list[str]], Iterable[pa.RecordBatch | pa.Table]]
+
+_FRAME_FILE = "rows.jsonl"
 
 
 def open_arrow_file(source: DataSource) -> RawTable:
@@ -89,7 +102,8 @@ def transformed(source: InMemory) -> Any:
 
 
 def _as_frame(source: InMemory) -> pd.DataFrame:
-    if isinstance(rows := source.rows, pd.DataFrame):
+    rows = source.rows
+    if isinstance(rows, pd.DataFrame):
         return rows
     if isinstance(rows, list | tuple | pd.Series | np.ndarray):
         if len(rows) and all(isinstance(row, list | tuple | np.ndarray) and len(row) == 2 for row in rows):
@@ -157,3 +171,35 @@ def _explained(source: DataSource) -> Iterator[None]:
         if isinstance(source, InMemory) or local_path(source).exists():
             raise InputError(f"Cannot read {source.path}: {cause}") from error
         raise InputError(f"{source.path} is no file here, and did not load from the Hub: {cause}") from error
+
+
+def keep_table(source: InMemory, folder: Path) -> Path:
+    """The copy is named by its content, so equal tables share one."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        draft = Path(scratch, "table")
+        is_dataset = isinstance(source.rows, datasets.Dataset | datasets.DatasetDict)
+        if is_dataset:
+            transformed(source).save_to_disk(draft)
+        else:
+            _write_frame(source, draft)
+        digest = hashlib.sha256()
+        # A saved data set's state holds a fingerprint that need not follow from its rows.
+        for path in sorted(each for each in draft.rglob("*.*") if each.name != "state.json"):
+            with path.open("rb") as file:
+                digest.update(
+                    f"{path.relative_to(draft)}".encode() + hashlib.file_digest(file, "sha256").digest()
+                )
+        kept = folder.resolve() / digest.hexdigest()[:12]
+        if not kept.exists():
+            draft.rename(kept)
+    return kept if is_dataset else kept / _FRAME_FILE
+
+
+def _write_frame(source: InMemory, folder: Path) -> None:
+    """As JSON Lines, which unlike Parquet takes a column of mixed types."""
+    table = open_in_memory(source, None, Remarks())
+    folder.mkdir()
+    with (folder / _FRAME_FILE).open("w", encoding="utf-8") as file:
+        for _, values in table.rows(table.names):
+            file.write(json.dumps(dict(zip(table.names, values, strict=True)), default=str) + "\n")

@@ -9,9 +9,16 @@ from typing import Literal
 
 from simreg.data.cells import unguard
 from simreg.data.columns import HEADER_WITHIN_LINES, known_names, numbered_names
-from simreg.data.formats.files import MAX_LINE_CHARACTERS, format_suffix, read_lines
-from simreg.data.formats.raw_table import RAGGED, NumberedRow, RawTable, told_apart
-from simreg.data.remarks import Remarks
+from simreg.data.formats.raw_table import (
+    MAX_LINE_CHARACTERS,
+    RAGGED,
+    NumberedRow,
+    RawTable,
+    Remarks,
+    format_suffix,
+    read_lines,
+    told_apart,
+)
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import count_of
 from simreg.errors import InputError

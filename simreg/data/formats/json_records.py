@@ -1,13 +1,17 @@
-"""JSON Lines, and JSON documents that hold a list of records or a set of columns."""
+"""JSON Lines, JSON documents that hold records or columns, and Label Studio's export."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from simreg.data.formats.files import format_suffix, read_lines
-from simreg.data.formats.label_studio import label_studio_rows
-from simreg.data.formats.raw_table import RawTable, choose_split, records_table
-from simreg.data.remarks import Remarks
+from simreg.data.formats.raw_table import (
+    RawTable,
+    Remarks,
+    choose_split,
+    format_suffix,
+    read_lines,
+    records_table,
+)
 from simreg.data.source import DataSource
 from simreg.data.wording import excerpt
 from simreg.errors import InputError
@@ -90,3 +94,46 @@ def _table(source: DataSource, records: Records, unit: str) -> RawTable:
     if not names:
         raise InputError(f"{source.path} has no rows.")
     return records_table(list(names), records, unit)
+
+
+def label_studio_rows(tasks: list[Any], source: DataSource, remarks: Remarks) -> list[Any]:
+    """A row for each task, with a column for each question. Records of any other kind stay as they are."""
+    if not all(
+        isinstance(task, dict) and isinstance(task.get("data"), dict) and "annotations" in task
+        for task in tasks
+    ):
+        return tasks
+    try:
+        answers = [_answers(task["annotations"], number, remarks) for number, task in enumerate(tasks, 1)]
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{source.path}: its `annotations` are not as Label Studio exports them.") from None
+    questions = list(dict.fromkeys(name for each in answers for name in each))
+    # The only question is the label, whatever the project calls it.
+    columns = {"label": questions[0]} if len(questions) == 1 and not source.columns.label else {}
+    columns = columns or {name: name for name in questions}
+    return [
+        {
+            "id": task.get("id"),
+            **task["data"],
+            **{column: given.get(name) for column, name in columns.items()},
+        }
+        for task, given in zip(tasks, answers, strict=True)
+    ]
+
+
+def _answers(annotations: list[Any], number: int, remarks: Remarks) -> dict[str, Any]:
+    """By question. Where annotators disagree, and none is marked as right, there is no answer."""
+    done = [each for each in annotations if not each.get("was_cancelled")]
+    given: dict[str, list[Any]] = {}
+    for annotation in [each for each in done if each.get("ground_truth")] or done:
+        own: dict[str, list[Any]] = {}
+        for result in filter(lambda result: "from_name" in result, annotation["result"]):
+            value = result["value"]
+            is_whole = result["type"] in ("choices", "rating") and "start" not in value
+            own.setdefault(result["from_name"], []).append(value[result["type"]] if is_whole else value)
+        for name, values in own.items():
+            given.setdefault(name, []).append(values[0] if len(values) == 1 else values)
+    disputed = [name for name, values in given.items() if values.count(values[0]) < len(values)]
+    for name in disputed:
+        remarks.note(number, f"the annotators disagree on '{name}'")
+    return {name: None if name in disputed else values[0] for name, values in given.items()}

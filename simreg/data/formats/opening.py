@@ -8,7 +8,6 @@ from inspect import signature
 from simreg.data.formats.arrow import open_arrow_file, open_dataset, open_in_memory
 from simreg.data.formats.delimited import open_delimited
 from simreg.data.formats.demo import open_demo
-from simreg.data.formats.files import format_suffix, local_path
 from simreg.data.formats.json_records import open_json
 from simreg.data.formats.plain_texts import (
     has_class_folders,
@@ -18,9 +17,8 @@ from simreg.data.formats.plain_texts import (
     open_fasttext,
     open_lines,
 )
-from simreg.data.formats.raw_table import RawTable
+from simreg.data.formats.raw_table import RawTable, Remarks, format_suffix, local_path
 from simreg.data.formats.workbook import open_workbook
-from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, InMemory
 from simreg.errors import InputError
 
@@ -71,7 +69,8 @@ def open_table(
         return open_fasttext(source)
     if not need_labels and suffix == ".txt" and is_list_of_texts(source, expected):
         return open_lines(source, remarks)
-    if (reader := _READERS.get(suffix)) is None:
+    reader = _READERS.get(suffix)
+    if reader is None:
         raise InputError(
             f"{source.path}: cannot read this kind of file. Save it as one of {', '.join(_READERS)}, "
             "which may be gzipped."

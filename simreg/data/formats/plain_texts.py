@@ -8,9 +8,14 @@ from pathlib import Path
 
 from simreg.data.cells import MAX_TEXT_CHARACTERS
 from simreg.data.columns import HEADER_WITHIN_LINES, known_names
-from simreg.data.formats.files import local_path, read_lines
-from simreg.data.formats.raw_table import RawTable, choose_split, records_table
-from simreg.data.remarks import Remarks
+from simreg.data.formats.raw_table import (
+    RawTable,
+    Remarks,
+    choose_split,
+    local_path,
+    read_lines,
+    records_table,
+)
 from simreg.data.source import Columns, DataSource
 from simreg.data.wording import count_of, excerpt
 
@@ -69,11 +74,13 @@ def has_class_folders(folder: Path) -> bool:
 
 def open_class_folders(source: DataSource, default_split: str | None, remarks: Remarks) -> RawTable:
     root = local_path(source)
-    if splits := [folder.name for folder in _folders_in(root) if _holds_classes(folder)]:
+    splits = [folder.name for folder in _folders_in(root) if _holds_classes(folder)]
+    if splits:
         root /= choose_split(source, splits, default_split, remarks)
     found = [file for folder in _folders_in(root) for file in _files_in(folder)]
     files = list(filter(_is_text, found))
-    if others := [file.relative_to(root) for file in found if not _is_text(file)]:
+    others = [file.relative_to(root) for file in found if not _is_text(file)]
+    if others:
         remarks.say(f"skipped {count_of(len(others), 'file')} of other kinds, such as {excerpt(others[0])}")
 
     def records() -> Iterator[tuple[int, dict[str, object]]]:

@@ -9,10 +9,8 @@ from itertools import islice
 from typing import Any
 
 from simreg.data.columns import HEADER_WITHIN_LINES, known_names, numbered_names
-from simreg.data.formats.files import open_bytes
-from simreg.data.formats.raw_table import NumberedRow, RawTable, told_apart
+from simreg.data.formats.raw_table import NumberedRow, RawTable, Remarks, open_bytes, told_apart
 from simreg.data.names import label_key
-from simreg.data.remarks import Remarks
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import count_of, excerpt, listing
 from simreg.errors import InputError, suggest
@@ -29,7 +27,8 @@ def open_workbook(source: DataSource, expected: Collection[str], remarks: Remark
     visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible" and tops[title]]
     with_names = [title for title in visible if any(known_names(row, expected) for _, row in tops[title])]
     title = _choose_sheet(source, list(sheets), with_names or visible)
-    if not (top := tops[title]):
+    top = tops[title]
+    if not top:
         raise InputError(f"{source.path}: the sheet '{excerpt(title)}' is empty.")
     if len(sheets) > 1:
         remarks.say(f"sheet: {title}")
@@ -96,7 +95,8 @@ def _rows(sheet: Any, width: int | None = None) -> Iterator[tuple[int, list[Any]
 
 def _choose_sheet(source: DataSource, titles: Sequence[str], likely: Sequence[str]) -> str:
     if source.sheet is not None:
-        if named := [title for title in titles if label_key(title) == label_key(source.sheet)]:
+        named = [title for title in titles if label_key(title) == label_key(source.sheet)]
+        if named:
             return named[0]
         raise InputError(f"{source.path} has no sheet '{source.sheet}'. {suggest(source.sheet, titles)}")
     if not likely:

@@ -1,15 +1,26 @@
-"""Phrases whose link to a label weakens or reverses in an evaluation set, as a shortcut's does."""
+"""How phrases are linked to a label: the groups of a named shortcut, and links that shift in another set."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from simreg.audit.phrases import FRAGMENTS_PER_PHRASE, PhraseMatrix
 from simreg.audit.results import STANDARD_ERRORS, EvalSet
 from simreg.data.examples import Examples, Role
+from simreg.data.groups import (
+    WORD_ATTRIBUTES,
+    Groups,
+    check_training_groups,
+    column_groups,
+    has_column,
+    word_groups,
+)
 from simreg.data.labels import NO_CLASS, training_ids
+from simreg.data.word_list import WordList, read_words
 
 _MIN_ROWS = 5
 # Thousands of phrases are tried, and those that chance favoured in training weaken in any other set.
@@ -80,3 +91,66 @@ def _log_odds_ratio(counts: np.ndarray, label_totals: np.ndarray) -> tuple[np.nd
     without = label_totals - counts
     cells = np.stack([counts, other_label, without, label_totals.sum() - label_totals - other_label]) + 0.5
     return np.log(cells[0] * cells[3] / (cells[1] * cells[2])), (1 / cells).sum(axis=0)
+
+
+@dataclass(frozen=True)
+class NamedShortcut:
+    # The `bias` section of a recipe.
+    bias: dict[str, Any]
+    groups: Groups
+    eval_groups: dict[str, Groups]
+    # The training rows that hold each word.
+    word_rows: dict[str, int]
+
+    @classmethod
+    def of_words(
+        cls, examples: Examples, evals: Mapping[str, EvalSet], given: Sequence[str] | str, role: Role
+    ) -> "NamedShortcut":
+        words = read_words(given)
+        word_list, rows, holds = WordList(words), Counter[str](), []
+        for text in examples.texts_of(role):
+            rows.update(found := word_list.found_in(text))
+            holds.append(int(bool(found)))
+        labels = training_ids(examples)
+        groups = Groups(np.array(holds), WORD_ATTRIBUTES, labels, examples.label_names, examples.name)
+        check_training_groups(groups)
+        bias = {"kind": "words", "words": given if isinstance(given, str) else words}
+        return cls(
+            bias | ({"field": role} if len(examples.fields) > 1 else {}),
+            groups.of_classes_with_rows(),
+            {
+                name: word_groups(other.examples, words, role).of_classes_with_rows()
+                for name, other in evals.items()
+            },
+            {word: rows[word] for word in words},
+        )
+
+    @classmethod
+    def of_column(
+        cls, examples: Examples, evals: Mapping[str, EvalSet], column: str | list[str]
+    ) -> "NamedShortcut":
+        groups = column_groups(examples, column)
+        check_training_groups(groups)
+        sets = {name: other.examples for name, other in evals.items() if has_column(other.examples, column)}
+        eval_groups = {
+            name: column_groups(other, column).of_classes_with_rows() for name, other in sets.items()
+        }
+        return cls({"kind": "column", "column": column}, groups.of_classes_with_rows(), eval_groups, {})
+
+    @property
+    def table(self) -> np.ndarray:
+        """The training rows of each label (down) and attribute (across)."""
+        return self.groups.counts.reshape(len(self.groups.label_names), -1)
+
+    def as_json(self) -> dict[str, Any]:
+        """A group's `p` is p(label | attribute)."""
+        shares = (self.table / self.table.sum(axis=0)).ravel()
+        groups = {
+            name: {"count": int(count), "p": float(p)}
+            for name, count, p in zip(self.groups.names, self.table.ravel(), shares, strict=True)
+        }
+        evals = {
+            name: dict(zip(each.names, each.counts.tolist(), strict=True))
+            for name, each in self.eval_groups.items()
+        }
+        return {"kind": self.bias["kind"], "groups": groups, "eval": evals, "words": self.word_rows}

@@ -23,7 +23,7 @@ from simreg.regularizer.network import Network
 _TOLERANCE = 1e-4
 
 
-class Savings:
+class FastPaths:
     """Make it while the model is whole and in float32. `sample` is a batch with some padding."""
 
     def __init__(self, model: nn.Module, sample: dict[str, Tensor], frozen: Frozen | None = None) -> None:

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from simreg.console import progress_bar
 from simreg.data.examples import Examples
 from simreg.errors import InputError
+from simreg.models.fast_paths import FastPaths
 from simreg.models.lower_states import Frozen
-from simreg.models.savings import Savings
 from simreg.ranks import world
 from simreg.regularizer.device import without_cudnn_attention
 from simreg_kernels.peers import send
@@ -21,7 +21,7 @@ from simreg_kernels.peers import send
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
 
 
-class Feed(Protocol):
+class Collator(Protocol):
     """A data set as one model reads it."""
 
     lengths: np.ndarray
@@ -30,11 +30,11 @@ class Feed(Protocol):
         """The keyword arguments of the model's forward pass, for these rows."""
 
 
-class Learner(Protocol):
+class ModelSpec(Protocol):
     def identity(self) -> Any:
         """JSON that differs whenever training would."""
 
-    def feed(self, examples: Examples) -> Feed: ...
+    def collator(self, examples: Examples) -> Collator: ...
 
     def build(self, dropout: float | None, start: Path | None = None) -> nn.Module:
         """An untrained module, or the one that `save` left in `start`."""
@@ -47,7 +47,7 @@ class Learner(Protocol):
 
 def predict_logits(
     model: nn.Module,
-    feed: Feed,
+    collator: Collator,
     classes: int,
     title: str,
     rows: np.ndarray | None = None,
@@ -56,28 +56,28 @@ def predict_logits(
 ) -> np.ndarray:
     """One row of logits for each of `rows`, by default the whole data set. Each rank takes its share."""
     model.to(world.device()).eval()
-    rows = np.arange(len(feed.lengths)) if rows is None else rows
+    rows = np.arange(len(collator.lengths)) if rows is None else rows
     logits = torch.zeros(len(rows), classes, device=world.device())
-    savings = savings_for(model, feed, frozen)
-    padded = savings.ignores_padding
-    with savings.applied():
-        for places in each_batch(feed.lengths[rows], title, token_budget, shared=True, padded=padded):
-            logits[send(torch.from_numpy(places), logits.device)] = logits_of(model, feed(rows[places]))
+    fast_paths = fast_paths_for(model, collator, frozen)
+    padded = fast_paths.ignores_padding
+    with fast_paths.applied():
+        for places in each_batch(collator.lengths[rows], title, token_budget, shared=True, padded=padded):
+            logits[send(torch.from_numpy(places), logits.device)] = logits_of(model, collator(rows[places]))
     found = world.total(logits).cpu().numpy()
     if not np.isfinite(found).all():
         raise InputError(f"The {title}'s answers are not numbers: its weights hold NaN, or it has diverged.")
     return found
 
 
-def savings_for(model: nn.Module, feed: Feed, frozen: Frozen | None = None) -> Savings:
-    return Savings(model, sample_of(feed), frozen)
+def fast_paths_for(model: nn.Module, collator: Collator, frozen: Frozen | None = None) -> FastPaths:
+    return FastPaths(model, sample_of(collator), frozen)
 
 
-def sample_of(feed: Feed) -> dict[str, Tensor]:
+def sample_of(collator: Collator) -> dict[str, Tensor]:
     """The shortest row, and a short one that is longer if any is."""
-    order = np.argsort(lengths := feed.lengths, kind="stable")
+    order = np.argsort(lengths := collator.lengths, kind="stable")
     other = max(int((lengths == lengths.min()).sum()), len(order) // 8)
-    return on_device(feed(order[[min(other, len(order) - 1), 0]]))
+    return on_device(collator(order[[min(other, len(order) - 1), 0]]))
 
 
 def logits_of(model: nn.Module, inputs: dict[str, Tensor]) -> Tensor:

@@ -12,8 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from simreg import Regularizer
 from simreg.models.dropout import dropout
-from simreg.models.savings import Savings
-from simreg.models.transformer import TransformerLearner
+from simreg.models.fast_paths import FastPaths
+from simreg.models.transformer import TransformerSpec
 from simreg.models.used_rows import UsedRows, only_looks_up_tokens
 from simreg.ranks import world
 from tests.regularizer.families import batch_with_end_tokens, build_family
@@ -27,7 +27,7 @@ def inputs_of(batch):
 
 def assert_plain_gradient(model, guide, target="representations", layers=(1, 2), tokens="all"):
     batch = batch_with_end_tokens()
-    own, other = (Savings(each, inputs_of(batch)) for each in (model, guide))
+    own, other = (FastPaths(each, inputs_of(batch)) for each in (model, guide))
     read = (layers, target == "gradients", tokens)
     with own.applied(*read), other.applied(*read):
         Regularizer(
@@ -50,8 +50,10 @@ def assert_plain_gradient(model, guide, target="representations", layers=(1, 2),
     ],
 )
 def test_packed_layers_give_the_padded_gradient(family, target, layers, tokens):
-    savings = assert_plain_gradient(build_family(family, 0), build_family(family, 1), target, layers, tokens)
-    assert savings.packing and savings.reads_first_token
+    fast_paths = assert_plain_gradient(
+        build_family(family, 0), build_family(family, 1), target, layers, tokens
+    )
+    assert fast_paths.packing and fast_paths.reads_first_token
 
 
 @pytest.mark.parametrize("family", ["modernbert", "mpnet", "deberta-v2", "gpt2", "bart", "albert", "fnet"])
@@ -74,16 +76,16 @@ def test_a_head_that_pools_gets_all_that_it_reads(reads_padding):
         model.bert.pooler.register_forward_pre_hook(pool)
         return model
 
-    savings = assert_plain_gradient(pooling(0), pooling(1), layers=(1,))
-    assert not savings.reads_first_token and bool(savings.packing) != reads_padding
+    fast_paths = assert_plain_gradient(pooling(0), pooling(1), layers=(1,))
+    assert not fast_paths.reads_first_token and bool(fast_paths.packing) != reads_padding
 
 
 def test_linear_layers_see_only_the_tokens_that_are_read():
     model, inputs = build_family("bert", 0), inputs_of(batch_with_end_tokens())
-    savings, seen = Savings(model, inputs), []
+    fast_paths, seen = FastPaths(model, inputs), []
     for layer in model.bert.encoder.layer:
         layer.intermediate.register_forward_hook(lambda _, args, __: seen.append(args[0].shape[:2].numel()))
-    with savings.applied():
+    with fast_paths.applied():
         model(**inputs)
     assert seen == [inputs["attention_mask"].sum(), len(inputs["input_ids"])]
 
@@ -94,7 +96,7 @@ def test_dropout_is_replayed_and_has_torch_s_distribution():
     torch.manual_seed(0)
     with torch.no_grad():
         plain = model(**many).logits.view(1000, -1)
-        with Savings(model, inputs).applied():
+        with FastPaths(model, inputs).applied():
             torch.manual_seed(1)
             got = model(**many).logits.view(1000, -1)
             torch.manual_seed(1)
@@ -136,7 +138,7 @@ def test_a_table_with_another_use_stays_whole():
 @pytest.mark.parametrize(("config", "precision"), [("zero0", "fp32"), ("zero0", "bf16"), ("zero2", "fp32")])
 def test_a_finished_stage_frees_its_weights_and_optimizer_state(tmp_path, monkeypatch, config, precision):
     world.join()
-    tensors, build = [], TransformerLearner.build
+    tensors, build = [], TransformerSpec.build
 
     def noted(*arguments):
         model = build(*arguments)
@@ -150,7 +152,7 @@ def test_a_finished_stage_frees_its_weights_and_optimizer_state(tmp_path, monkey
     def note_state(optimizer, *_):
         tensors.extend(weakref.ref(each["exp_avg"].untyped_storage()) for each in optimizer.state.values())
 
-    monkeypatch.setattr(TransformerLearner, "build", noted)
+    monkeypatch.setattr(TransformerSpec, "build", noted)
     gc.disable()
     try:
         with register_optimizer_step_post_hook(note_state):
