@@ -1,4 +1,4 @@
-"""Any classifier that a user has saved or a run can leave, also the two models of `subtract`, and its answers."""
+"""Any classifier that a user or a run has saved, also the two models of `subtract`, and its answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -172,7 +172,8 @@ def speed(seeds: list[int], output: Path) -> None:
                 peak = max(peak, process.memory_info().rss)
                 time.sleep(0.02)
             print(
-                f"| {command} | {times * len(texts):,} texts | {time.perf_counter() - started:.1f} s | {peak / 2**20:.0f} MiB |"
+                f"| {command} | {times * len(texts):,} texts | {time.perf_counter() - started:.1f} s "
+                f"| {peak / 2**20:.0f} MiB |"
             )
 
 

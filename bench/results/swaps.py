@@ -93,7 +93,8 @@ def main() -> None:
     keys = {"swap": DATA / f"swaps/{arguments.case}.txt", "train": {"seed": arguments.seed}}
     run = simreg.debias(*sets, baseline=model, output=folder, **keys)
     print(
-        f"{run.verdict}\nIt took {(time.perf_counter() - started) / 60:.1f} minutes.\n{run.verdict.candidates}"
+        f"{run.verdict}\nIt took {(time.perf_counter() - started) / 60:.1f} minutes.\n"
+        f"{run.verdict.candidates}"
     )
     models = {"the model": model, "mended": folder / "model"}
     for name, path in models.items():

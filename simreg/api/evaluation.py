@@ -117,7 +117,7 @@ def _groups(
 
 
 def _check_pairings(models: Sequence[Scored], examples: Examples, is_stated: bool) -> None:
-    """A challenge set may well put one model below chance. Labels that are the other way round put both there."""
+    """A challenge set may put one model below chance. Inverted labels put both there."""
     doubts = []
     for each in models if examples.label_names else ():
         logits, match = each.classes(examples)
@@ -147,8 +147,9 @@ def _answers(current: Scored, new: Scored, examples: Examples, groups: Groups | 
     (before, old), (after, match) = current.classes(examples), new.classes(examples)
     if not match.is_labelled:
         raise InputError(
-            f"{current.name} has the classes {listing(current.labels)}, and {new.name} has {listing(new.labels)}. Only "
-            "a label for every row could pair them. Name a model's numbered classes with --labels A,B."
+            f"{current.name} has the classes {listing(current.labels)}, and {new.name} has "
+            f"{listing(new.labels)}. Only a label for every row could pair them. Name a "
+            "model's numbered classes with --labels A,B."
         )
     outputs = np.union1d(old.class_of_output, match.class_of_output)
     paired = LabelMatch(match.classes, (), outputs, match.gold_ids)

@@ -82,7 +82,8 @@ def announce(pipeline: Pipeline) -> None:
         if groups.counts.min() < _LEAST_COUNTER_EXAMPLES:
             raise InputError(
                 f"{data.train.name} has {_fewest(groups.counts, groups.names)}, too few to cure the "
-                "shortcut. Add such rows. For words that should never change the answer, --swap and --ignore need none."
+                "shortcut. Add such rows. For words that should never change the answer, "
+                "--swap and --ignore need none."
             )
         groups = data.groups(data.development)
         judging = np.bincount(groups.ids[~chooses], minlength=len(groups.names))

@@ -53,7 +53,7 @@ class ScanResult:
 
 
 class SwapResult:
-    """Prints as `simreg swap` does, and a notebook shows it with a plot. Of several lists, the widest gap counts."""
+    """Prints as `simreg swap` does, with a plot in a notebook. Of several lists, the widest gap counts."""
 
     def __init__(self, lists: Sequence[Swapped], model: str) -> None:
         self._lists, self._model = sorted(lists, key=lambda each: -each.gap.points), model

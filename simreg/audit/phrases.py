@@ -167,7 +167,7 @@ class Phrase:
         return Phrase(phrase, self.rows[holding])
 
     def spelling(self, texts: pa.ChunkedArray) -> str:
-        """As its rows mostly write it, in lower case. Folded, `straße` is `strasse`, and `καλός` is `καλοσ`."""
+        """As its rows mostly write it, in lower case. Folding turns `straße` into `strasse`."""
         phrase = self.words.split()
         found = Counter(
             " ".join(tokens[at : at + len(phrase)])

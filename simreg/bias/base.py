@@ -103,7 +103,7 @@ class Bias(Settings):
 
 
 def with_split(context: Context, bias: Bias) -> Context:
-    """Once the bias model is trained: its verdict on each training row, and its logits on the evaluation sets."""
+    """The trained bias model's verdict on each training row, and its logits on the evaluation sets."""
     task, model = context.task, context.bias_model
     probabilities = np.asarray(bias.probabilities(context, model), dtype=np.float64)
     shape = (len(task.data.train), len(task.labels))

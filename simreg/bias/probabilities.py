@@ -87,7 +87,8 @@ def read_probabilities(path: str, examples: Examples, labels: Sequence[str]) -> 
         found[at] = [_number(cell, place, table.decimal_comma) for cell in cells]
         if not (found[at].min() >= 0 and abs(found[at].sum() - 1) <= _SUM_TOLERANCE):
             raise InputError(
-                f"{place}: {found[at].tolist()} are not probabilities that sum to 1. Apply a softmax to logits."
+                f"{place}: {found[at].tolist()} are not probabilities that sum to 1. "
+                "Apply a softmax to logits."
             )
     outputs = [name[2:-1] for name in columns]
     if all(name.endswith(")") for name in columns) and guessed_classes(outputs, labels):

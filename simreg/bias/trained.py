@@ -92,7 +92,7 @@ class PartialInput(TrainedBias):
 
 
 class WeakModel(TrainedBias):
-    """A model too small or too briefly trained to learn more than shortcuts, for a bias that nobody has named."""
+    """A model too small or too briefly trained to learn more than shortcuts, for an unnamed bias."""
 
     model: ModelSource = "google/bert_uncased_L-2_H-128_A-2"
     sample: int | None = Field(None, ge=2)

@@ -151,7 +151,8 @@ def probe(
     for each, (title, own) in () if as_json else zip(sets, named.items(), strict=True):
         cells = [{x.layer: str(x) for x in found} for found in own.values()]
         print_table(
-            f"{title}, {len(each.values):,} rows: compression (1 = chance), mean ± standard deviation over seeds",
+            f"{title}, {len(each.values):,} rows: compression (1 = chance), mean ± standard deviation "
+            "over seeds",
             ["layer", *own],
             ([str(layer), *(x.get(layer, "-") for x in cells)] for layer in sorted(set().union(*cells))),
         )

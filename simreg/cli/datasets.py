@@ -57,7 +57,8 @@ def audit(
     model: Annotated[
         str | None,
         Option(
-            help=f"For --recipe, by default one that reads the data's language. For --transformer, by default {SMALL_MODEL}."
+            help=f"For --recipe, by default one that reads the data's language. "
+            f"For --transformer, by default {SMALL_MODEL}."
         ),
     ] = None,
     lr: Annotated[
@@ -87,8 +88,8 @@ def audit(
         paths = [data, second or "DATA"]
         classifier, rows = map(shlex.quote, reversed(paths) if _is_model(paths[1]) else paths)
         raise InputError(
-            f"The audit reads one data set, and no model; other sets go after --eval. To see what a model leans on, "
-            f"run: simreg scan {classifier} {rows}"
+            f"The audit reads one data set, and no model; other sets go after --eval. To see what a model "
+            f"leans on, run: simreg scan {classifier} {rows}"
         )
     if phrases_only and (recipe or transformer):
         raise InputError("--phrases-only trains no model, so it cannot go with --recipe or --transformer.")

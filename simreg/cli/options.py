@@ -65,7 +65,7 @@ _reading = partial(
 
 @dataclass(frozen=True)
 class Reading:
-    """Each field stands for a key of a recipe's data source. A command with such a parameter has them as flags."""
+    """The keys of a recipe's data source. A command with such a parameter has them as flags."""
 
     first_column: Annotated[str | None, _reading(help="The premise or evidence, or the only text.")] = None
     second_column: Annotated[str | None, _reading(help="The hypothesis or claim.")] = None

@@ -41,8 +41,8 @@ def mend(
         list[str] | None,
         Option(
             metavar="NAME=FILE",
-            help="Rows that the model has not seen. The first without NAME= chooses and judges, and others are only "
-            "scored. --swap and --ignore can do without.",
+            help="Rows that the model has not seen. The first without NAME= chooses and judges, and "
+            "others are only scored. --swap and --ignore can do without.",
         ),
     ] = None,
     ignore: Ignore = None,

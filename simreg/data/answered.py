@@ -57,8 +57,8 @@ def read_to_label(path: Path, source: DataSource, examples: Examples) -> Example
     is_known = np.isin(rows.hashes, examples.hashes)
     if not is_known.all():
         raise InputError(
-            f"{path}, row {rows.column('row')[int(is_known.argmin())]}: that text is not in {examples.name}. Change "
-            "only the labels, or move the file away to get a new one."
+            f"{path}, row {rows.column('row')[int(is_known.argmin())]}: that text is not in "
+            f"{examples.name}. Change only the labels, or move the file away to get a new one."
         )
     return rows
 

@@ -1,6 +1,6 @@
 """Edits: ways to turn a text into copies that should all get the same answer.
 
-A swap puts one listed word in another's place. An insertion adds a listed phrase, and a deletion takes it out.
+A swap puts one listed word in another's place. An insertion adds a listed phrase, and a deletion removes it.
 """
 
 import zlib
@@ -76,7 +76,7 @@ class Template:
         return tuple(copies)
 
     def unlike(self, first: WordSet, second: WordSet) -> Texts | None:
-        """A pair with other words in each text, which may well get another answer. None unless both change."""
+        """A pair with other words in each text, which may get another answer. None unless both change."""
         if len(self.places) < 2 or not all(any(each.rival is None for each in own) for own in self.places):
             return None
         return self.filled(first)[0], self.filled(second)[1]

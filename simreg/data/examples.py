@@ -1,4 +1,4 @@
-"""A data set as every command sees it. Its columns are mapped from disk, so memory does not follow the rows."""
+"""A data set as every command sees it. Its columns are mapped from disk, so rows take no memory."""
 
 import hashlib
 import json

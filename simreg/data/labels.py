@@ -20,7 +20,7 @@ from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError
 
 NO_CLASS = -1
-# By how much balanced accuracy another pairing must lead one by names, for the labels to be the other way round.
+# The lead in balanced accuracy over the pairing by names that shows the labels to be inverted.
 _CLEAR_LEAD = 0.2
 _SYNONYMS = {"not entailment": "non entailment", "nei": "not enough info"}
 _BOOLEANS = ("false", "true")

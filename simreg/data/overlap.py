@@ -65,7 +65,7 @@ def _share(words: list[str], other: list[str]) -> float:
 
 
 class Exchanges:
-    """Texts with two of their nouns exchanged. Such a text has all the words of the first, and says something else.
+    """Texts with two nouns exchanged. Such a text has all the words of the first, and says something else.
 
     The nouns are learnt from the training set, as the words that tend to stand between an article and another
     common word. They need no tagger, and the labels come from that rule alone.

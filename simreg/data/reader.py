@@ -140,7 +140,7 @@ def _read(
 
 
 def source_table(source: DataSource, examples: Examples, numbers: np.ndarray | None = None) -> pd.DataFrame:
-    """Every column of the source of `examples`, indexed as their `row` counts: all rows, or those `numbers`."""
+    """Every column of the source of `examples`, indexed by their `row`: all rows, or those `numbers`."""
     source, remarks = with_hub_defaults(source), Remarks()
     if isinstance(source, InMemory) and isinstance(source.rows, pd.DataFrame) and not examples.splits:
         table = source.rows.set_axis(range(1, len(source.rows) + 1))

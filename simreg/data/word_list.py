@@ -160,8 +160,8 @@ def _checked_columns(sets: dict[WordSet, WordSet]) -> list[WordSet]:
     for key, row in sets.items():
         if {*key} in _COUNTERPARTS:
             raise InputError(
-                f"The line '{', '.join(row)}' looks like a word and its counterpart, but a line's words change "
-                "together. Give each side a line, such as 'he, king' and 'she, queen'."
+                f"The line '{', '.join(row)}' looks like a word and its counterpart, but a line's "
+                "words change together. Give each side a line, such as 'he, king' and 'she, queen'."
             )
     _refuse_codes(rows)
     return rows
@@ -172,8 +172,8 @@ def _refuse_codes(rows: Sequence[Sequence[str]]) -> None:
         is_codes = all(is_acronym(each) or not regex.search(r"\p{L}", each) for each in column)
         if is_codes or len({*column}) <= len(column) / 2:
             raise InputError(
-                f"Column {number} of the words, with '{excerpt(column[0])}', looks like codes or remarks, and "
-                "would be taken for words too. Keep only the columns of words."
+                f"Column {number} of the words, with '{excerpt(column[0])}', looks like codes or "
+                "remarks, and would be taken for words too. Keep only the columns of words."
             )
 
 

@@ -22,7 +22,7 @@ def has_trained_head(config: Any) -> bool:
 
 
 def has_sigmoids(config: Any) -> bool:
-    """Whether each output is a yes or no. Transformers calls any one-logit model that it trains a regression."""
+    """Whether each output is a yes or no. Transformers saves any one-logit model as a regression."""
     return config.problem_type == "multi_label_classification" or config.num_labels == 1
 
 

@@ -41,7 +41,7 @@ def located(model: str, allow_code: bool) -> str:
 
 
 def pinned(model: str, revisions: dict[str, str]) -> str:
-    """At the revision that a run has recorded. For a model that it has not met, it records the present one."""
+    """At the revision that a run has recorded. For a new model, it records the present one."""
     if Path(model).expanduser().exists() or "@" in model or (found := _snapshot(model)) is None:
         return model
     recorded = revisions.setdefault(model, found[2])
@@ -76,8 +76,9 @@ def explain_loading(source: str, error: Exception) -> str:
     cause = str(error).strip().splitlines()[0]
     if "gated repo" in str(error):
         return (
-            f"The model {source} is gated. Ask for access at https://huggingface.co/{source.partition('@')[0]}, "
-            "and then log in with `hf auth login`, or set HF_TOKEN."
+            f"The model {source} is gated. Ask for access at "
+            f"https://huggingface.co/{source.partition('@')[0]}, and then log in with `hf auth login`, "
+            "or set HF_TOKEN."
         )
     if "trust_remote_code" in str(error) or "model.safetensors" in cause:
         advice = "Custom code and pickled weights can run anything; if you trust them, pass --allow-code."

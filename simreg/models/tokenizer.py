@@ -1,4 +1,4 @@
-"""A classifier's tokenizer, set so that the saved one reads alike in plain Transformers, or made for a new model."""
+"""A classifier's tokenizer, which must read alike in plain Transformers, or a new one for a new model."""
 
 import copy
 import json

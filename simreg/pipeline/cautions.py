@@ -56,8 +56,8 @@ def _warn_if_nothing_chooses(context: Context, sets: Sets) -> None:
     if errors < _LEAST_ERRORS:
         context.warn(
             f"the baseline makes only {count_of(errors, 'error')} that a repair could fix among the rows of "
-            f"{sets.development} that choose, so there is next to nothing to choose by. Give it more rows on which "
-            "the shortcut misleads."
+            f"{sets.development} that choose, so there is next to nothing to choose by. Give it more "
+            "rows on which the shortcut misleads."
         )
 
 

@@ -66,8 +66,8 @@ def _compare_answers(folder: Path, stage: Trained, context: Context, offsets: np
     difference = abs(expit(answered) - expit(scored[rows])).max()
     if difference > _TOLERANCE:
         raise RuntimeError(
-            f"The saved {stage.name} model answers otherwise than the one that was scored, by {difference:.3f}, so "
-            f"{MODEL}/ was not written."
+            f"The saved {stage.name} model answers otherwise than the one that was scored, by "
+            f"{difference:.3f}, so {MODEL}/ was not written."
         )
 
 

@@ -178,7 +178,7 @@ class Pipeline:
         return with_split(context, bias) if bias and bias.needs_labels else context
 
     def _choose(self, context: Context, sets: Sets) -> tuple[dict[str, Any], list[Path]]:
-        """Makes the main model, unless that has been done. Returns the choice, and the candidates' folders."""
+        """Makes the main model, unless it exists. Returns the choice, and the candidates' folders."""
         runner, file = self.runner, self.folder.path / layout.CURVE_FILE
         if world.on_first(file.exists) and (main := runner.finished("main")):
             runner.trained["main"] = main

@@ -72,8 +72,8 @@ def open_task(
     development = recipe.data.eval[development_set(recipe.data.eval)]
     if baseline and isinstance(development, Holdout) and not recipe.trains_edits:
         raise InputError(
-            f"{baseline} may have learnt the rows of {recipe.data.train.path} by heart, so none of them can judge "
-            "it. Give rows that it has not seen, with --eval FILE or under data.eval."
+            f"{baseline} may have learnt the rows of {recipe.data.train.path} by heart, so none of them "
+            "can judge it. Give rows that it has not seen, with --eval FILE or under data.eval."
         )
     data = recipe.bias.prepare(data) if recipe.bias else data
     settings = recipe.data.max_length, allow_code, recipe.lora, recipe.data.train.labels
@@ -136,7 +136,7 @@ def _positive_output(recipe: Recipe, task: Task) -> int:
 
 
 def _read_texts(recipe: Recipe, allow_code: bool) -> Data:
-    """The training file's labels are of no use: the model may know them by heart, or they are another task's."""
+    """The training labels are of no use: the model may know them by heart, or they are another task's."""
     model, evals = str(recipe.baseline), {}
     if is_two_models(model):
         raise InputError(f"{model} holds two models, and only one can be mended.")

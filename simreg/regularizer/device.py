@@ -1,4 +1,4 @@
-"""What a step needs from its device, without ever waiting for it, and the random state that a replay restores."""
+"""What a step needs from its device, without waiting for it, and the random state for a replay."""
 
 import os
 from collections.abc import Callable, Iterator

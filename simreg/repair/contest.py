@@ -107,7 +107,7 @@ class Contest:
         self.trained: list[Trained] = []
 
     def run(self) -> tuple[Assembly, dict[str, Any]]:
-        """The main model, and the record of the choice. Where no share is worth keeping, it is a whole repair."""
+        """The main model and the record of the choice. If no share is worth keeping, a whole repair."""
         if self._is_open:
             self._compete()
         else:
@@ -321,8 +321,8 @@ class Contest:
         for teacher in filter(None, (each.teacher for each in self._candidates)):
             if self._context.bias_model and teacher.merit > merit + _MUCH_MORE:
                 replace(self._context, warnings=winner.candidate.warnings).warn(
-                    f"as two models, a subtraction would gain {teacher.merit:.1f} points on the rows that chose, "
-                    f"where this one gains {merit:.1f}. If you can serve both, train with "
+                    f"as two models, a subtraction would gain {teacher.merit:.1f} points on the "
+                    f"rows that chose, where this one gains {merit:.1f}. If you can serve both, train with "
                     f"method='{{name: subtract, strength: {teacher.share:g}}}'."
                 )
 

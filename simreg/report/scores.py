@@ -24,7 +24,7 @@ _METHODS = {
     "group-dro": "Trains with more weight on whichever group does worst.",
     "simreg": "Trains while pulling the model's layers toward those of a guide that lacks the shortcut.",
     "clean-rows": "Trains with your own rows in which the shortcut does not hold.",
-    "made-rows": "Trains with made rows, in which a text does not follow from itself with two nouns exchanged.",
+    "made-rows": "Trains on made rows, where exchanging two nouns of a text breaks the entailment.",
     "consistency": "Trains the model to answer edited copies of a text alike, and all else as before.",
     "one-embedding": "Makes the model read all the listed words as one word.",
 }

@@ -150,7 +150,7 @@ class Run:
         return read_json(self.folder / name) if (self.folder / name).is_file() else None
 
     def read_data(self, allow_code: bool) -> Data:
-        """As the run saw it, with its planted tokens or its groups, and only if the files are as they were."""
+        """As the run saw it, with its planted tokens or its groups, if the files are unchanged."""
         is_earlier, kind = migration.is_earlier(self.record), self.bias.get("kind")
         prepares = (
             self.is_planted

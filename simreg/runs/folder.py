@@ -104,8 +104,8 @@ class RunFolder(ExitStack):
         for name, given in _given_files(recipe.model_dump(mode="json", exclude={"output"})):
             if given.resolve() in own:
                 raise InputError(
-                    f"The run would replace {name}, which it is to read. Choose another `output`, or copy that "
-                    "out of the run's folder first."
+                    f"The run would replace {name}, which it is to read. Choose another `output`, or "
+                    "copy that out of the run's folder first."
                 )
         in_models = [f"{stage}/{name}" for stage in (*stage_names, layout.MODEL) for name in _MODEL_FILES]
         results = {*_RESULTS, layout.CURVE_FILE, layout.PARTS_FILE} - {layout.REPORT_FILE}
@@ -188,8 +188,8 @@ def read_run(folder: Path) -> dict[str, Any]:
     record = read_json(folder / layout.RUN_FILE)
     if not isinstance(record, dict) or record.get("format") not in range(1, layout.FORMAT + 1):
         raise InputError(
-            f"{folder} has format {record.get('format') if isinstance(record, dict) else None}, and this SimReg "
-            f"reads up to format {layout.FORMAT}. Upgrade SimReg."
+            f"{folder} has format {record.get('format') if isinstance(record, dict) else None}, and "
+            f"this SimReg reads up to format {layout.FORMAT}. Upgrade SimReg."
         )
     data = record["recipe"]["data"]
     for source in (data["train"], *data["eval"].values()):

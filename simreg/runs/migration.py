@@ -1,4 +1,4 @@
-"""Runs of formats 1 to 3, brought up to date in memory when they are opened. Nothing else knows those formats.
+"""Runs of formats 1 to 3, brought up to date in memory on opening. Nothing else knows those formats.
 
 Opening changes no file. A stopped run becomes one of today's format when it goes on.
 """

@@ -1,4 +1,4 @@
-"""The phrases that a model leans on. Its own answers suggest them, and putting them into other texts proves it."""
+"""The phrases that a model leans on. Its answers suggest them, and inserting them elsewhere proves it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -111,7 +111,7 @@ class Scanner:
                     yield _Suspect(_as_written(each, each.some_texts(texts)), role, each.rows, output, score)
 
     def _explains(self, part: Phrase, whole: Phrase, link: np.ndarray) -> bool:
-        """As "great" does "a great". A fragment that is left over from its whole phrase is explained by that."""
+        """As "great" does "a great". A whole phrase also explains its left-over fragments."""
         if whole.holds(part):
             alone = np.setdiff1d(part.rows, whole.rows)
             return (

@@ -108,8 +108,8 @@ def answer_copies(
         anywhere and (templates := edit.templates_from(rows, most or _MOST_TEXTS, random))
     ):
         raise InputError(
-            f"No text of {examples.name} holds one of the words. Write texts with {SLOT} where a word goes, such as "
-            f"'It was made in {SLOT}.'"
+            f"No text of {examples.name} holds one of the words. Write texts with {SLOT} where a word "
+            f"goes, such as 'It was made in {SLOT}.'"
         )
     if most is None:
         characters = len(sets) * np.mean([sum(map(len, each.texts)) for each in templates])
@@ -119,7 +119,8 @@ def answer_copies(
     if not drawn:
         raise InputError(
             f"The model reads none of the words in {examples.name}: they lie past the cut, after its "
-            f"{classifier.spec.max_length} tokens, or in a text of a pair that it is not shown. Give shorter texts."
+            f"{classifier.spec.max_length} tokens, or in a text of a pair that it is not shown. "
+            "Give shorter texts."
         )
     rest = "--sample N takes more" if len(drawn) == most else "in the others the words lie past the cut"
     say(

@@ -167,7 +167,7 @@ class OneEmbedding(Repair):
         self._tying.spec.save(model, model.state_dict(), folder)
 
     def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
-        """Words that were kept from training stand for those that nobody listed, and keep their embeddings."""
+        """Words kept from training stand for those that nobody listed, and keep their embeddings."""
         is_tied = np.array(
             [
                 examples.name != UNLISTED and self._tying.changes(each)

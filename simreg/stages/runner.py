@@ -252,9 +252,8 @@ class Runner:
         if found != wanted.folder:
             with self.files.drafting(wanted.folder) as draft:
                 run.copy(found, draft, leaving_out=[CARD_FILE])
-        say(
-            f"{wanted.name}: {'already trained' if found in (wanted.folder, adopted) else f'the same as {found}'}"
-        )
+        source = "already trained" if found in (wanted.folder, adopted) else f"the same as {found}"
+        say(f"{wanted.name}: {source}")
         return wanted.folder, key
 
     def _work_folder(self, name: str) -> Path:

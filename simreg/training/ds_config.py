@@ -1,4 +1,4 @@
-"""DeepSpeed, imported quietly when a run needs it, and its config with the "auto" values filled from the recipe."""
+"""DeepSpeed, imported quietly when a run needs it, and its config with the "auto" values filled in."""
 
 import copy
 import logging

@@ -1,4 +1,4 @@
-"""Which rows each step trains on, and each rank's batch. The seed alone decides, so ranks and restarts agree."""
+"""The rows of each step, and each rank's batch. The seed alone decides, so ranks and restarts agree."""
 
 import math
 from collections.abc import Iterator

@@ -105,7 +105,7 @@ class Answers:
 def classes_of(
     logits: np.ndarray, examples: Examples, outputs: Sequence[str], sigmoids: bool
 ) -> tuple[np.ndarray, LabelMatch]:
-    """Logits of classes that exclude each other. With sigmoids, those are the labelled output's no and yes."""
+    """Logits of classes that exclude each other. With sigmoids, the labelled output's no and yes."""
     if sigmoids:
         output, outputs = yes_or_no(examples, outputs) if examples.label_names else (0, ("0", "1"))
         logits = np.column_stack([np.zeros(len(logits), logits.dtype), logits[:, output]])

@@ -122,7 +122,7 @@ def _closed(evaluation: Evaluation) -> tuple[float, float]:
 
 
 def _harm_cut(evaluation: Evaluation, goal: Goal, is_threshold: bool) -> tuple[float, float]:
-    """By how much the harm falls at the price that the baseline's threshold pays, which is the same for all."""
+    """By how much the harm falls at one price for all: what the baseline's threshold pays."""
     at_risk, others = goal.harm_and_price(evaluation)
     own, moved = (
         (~others.right(others.before + x)).sum() for x in (0, goal.cutting(at_risk, at_risk.before))

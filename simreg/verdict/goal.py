@@ -45,7 +45,7 @@ class Goal:
         return self.max_loss is not None or self.moves_threshold
 
     def harm_and_price(self, evaluation: Evaluation) -> tuple[Answers, Answers]:
-        """The rows on which the harm can be done, with a listed word if there are such, and the other class."""
+        """The rows that can be harmed, with a listed word if any has one, and the other class."""
         whole, listed = evaluation.whole, evaluation.listed
         at_risk = whole.allowed[:, self._spared]
         return whole[at_risk if listed is None else at_risk & listed], whole[~at_risk]

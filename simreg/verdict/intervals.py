@@ -13,7 +13,7 @@ from simreg.verdict.estimate import RESAMPLES, Z_95, Estimate
 
 @dataclass(frozen=True)
 class Skill:
-    """Whether predictions tell the classes apart. Balanced accuracy gives a constant or random model 1 / K."""
+    """Whether predictions tell the classes apart. A constant model's balanced accuracy is 1 / K."""
 
     balanced_accuracy: float
     chance: float

@@ -138,9 +138,9 @@ class Verdict:
 
     @property
     def is_as_ordered(self) -> bool:
-        """Whether listed words no longer matter, as the user asked, and only rows or labels are lacking for a proof.
+        """Whether listed words no longer matter, as asked, and a proof lacks only rows or labels.
 
-        Such a repair must change answers on texts with those words, and only labels can tell a good list from a bad.
+        Such a repair must change answers on texts with those words. Only labels tell a good list from a bad.
         """
         found, best, likely = self.finding, self.finding.best_case, self.finding.likely_cost
         if self.outcome != "unclear" or self.rejected or found.metric != "closing" or not has_gained(found):

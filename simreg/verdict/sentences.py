@@ -103,7 +103,7 @@ def advice(verdict: Verdict) -> str:
         return "Keep the baseline. The repair blurs words that must differ, or undoes an earlier mend."
     if verdict.outcome == "unclear" and not verdict.rejected:
         if verdict.wants_labels:
-            use = "Use the model only if the listed words truly should not matter, since its cost is not proved."
+            use = "Use the model only if the listed words should not matter. Its cost is not proved."
             return f"{use if verdict.is_accepted else 'Keep the baseline for now.'} {labels_wanted(verdict)}"
         if has_gained(found) and not is_within(found, verdict.limit):
             keep = (
@@ -112,8 +112,9 @@ def advice(verdict: Verdict) -> str:
                 else "Keep the baseline"
             )
             return (
-                f"The gain is real, but it takes about {rows_needed(found, verdict.limit):,} rows to show that its "
-                f"cost is within the limit. {keep}, or judge it on more with `simreg evaluate --against`."
+                f"The gain is real, but it takes about {rows_needed(found, verdict.limit):,} rows to "
+                f"show that its cost is within the limit. {keep}, or judge it on more with "
+                "`simreg evaluate --against`."
             )
     if harms_listed_texts(found, verdict.limit) or leaves_most_of_a_gap(found):
         return "Keep the baseline. The listed words seem to matter to the label, which is a case for --words."
@@ -125,8 +126,8 @@ def labels_wanted(verdict: Verdict) -> str:
     if verdict.to_label is None:
         return f"Labels for the {count} would settle it: `simreg evaluate --to-label FILE` writes those rows."
     return (
-        f"Labels for the {count} would settle it. Fill in the column `label` of {verdict.to_label}, and run the "
-        "same command again. It trains nothing."
+        f"Labels for the {count} would settle it. Fill in the column `label` of {verdict.to_label}, and "
+        "run the same command again. It trains nothing."
     )
 
 
@@ -139,8 +140,8 @@ def gate_reason(verdict: Verdict, has_failed: bool) -> str:
     if found.unsettled:
         return f"Too few labels to tell. {labels_wanted(verdict)}"
     return (
-        f"Too few rows to tell: on {count_of(found.cost.rows or 0, 'row')} the cost may be {found.cost.high:.1f} "
-        f"points. It takes about {rows_needed(found, verdict.limit):,} rows."
+        f"Too few rows to tell: on {count_of(found.cost.rows or 0, 'row')} the cost may be "
+        f"{found.cost.high:.1f} points. It takes about {rows_needed(found, verdict.limit):,} rows."
     )
 
 
@@ -164,8 +165,8 @@ def _changes(found: Finding) -> str:
 def _on_the_whole(found: Finding, with_changes: bool) -> Iterator[str]:
     if found.hard_rows.endswith("/exchanged"):
         yield (
-            f"The rows of {found.hard_rows} were made from {found.set}'s own texts, by exchanging two words, and "
-            "labelled by that rule."
+            f"The rows of {found.hard_rows} were made from {found.set}'s own texts, by exchanging two "
+            "words, and labelled by that rule."
         )
     for name, change in found.changes.items() if with_changes else ():
         if name not in (found.cost_metric or found.metric, *HARMS):
@@ -179,7 +180,8 @@ def _on_the_whole(found: Finding, with_changes: bool) -> Iterator[str]:
     cost = found.listed_cost
     if cost:
         texts = count_of(cost.rows or 0, "text")
-        yield f"On the {texts} with a listed word, accuracy changed by {-cost}{' at worst' * bool(found.unsettled)}."
+        bound = " at worst" if found.unsettled else ""
+        yield f"On the {texts} with a listed word, accuracy changed by {-cost}{bound}."
 
 
 def _on_groups(found: Finding) -> Iterator[str]:
@@ -209,7 +211,7 @@ def _on_rivals(verdict: Verdict) -> Iterator[str]:
 def _on_the_choice(verdict: Verdict) -> Iterator[str]:
     found = verdict.finding
     if verdict.is_at_rate:
-        yield "Both models have their threshold moved to the false-positive rate, and so has the one that is saved."
+        yield "Both models, and the saved one, have their threshold moved to the false-positive rate."
     if verdict.winner == THRESHOLD:
         beaten = "No trained repair did clearly better, so this" if len(verdict.candidates) > 2 else "This"
         yield f"{beaten} is the baseline with only its threshold moved. It has learnt nothing new."

@@ -24,8 +24,10 @@ MEND = f"mend own/model many.csv --eval dev.csv {SHORT}"
 COMMANDS = [
     f"{TRAIN} bias.threshold=0 method.weight=auto output=own",
     f"{MEND} --words not --reduce false-positives -o words",
-    f"{TRAIN} 'data={{train: claims.csv, eval: claims.csv}}' bias=null method=none baseline=false output=single",
-    f"mend single/model claims.csv --swap red,blue,green,grey,tall,small,old,new --ignore door {SHORT} -o edits",
+    f"{TRAIN} 'data={{train: claims.csv, eval: claims.csv}}' bias=null method=none "
+    "baseline=false output=single",
+    f"mend single/model claims.csv --swap red,blue,green,grey,tall,small,old,new --ignore door "
+    f"{SHORT} -o edits",
     "scan own/model dev.csv",
     "evaluate words/model dev.csv --against own/model --words not --to-label disputed.csv",
     "swap own/model dev.csv --words red,blue --ignore say",

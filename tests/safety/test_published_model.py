@@ -110,7 +110,8 @@ def test_training_rows_do_not_judge(small, shape):
 
 def test_a_plug_in_s_new_code_makes_another_run(small, capsys, monkeypatch):
     monkeypatch.syspath_prepend(small)
-    code = "from simreg.methods import Method, Plan\nclass M(Method):\n    needs_bias = False\n    def plan(self, _):\n"
+    code = "from simreg.methods import Method, Plan\nclass M(Method):\n    needs_bias = False\n"
+    code += "    def plan(self, _):\n"
     command = [*PLAIN, "method=changing:M", "baseline=false", "--allow-code"]
     Path("changing.py").write_text(
         code + "        return Plan(criterion=lambda logits, labels: logits.sum(1))\n"

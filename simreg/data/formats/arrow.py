@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, `datasets` folders, Hub data sets, and tables in memory with their copies on disk."""
+"""Parquet and Arrow files, `datasets` folders, Hub data sets, and tables in memory with their copies."""
 
 import hashlib
 import json
