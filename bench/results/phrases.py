@@ -143,9 +143,10 @@ def phone(seeds: list[int], output: Path) -> None:
             for kind, each in (("planted", rows), ("clean", splits["train"]))
         )
         ignored = simreg.debias(
-            rows[["text"]], splits["dev"], baseline=model, ignore=[phrase], output=home / "ignored"
+            rows, splits["dev"], baseline=model, ignore=[phrase], output=home / "labelled"
         )
-        models = model, ignored.path / "model", clean
+        simreg.debias(rows[["text"]], baseline=model, ignore=[phrase], output=home / "unlabelled")
+        models = model, home / "unlabelled/model", ignored.path / "model", clean
         areas.append(
             [
                 roc_auc_score(splits["test"].label, Model(each)([*splits["test"].text])[:, 1])
@@ -153,7 +154,7 @@ def phone(seeds: list[int], output: Path) -> None:
             ]
         )
         print(ignored.verdict)
-    print("| AUC | planted | mend --ignore | never saw it |")
+    print("| AUC | planted | mend --ignore, no labels | with labels | never saw it |")
     print_row("sent from my phone", areas)
 
 

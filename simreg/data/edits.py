@@ -248,11 +248,13 @@ def edits_in(config: Any) -> list[Edit]:
 def edited_at_random(
     rows: Iterable[Texts], edits: Sequence[Edit], random: np.random.Generator
 ) -> Iterator[Texts]:
-    """Half of the rows that an edit applies to give way to one of their copies."""
+    """Every row gives way to one of its copies, so that no listed word tells anything of its label."""
     for texts in rows:
         for edit in edits:
-            if random.random() < 0.5 and (template := edit.template(texts)):
-                texts = template.filled(edit.sets[random.integers(len(edit.sets))])
+            template = edit.template(texts)
+            if template:
+                choices = edit.references(1, random) if random.random() < 0.5 else edit.sets
+                texts = template.filled(choices[random.integers(len(choices))])
         yield texts
 
 

@@ -8,8 +8,9 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from simreg.bias.base import Bias
 from simreg.methods.base import Method, build_method
-from simreg.methods.consistency import Consistency, SharedEmbedding
-from simreg.methods.more_rows import CleanRows, MadeRows
+from simreg.methods.consistency import Consistency, EditedRows, SharedEmbedding
+from simreg.methods.made_rows import MadeRows
+from simreg.methods.more_rows import CleanRows
 from simreg.methods.output_losses import ProductOfExperts
 from simreg.methods.reweighting import GroupDro, Reweight
 from simreg.methods.similarity import GuideSettings, SimReg
@@ -57,6 +58,7 @@ class Auto(Method):
                 SharedEmbedding(name="one-embedding"),
                 Consistency(name="consistency"),
                 SimReg(name="simreg"),
+                EditedRows(name="edited-rows"),
             ]
         threshold = Threshold(name="threshold")
         rows: list[Method] = [CleanRows(name="clean-rows", data=self.guide.data)] if self.guide.data else []
@@ -65,7 +67,7 @@ class Auto(Method):
         if bias.kind == "lexical-overlap":
             rows.append(MadeRows(name="made-rows"))
         if bias.kind == "words":
-            rows.append(Consistency(name="consistency"))
+            rows.append(EditedRows(name="edited-rows"))
         guide = self.guide.model_copy(update={"data": None})
         weights = GroupDro(name="group-dro") if bias.is_named else Reweight(name="reweight")
         simreg = SimReg(name="simreg", guide=guide, weight=10.0 if bias.is_named else "auto")

@@ -1,12 +1,14 @@
 """Training a model to answer all edited copies of a text alike, and everything else as it did.
 
 The baseline is its own teacher, so no labels are needed. A copy's target is the baseline's answer to the text
-without the phrases, or its mean answer over several swapped words.
+without the phrases, or its mean answer over several swapped words. A baseline that has learnt little but the
+phrases has nothing to teach, and then only `EditedRows` helps, which trains on the labels.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -14,12 +16,13 @@ import numpy as np
 from torch import Tensor
 
 from simreg.bias.base import Bias
-from simreg.data.edits import Edit, Swap, Texts, in_turn, stretch
+from simreg.data.edits import Edit, Ignore, Swap, Texts, edited_at_random, in_turn, stretch
 from simreg.data.examples import Examples
+from simreg.data.labels import match_labels
 from simreg.errors import InputError
 from simreg.methods.base import Method
 from simreg.settings import Train
-from simreg.stages.repairs import OneEmbedding, Repair
+from simreg.stages.repairs import Blend, OneEmbedding, Repair
 from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan, Regularization
 
@@ -69,8 +72,7 @@ class Consistency(SharedEmbedding):
         return [Stage("main", partial(self._plan, lessons), start="baseline", train=own, examples=rows)]
 
     def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
-        (blend,) = Method.repairs(self, context, trained, choosing)
-        return [blend, *_tied(context, blend)]
+        return _blended(context, trained)
 
     def _plan(self, lessons: Sequence[Lesson], context: Context) -> Plan:
         teacher = context.trained["baseline"]
@@ -94,8 +96,49 @@ class Consistency(SharedEmbedding):
         )
 
 
+class EditedRows(SharedEmbedding):
+    """Plain training on the labelled rows, with the listed phrases deleted and put in at random."""
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        rows = _labelled_rows(task)
+        if rows is None or not any(isinstance(each, Ignore) for each in task.data.edits):
+            return []
+        edits = [*(each.split()[0] for each in task.data.edits), *task.kept_edits]
+        rows = rows.sample(train.max_steps and train.max_steps * train.batch_size, train.seed)
+        rows = rows.with_texts(edited_at_random(rows.texts(), edits, np.random.default_rng(train.seed)))
+        return [Stage("main", Plan(has_labels=bool(task.data.train.label_names)), examples=rows)]
+
+    def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
+        return _blended(context, trained)
+
+
+def _labelled_rows(task: Task) -> Examples | None:
+    """None unless the labels are the model's own classes, and development labels can vouch for them."""
+    data = task.data
+    if data.train.label_names:
+        return data.train
+    if task.has_sigmoids or not (data.optional_labels and data.development.label_names):
+        return None
+    try:
+        match = match_labels(replace(data.train, label_names=data.optional_labels), task.labels)
+    except InputError:
+        return None
+    if not match.is_labelled or sorted(match.class_of_output) != [*range(len(match.classes))]:
+        return None
+    labels = [task.labels[at] for at in match.class_of_output.argsort()[match.gold_ids]]
+    first, *second = ([*data.train.texts_of(role)] for role in data.train.roles)
+    return Examples.from_columns("labelled rows", first, second[0] if second else None, labels)
+
+
 def squared_error(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
     return (logits - targets).square().mean(dim=1)
+
+
+def _blended(context: Context, trained: str | None) -> list[Repair]:
+    if trained is None:
+        return []
+    blend = Blend(context.trained["baseline"], context.trained[trained])
+    return [blend, *_tied(context, blend)]
 
 
 def _tied(context: Context, repair: Repair) -> list[Repair]:

@@ -40,6 +40,8 @@ _LEAST_ROWS = 30
 # A bias model this close to the baseline's accuracy has learnt the task, and not a shortcut.
 _AS_GOOD = 0.05
 _FEW_STEPS = 200
+_WITHOUT_A_LOSS = {"subtract", "auto", "threshold", "one-embedding", "consistency"}
+_WITHOUT_A_LOSS |= {"clean-rows", "made-rows", "edited-rows"}
 
 
 def _default(key: str) -> Any:
@@ -75,15 +77,7 @@ class SimReg(Method):
         method = build_method(value, info)
         if isinstance(method, SimReg):
             raise ValueError("simreg combines with an output-space method, such as poe, and not with itself")
-        if method and method.name in (
-            "subtract",
-            "auto",
-            "clean-rows",
-            "made-rows",
-            "consistency",
-            "one-embedding",
-            "threshold",
-        ):
+        if method and method.name in _WITHOUT_A_LOSS:
             raise ValueError(f"{method.name} has no loss to combine with")
         return method
 

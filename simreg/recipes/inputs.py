@@ -55,7 +55,8 @@ def tidied(recipe: Recipe, data: Data) -> Data:
 def fit_to_judge(data: Data) -> Data:
     """No row that a model has trained on is left to judge it."""
     train = data.train if data.train.label_names else data.unscored(data.train)
-    return Data(train, {name: each.without_seen_rows(train) for name, each in data.evals.items()})
+    evals = {name: each.without_seen_rows(train) for name, each in data.evals.items()}
+    return replace(data, train=train, evals=evals)
 
 
 def describe(data: Data) -> None:
@@ -136,7 +137,7 @@ def _positive_output(recipe: Recipe, task: Task) -> int:
 
 
 def _read_texts(recipe: Recipe, allow_code: bool) -> Data:
-    """The training labels are of no use: the model may know them by heart, or they are another task's."""
+    """The training labels judge nothing: the model may know them by heart, or they are another task's."""
     model, evals = str(recipe.baseline), {}
     if is_two_models(model):
         raise InputError(f"{model} holds two models, and only one can be mended.")
@@ -148,4 +149,4 @@ def _read_texts(recipe: Recipe, allow_code: bool) -> Data:
             evals[name] = read_labelled(model, source, allow_code, need_labels=False)
         if len(set(evals[name].texts())) < _LEAST_TEXTS:
             raise InputError(f"{evals[name].name} has too few texts to choose a model by, and to judge it.")
-    return Data(replace(texts, label_names=()), evals)
+    return Data(replace(texts, label_names=()), evals, optional_labels=texts.label_names)

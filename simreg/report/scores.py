@@ -24,8 +24,9 @@ _METHODS = {
     "group-dro": "Trains with more weight on whichever group does worst.",
     "simreg": "Trains while pulling the model's layers toward those of a guide that lacks the shortcut.",
     "clean-rows": "Trains with your own rows in which the shortcut does not hold.",
-    "made-rows": "Trains on made rows, where exchanging two nouns of a text breaks the entailment.",
+    "made-rows": "Subtracts the bias model, and trains on made rows in which two nouns are exchanged.",
     "consistency": "Trains the model to answer edited copies of a text alike, and all else as before.",
+    "edited-rows": "Trains on the labelled rows, with the listed words deleted and put in at random.",
     "one-embedding": "Makes the model read all the listed words as one word.",
 }
 _MOST_GROUP_VALUES = 40

@@ -47,6 +47,8 @@ class Data:
     forms: dict[str, Forms] = field(default_factory=dict)
     # The words that the user has listed, as the edits that would leave the answer to the rest of the text.
     edits: tuple[Edit, ...] = ()
+    # The training table's classes, in a run that can do without labels.
+    optional_labels: tuple[str, ...] = ()
     # Makes so many rows in which the shortcut is at its strongest. Their labels mean nothing.
     rows_of_shortcut: Callable[[int, np.random.Generator], Examples | None] = lambda count, random: None
     # Where the user has named the shortcut.

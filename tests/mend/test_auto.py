@@ -40,7 +40,7 @@ def test_mend_leaves_one_better_model_and_goes_on_after_a_stop(capsys, monkeypat
     assert worst_group("run/model") > worst_group("own/model") + 0.1
     assert read_json("run/model/config.json") == read_json("own/model/config.json")
     tried = {each["name"]: each for each in verdict["candidates"]}
-    assert list(tried) == ["baseline", "threshold", "subtract", "consistency", "poe", "group-dro", "simreg"]
+    assert list(tried) == ["baseline", "threshold", "subtract", "edited-rows", "poe", "group-dro", "simreg"]
     assert (
         tried[verdict["method"]]["result"] == "won"
         and sum("dropped" in x["result"] for x in tried.values()) >= 2

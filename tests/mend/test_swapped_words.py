@@ -45,6 +45,7 @@ def test_the_words_stop_mattering_without_labels_and_the_rest_still_does(monkeyp
         "one-embedding",
         "consistency",
         "simreg",
+        "edited-rows",
     ]
     assert "words that training never saw" in words_of("run/report.html")
     tokenizer = tf.AutoTokenizer.from_pretrained("own/model")

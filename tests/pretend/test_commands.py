@@ -46,6 +46,7 @@ NAMED = "'bias={kind: words, words: [not]}'"
 METHODS = dict.fromkeys(SHIPPED.keys() - {"auto", "simreg", "one-embedding", "made-rows"}, "") | {
     "group-dro": NAMED,
     "consistency": NAMED,
+    "edited-rows": NAMED,
     "made-rows": "bias.kind=lexical-overlap data.train=stories.csv",
     "dfr": f"{NAMED} data.train=many.csv",
     "forgettables": "data.train=many.csv",

@@ -30,7 +30,7 @@ RELEASES = {
     },
     "1736a4f": {
         "plain": SMALL,
-        "auto": [*MEND, "--words", "not"],
+        "auto": [*MEND, "--words", "red,blue"],
         "swaps": [*MEND, "--swap", "red,blue,green"],
     },
 }

@@ -27,9 +27,12 @@ def layers_for(name):
 
 
 def assert_matches_textbook(model, guide, batch, layers, token_budget=20, oracle_tokens=None, **options):
+    options = {"weight": 10.0, "tokens": "all"} | options
     oracle_options = options | ({"tokens": oracle_tokens} if oracle_tokens else {})
     wanted = textbook_loss(model, guide, batch, layers, **oracle_options)
-    stats = Regularizer(model, guide, layers, token_budget=token_budget, **options).backward(batch)
+    stats = Regularizer(model, guide, layers, token_budget=token_budget, copy_head=False, **options).backward(
+        batch
+    )
     assert float(stats.loss) == pytest.approx(wanted.item(), rel=1e-6)
     assert relative_error(taken_gradient(model), gradient_of(wanted, model)) < 1e-6
     return stats

@@ -20,7 +20,7 @@ from tests.regularizer.textbook import (
 def test_it_gets_the_rows_in_the_order_of_the_batch(target, tokens):
     model, guide, batch = build("bert", 0), build("bert", 1), ragged_batch()
     options = {"target": target, "tokens": tokens, "measure": neighbour_agreement}
-    Regularizer(model, guide, [1, 2], token_budget=20, **options).backward(batch)
+    Regularizer(model, guide, [1, 2], token_budget=20, copy_head=False, **options).backward(batch)
     wanted = gradient_of(textbook_loss(model, guide, batch, [1, 2], **options), model)
     assert relative_error(taken_gradient(model), wanted) < 1e-6
 

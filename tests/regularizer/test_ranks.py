@@ -23,7 +23,7 @@ LAYERS = [0, 2, 3]
 SHARES = [(25, 12, 3), (0, 39, 1)]
 SETTINGS = [
     {"target": "representations"},
-    {"target": "gradients", "direction": "away"},
+    {"target": "gradients", "direction": "away", "weight": 10.0, "tokens": "all"},
     {"target": "gradients", "measure": "cka"},
     {"target": "representations", "measure": neighbour_agreement},
     {"target": "representations", "tokens": "mean"},
@@ -43,7 +43,7 @@ def errors_on_this_rank():
         loss = textbook_loss(model, guide, batch, LAYERS, **settings)
         wanted = gradient_of(loss, model)
         for shares in SHARES:
-            stats = Regularizer(model, guide, LAYERS, token_budget=150, **settings).backward(
+            stats = Regularizer(model, guide, LAYERS, token_budget=150, copy_head=False, **settings).backward(
                 share_of(batch, shares)
             )
             assert len(stats.logits) == shares[dist.get_rank()]

@@ -17,7 +17,7 @@ BIAS = [[0.7, 0.2, 0.1], [0.1, 0.6, 0.3]]
 TEACHER = [[0.5, 0.25, 0.25], [0.2, 0.1, 0.7]]
 MODEL = [[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]]
 GOLD = [0, 2]
-NEED_WORDS_OR_A_CHOICE = {"consistency", "one-embedding", "made-rows", "threshold"}
+NEED_WORDS_OR_A_CHOICE = {"consistency", "edited-rows", "one-embedding", "made-rows", "threshold"}
 
 
 def losses_under(method):
