@@ -60,7 +60,7 @@ def fit_to_judge(data: Data) -> Data:
 
 
 def describe(data: Data) -> None:
-    say(data.train.describe())
+    say(replace(data.train, label_names=data.train.label_names or data.optional_labels).describe())
     for examples in data.evals.values():
         scoring = data.train.label_names and match_labels(examples, data.train.label_names).describe()
         say(examples.describe() + (f"\n  {scoring}" if scoring else ""))

@@ -25,6 +25,8 @@ _LEAST_TIER_ROWS = 15
 _CLEAR = 2.0
 # In points. A fraction of a smaller gap would be mostly noise.
 _LEAST_GAP = 1.0
+# As a fraction of the gap: a point of accuracy that is clearly gained, which only labels can show.
+_WORTH_OF_A_POINT = 0.05
 # Multiples of the threshold's price at which a harm is counted, since one count would be too noisy.
 _PRICES = (0.5, 0.75, 1.0, 1.25, 1.5)
 _NO_CHANGE = Estimate(0, 0, 0)
@@ -93,6 +95,7 @@ def _point(share: float, evaluation: Evaluation, goal: Goal, is_threshold: bool)
         # Those are few rows, and the verdict can ask for labels, so the choice takes no margin.
         is_cheap = goal.max_loss is None or cost.points <= goal.max_loss
         merit, error = _closed(evaluation)
+        merit += _WORTH_OF_A_POINT * max(-cost.high, 0)
     else:
         cost = -gain(evaluation.whole, goal.cost_metric)
         is_cheap = is_affordable(cost, goal.max_loss)

@@ -113,3 +113,11 @@ def test_bad_input_names_the_cause_and_loses_nothing():
         with pytest.raises(kind, match=message):
             accumulator.update(*batch)
     assert torch.equal(accumulator.compute(), before)
+
+
+@pytest.mark.parametrize("place", [3, 250])
+def test_unbiased_cka_with_one_long_row(place):
+    z, h = related(300, 24, 24)
+    z[place] *= 1e4
+    got = streamed([z], [h], [100, 100, 100], Measure.UNBIASED_CKA)
+    torch.testing.assert_close(got, dense([z], [h], Measure.UNBIASED_CKA), rtol=1e-3, atol=0)

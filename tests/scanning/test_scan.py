@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -36,8 +37,8 @@ def tickets(count, seed, rate=0.3, space=" ", phrases=(REGARDS, PHONE), moods=("
     return pd.DataFrame(rows, columns=["text", "label"])
 
 
-def trained(rows, folder):
-    train = {"max_steps": 400, "batch_size": 32, "lr": 5e-3, "dropout": 0}
+def trained(rows, folder, steps=400):
+    train = {"max_steps": steps, "batch_size": 32, "lr": 5e-3, "dropout": 0}
     keys = {
         "model": {"layers": 1, "width": 32, "heads": 2},
         "method": "none",
@@ -159,6 +160,23 @@ def test_a_phrase_is_trained_out_proved_by_a_few_labels_and_stays_out(home, monk
     monkeypatch.delattr(runner, "fit")
     assert verdict["outcome"] == "unclear" and main(command) == 0
     assert read_json("first/verdict.json")["outcome"] == "helped"
+
+
+def test_labels_teach_the_task_to_a_model_that_has_learnt_only_the_phrases(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows, clean = tickets(2400, 0, rate=1), tickets(1000, 2, rate=0)
+    # The model knows the moods' words, but not from rows in which they tell anything.
+    moods = np.random.default_rng(0).choice(["fine", "awful"], len(rows))
+    blurred = [re.sub("fine|awful", mood, text) for text, mood in zip(rows.text, moods, strict=True)]
+    model = trained(rows.assign(text=blurred), "run", steps=30)
+    keys = {"ignore": [REGARDS, PHONE], "train": {"max_steps": 80, "lr": 3e-3}}
+    run = simreg.debias(rows, clean, baseline=model, output="mended", **keys)
+    before, after = (
+        np.mean((probabilities(each, clean.text)[:, 0] > 0.5) == (clean.label == "angry"))
+        for each in (model, "mended/model")
+    )
+    assert (run.verdict.outcome, run.verdict.method) == ("helped", "edited-rows")
+    assert before < 0.65 < 0.8 < after
 
 
 @pytest.mark.parametrize("columns", [["text"], ["text", "label"]])
