@@ -229,7 +229,9 @@ class Contest:
                 if each.candidate.result == _UNTRAINED and each.found.best.share
             ]
             rival = max(untrained, key=lambda each: each.found.best.merit, default=leader)
-            is_clear = leader.found.best.merit > rival.found.best.merit + leader.found.best.merit_error
+            # Against a named harm every candidate is the threshold and a little more, so one leads by luck.
+            margin = leader.found.best.merit_error * (2 if self._goal.metric in HARMS else 1)
+            is_clear = leader.found.best.merit > rival.found.best.merit + margin
             return leader if is_clear else rival
         return None
 

@@ -47,7 +47,7 @@ METHODS = dict.fromkeys(SHIPPED.keys() - {"auto", "simreg", "one-embedding", "ma
     "group-dro": NAMED,
     "consistency": NAMED,
     "edited-rows": NAMED,
-    "made-rows": "bias.kind=lexical-overlap data.train=stories.csv",
+    "made-rows": "bias.kind=lexical-overlap data.train=stories.csv data.eval=stories.csv",
     "dfr": f"{NAMED} data.train=many.csv",
     "forgettables": "data.train=many.csv",
     "clean-rows": "method.data=many.csv",

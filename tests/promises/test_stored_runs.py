@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -116,7 +117,12 @@ def test_finished_runs_open_whole_and_stopped_ones_go_on(
             assert main([*command, f"output={stopped}"]) == main([*command, f"output={stopped}"]) == 0
             err = capsys.readouterr().err
             assert err.count("has finished already") == 1 and ("going on from step 2" in err) <= (format == 3)
-            assert finished.items() <= contents(stopped).items() and len(finished) > 1
+            # A candidate's last stage has moved from model/ to main/.
+            now = {
+                Path(re.sub(r"(candidates/.+)/main/", r"\1/model/", str(k))): v
+                for k, v in contents(stopped).items()
+            }
+            assert finished.items() <= now.items() and len(finished) > 1
             assert name == "auto" or trained in (["main"], ["unblended"])
             trained.clear()
 

@@ -12,7 +12,9 @@ from simreg.data.examples import Examples
 from simreg.ranks import world
 from simreg.settings import NewModel, Train
 from simreg.stages.runner import Runner
+from simreg.stages.stage import Context, Stage
 from simreg.stages.task import Data, Task
+from simreg.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig, import_deepspeed
 from simreg.training.plan import Plan, Regularization
 from simreg.training.schedule import Schedule
@@ -75,9 +77,12 @@ def train_case(case, folder):
         config = f"{folder}-rank{world.rank()}.json"
         Path(config).write_text(json.dumps(case.deepspeed))
     task, plan = _task_and_plan(case)
-    return Runner(task, case.settings, DeepSpeedConfig.open(config, case.precision), folder).train(
-        "main", plan=plan
-    )
+    runner = Runner(task, case.settings, DeepSpeedConfig.open(config, case.precision), OwnFiles(Path(folder)))
+    return trained_by(runner, Stage("main", plan))
+
+
+def trained_by(runner, stage):
+    return runner.run(stage, Context(runner.task, runner.settings, runner.trained))
 
 
 def plain_loop(case):

@@ -50,7 +50,7 @@ def test_a_full_disk(tmp_path):
             ["step-000000004", "step-000000006"],
         ),
     ]:
-        assert_one_line(run.attempt(mishaps=[mishap]), 1, "The disk is full", "same command")
+        assert_one_line(run.attempt(mishaps=[mishap]), 3, "The disk is full", "same command")
         assert [folder.name for folder in run.checkpoints()] == checkpoints
         assert not list(run.output.rglob("*.part")) and not (run.output / "bias").exists()
     (log,) = run.output.glob("work/*/log.jsonl")
@@ -87,8 +87,8 @@ def test_one_rank_runs_out_of_memory_and_a_lower_budget_goes_on(tmp_path):
         Mishap(STEP, 8 + 3, partial(_after_a_backward_pass, ask_for_too_much_memory), rank=1),
     ]
     other, failed = run.start(mishaps=mishaps).wait()
-    assert_one_line(failed, 1, "Out of memory", "train.token_budget")
-    assert_one_line(other, 1, "Another rank has died")
+    assert_one_line(failed, 3, "Out of memory", "train.token_budget")
+    assert_one_line(other, 3, "Another rank has died")
     output = run.finish("train.token_budget=16")
     assert "guide: already trained" in output and "main: going on from step 2" in output
 
@@ -125,7 +125,7 @@ def test_one_process_out_of_memory_stops_keeping_graphs_and_ends_the_same(tmp_pa
 def test_one_process_out_of_memory_halves_its_chunks_while_it_can(tmp_path):
     run, whole = (Run(tmp_path / name, "train.dropout=0") for name in "ab")
     assert_one_line(
-        run.attempt(mishaps=[Mishap(STEP, 1, partial(_fail_within_a_backward_pass, 3))]), 1, "Out of memory"
+        run.attempt(mishaps=[Mishap(STEP, 1, partial(_fail_within_a_backward_pass, 3))]), 3, "Out of memory"
     )
     outcome = run.attempt(mishaps=[Mishap(STEP, BEFORE_MAIN + 3, partial(_fail_within_a_backward_pass, 2))])
     assert outcome.code == 0 and "goes on with train.token_budget=16" in outcome.output, outcome.output
@@ -136,7 +136,7 @@ def test_one_process_out_of_memory_halves_its_chunks_while_it_can(tmp_path):
 
 def test_an_unreachable_hub(tmp_path):
     run = Run(tmp_path)
-    no_waiting = Mishap("simreg.models.pretrained._check_folder", 1, _skip_the_waits_between_retries)
+    no_waiting = Mishap("simreg.ranks.world.join", 1, _skip_the_waits_between_retries)
     outcome = run.attempt("model=someone/some-model", mishaps=[no_waiting])
     assert_one_line(outcome, 2, "someone/some-model", "network", "give a folder")
     assert not run.output.exists()

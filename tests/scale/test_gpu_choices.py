@@ -30,10 +30,6 @@ def test_the_default_precision_is_that_of_the_device_where_the_run_began(tmp_pat
     wanted = moved.finish_and_rewind(BEFORE_MAIN + 4, [device_with_bf16(began_with_bf16)])
     record = json.loads((moved.output / "run.json").read_text())
     assert record["default_precision"] == ("bf16-mixed" if began_with_bf16 else "fp32")
-    if not began_with_bf16:
-        # As a folder of format 1 has it.
-        del record["default_precision"]
-        (moved.output / "run.json").write_text(json.dumps(record))
     output = moved.attempt(mishaps=[device_with_bf16(not began_with_bf16)]).output
     assert "guide: already trained" in output and "main: going on from step 2" in output
     assert moved.results() == wanted

@@ -58,7 +58,7 @@ def test_two_launched_ranks_give_the_results_of_one_process(launcher, tmp_path):
     assert not any(process.returncode for process in launched), output
     assert output.count("The model is in") == 1 and "Warning:" not in output, output
     assert not (tmp_path / "compiled").exists()
-    assert json.loads((run.output / "model/simreg/stage.json").read_text())["ranks"] == 2
+    assert json.loads((run.output / "main/simreg/stage.json").read_text())["ranks"] == 2
 
     alone.finish()
     assert run.files("split.json") == alone.files("split.json") != {}

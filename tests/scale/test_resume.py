@@ -26,7 +26,7 @@ def test_kills_at_every_kind_of_point(tmp_path):
     run = Run(tmp_path / "killed", *settings)
     for mishap, going_on in [
         (Mishap("torch.save", 2, die_writing), ""),
-        (Mishap("simreg.storage.own_files.OwnFiles.publish", 1, die), "bias: going on from step 2"),
+        (Mishap("simreg.stages.runner._save", 1, die), "bias: going on from step 2"),
         (Mishap("simreg.stages.trained.Trained._keep", 1, die), "bias: going on from step 6"),
         (Mishap(STEP, 8 + 8, die), "bias: already trained"),
         (Mishap("simreg.runs.folder.RunFolder.finish", 1, die), "main: going on from step 6"),
@@ -51,7 +51,7 @@ def test_master_weights_and_the_loss_scale_come_back(tmp_path, config, precision
 def test_two_ranks_survive_a_dead_rank_and_a_signal_to_one(tmp_path):
     run = Run(tmp_path / "killed", "deepspeed=zero2", ranks=2)
     survivor = run.attempt(mishaps=[Mishap("torch.save", 2, die_writing, rank=1)])
-    assert_one_line(survivor, 1, "Another rank has died", "same command")
+    assert_one_line(survivor, 3, "Another rank has died", "same command")
 
     for outcome in run.start(mishaps=[Mishap(STEP, 6 + 8 + 5, partial(send, signal.SIGTERM), rank=1)]).wait():
         assert_one_line(outcome, 130, "saved main at step 5")
@@ -77,7 +77,7 @@ def test_signals_save_and_exit(tmp_path):
     for mishaps, message in [
         # A second signal, during the save, does not cut it short.
         ([Mishap(STEP, 1, interrupt), Mishap("torch.save", 1, terminate)], "saved bias at step 1"),
-        ([Mishap("simreg.storage.own_files.OwnFiles.publish", 1, terminate)], "bias is finished and saved"),
+        ([Mishap("simreg.stages.runner._save", 1, terminate)], "bias is finished and saved"),
         ([Mishap("simreg.stages.trained.predict_logits", 1, terminate)], "finished stages are kept"),
         ([Mishap(STEP, 8 + 3, terminate)], "saved main at step 3"),
     ]:

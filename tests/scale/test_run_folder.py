@@ -23,7 +23,7 @@ def claim(run):
 
 
 def claim_in(folder, run):
-    record = {"inputs": {}, "filled": None}
+    record = {"inputs": {}, "filled": None, "revisions": {}, "adopted": {}, "default_precision": "fp32"}
     return folder.claim(own_files(run.output), load_recipe(run.arguments[0]), record, False, None)
 
 
@@ -40,12 +40,12 @@ def test_a_changed_recipe_or_file_says_what_differs_and_destroys_nothing(tmp_pat
 def test_a_finished_run_is_printed_again_and_overwriting_keeps_unchanged_stages(tmp_path):
     run = Run(tmp_path, "train.max_steps=2")
     run.finish()
-    (run.output / "report.html").write_text("about the old recipe")
+    (run.output / "notes.html").write_text("mine")
     before = run.files()
     assert "has finished already" in run.finish("train.save_steps=7") and run.files() == before
     assert "guide: already trained" in run.finish("method.weight=3", "--overwrite")
     changed = {name for name, digest in before.items() if run.files().get(name) != digest}
-    assert {"report.html", "model/model.safetensors"} <= changed and "guide/model.safetensors" not in changed
+    assert "model/model.safetensors" in changed and not {"guide/model.safetensors", "notes.html"} & changed
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):

@@ -19,12 +19,13 @@ from simreg.settings import Lora, NewModel, Train
 from simreg.stages.runner import Runner
 from simreg.stages.stage import Stage
 from simreg.stages.task import Data, Task
+from simreg.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan, Regularization
 from simreg.training.schedule import Schedule
 from tests.regularizer import textbook
 from tests.regularizer.families import batch_with_end_tokens, build_family
-from tests.scale.one_stage import ragged_examples
+from tests.scale.one_stage import ragged_examples, trained_by
 from tests.scale.runs import BEFORE_MAIN, Run
 
 SETTINGS = Train(max_steps=6, batch_size=8, lr=1e-3, dropout=0, warmup=0, weight_decay=0, top_layers=1)
@@ -50,7 +51,8 @@ def task(tmp_path_factory):
 
 
 def runner_for(task, folder, precision=None, **settings):
-    return Runner(task, SETTINGS.overridden(settings), DeepSpeedConfig.open("zero0", precision), folder)
+    config = DeepSpeedConfig.open("zero0", precision)
+    return Runner(task, SETTINGS.overridden(settings), config, OwnFiles(folder))
 
 
 def toward(guide, layers, target="representations"):
@@ -63,9 +65,9 @@ def toward(guide, layers, target="representations"):
 )
 def test_it_trains_what_a_plain_loop_with_frozen_lower_layers_trains(task, tmp_path, target, layers):
     runner = runner_for(task, tmp_path)
-    guide = runner.train("guide", plan=Plan(train={"seed": 1, "lr": 1e-2}))
+    guide = trained_by(runner, Stage("guide", Plan(train={"seed": 1, "lr": 1e-2})))
     plan = toward(guide, layers, target)
-    got = load_file(runner.train("main", plan=plan).folder / "model.safetensors")
+    got = load_file(trained_by(runner, Stage("main", plan)).folder / "model.safetensors")
 
     model, frozen = task.model.build(0.0), guide.load().eval()
     start = {name: value.clone() for name, value in model.state_dict().items()}
@@ -104,11 +106,11 @@ def lowest_layer_rows():
 
 def test_stages_runners_and_blends_share_one_pass_over_each_row(task, tmp_path, lowest_layer_rows):
     first = runner_for(task, tmp_path / "first", dropout=0.1)
-    baseline = first.run(Stage.of_classifier("baseline", task.classifier(task.model.source)))
+    baseline = trained_by(first, Stage.of_classifier("baseline", task.classifier(task.model.source)))
     baseline.logits(task.data.train)
-    second = replace(first, output=tmp_path / "second", trained=dict(first.trained))
-    guide = second.run(Stage("guide", start="baseline"))
-    main = second.run(Stage("main", toward(guide, [2, 3]), start="baseline"))
+    second = first.for_candidate("second")
+    guide = trained_by(second, Stage("guide", start="baseline"))
+    main = trained_by(second, Stage("main", toward(guide, [2, 3]), start="baseline"))
     blend = baseline.load()
     blend.load_state_dict(
         {k: v.lerp(blend.state_dict()[k], 0.5) for k, v in main.load().state_dict().items()}
@@ -124,7 +126,7 @@ def test_stages_runners_and_blends_share_one_pass_over_each_row(task, tmp_path, 
 
 
 def test_other_lower_weights_get_their_own_states(task, tmp_path):
-    stage = runner_for(task, tmp_path).train("main")
+    stage = trained_by(runner_for(task, tmp_path), Stage("main"))
     stage.logits(task.data.train)
     model = stage.load()
     model.bert.embeddings.word_embeddings.weight.data[-1] += torch.arange(16)
@@ -134,14 +136,18 @@ def test_other_lower_weights_get_their_own_states(task, tmp_path):
 
 def test_the_memory_limit_holds_and_changes_no_bit(task, tmp_path):
     ample, tight = (runner_for(task, tmp_path / str(n), dropout=0.1, cache_gib=n / 2**30) for n in (1e9, 8e3))
-    files = [(each.train("main").folder / "model.safetensors").read_bytes() for each in (ample, tight)]
+    files = [
+        (trained_by(each, Stage("main")).folder / "model.safetensors").read_bytes() for each in (ample, tight)
+    ]
     assert files[0] == files[1]
     assert 0 < sum(each.nbytes for each in tight.lower_states.states.values()) <= 8e3
     assert len(tight.lower_states.states) < ROWS / 2
 
 
 def test_half_precision_saves_the_lower_layers_unrounded(task, tmp_path):
-    got = load_file(runner_for(task, tmp_path, "bf16").train("main").folder / "model.safetensors")
+    got = load_file(
+        trained_by(runner_for(task, tmp_path, "bf16"), Stage("main")).folder / "model.safetensors"
+    )
     start = task.model.build(None).state_dict()
     assert all(
         torch.equal(got[name], start[name]) == name.startswith(LOWER) for name in start if "weight" in name
@@ -158,9 +164,11 @@ def test_what_cannot_be_cut_is_refused_and_a_small_bias_model_trains_whole(task,
         runner_for(replace(task, model=shared), tmp_path).check([Stage("main")])
     runner = runner_for(task, tmp_path / "low")
     with pytest.raises(InputError, match=r"up to layer 2.*method\.layers"):
-        runner.train("main", plan=toward(runner.train("guide"), [1, 2]))
+        trained_by(runner, Stage("main", toward(trained_by(runner, Stage("guide")), [1, 2])))
     small = task.spec(NewModel(layers=1, width=8, heads=2))
-    cut, whole = (runner_for(task, tmp_path, top_layers=n).train("bias", small) for n in (2, None))
+    cut, whole = (
+        trained_by(runner_for(task, tmp_path, top_layers=n), Stage("bias", model=small)) for n in (2, None)
+    )
     assert cut.key == whole.key
 
 
