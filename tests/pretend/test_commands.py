@@ -47,7 +47,7 @@ METHODS = dict.fromkeys(SHIPPED.keys() - {"auto", "simreg", "one-embedding", "ma
     "group-dro": NAMED,
     "consistency": NAMED,
     "edited-rows": NAMED,
-    "made-rows": "bias.kind=lexical-overlap data.train=stories.csv data.eval=stories.csv",
+    "made-rows": "bias.kind=lexical-overlap data.train=stories.csv data.eval=others.csv",
     "dfr": f"{NAMED} data.train=many.csv",
     "forgettables": "data.train=many.csv",
     "clean-rows": "method.data=many.csv",
@@ -78,7 +78,8 @@ def run_on(card, folder, commands):
 def folder(tmp_path):
     write_small_recipe(tmp_path)
     write_csv(tmp_path / "many.csv", fact_checks(400, 2))
-    write_csv(tmp_path / "stories.csv", stories(60, 0))
+    write_csv(tmp_path / "stories.csv", stories(600, 0))
+    write_csv(tmp_path / "others.csv", stories(40, 1))
     write_csv(
         tmp_path / "claims.csv",
         [{"text": each["claim"], "label": each["label"]} for each in fact_checks(200, 2)],

@@ -94,7 +94,7 @@ def test_zero3_saves_a_whole_model_that_reads_weights_outside_their_module(tmp_p
     )
     assert_tracks_plain_loop(case, *trained({"deberta": case}, tmp_path, ranks=2)["deberta"])
     _, loading = tf.AutoModelForSequenceClassification.from_pretrained(
-        tmp_path / "2/0/model", output_loading_info=True
+        tmp_path / "2/0/main", output_loading_info=True
     )
     assert not any(loading.values())
 
