@@ -63,7 +63,7 @@ class _Layer:
         """Centres on the mean of the `count` rows so far and `batch`. Returns what that does to old rows."""
         scale = min(self.scale, batch_scale)
         ratio = scale / self.scale
-        total = batch.mean.double() * (batch.count * scale / batch_scale)
+        total = batch.mean.double() * (batch.count * (scale / batch_scale))
         if count:
             total += self.mean(count) * (count * ratio)
         centre = (total / (count + batch.count)).to(self.centre.dtype)

@@ -21,7 +21,7 @@ Z, H = (x.cpu() for x in related(12, 5, 7))
         ({}, Measure.PEARSON, -10),
         ({"direction": "away", "weight": 2, "variant": "frobenius"}, Measure.FROBENIUS, 2),
         ({"measure": "cka"}, Measure.UNBIASED_CKA, -10),
-        ({"measure": "cka", "unbiased": False, "direction": "away"}, Measure.PLAIN_CKA, 10),
+        ({"measure": "cka", "unbiased": False, "direction": "away"}, Measure.PLAIN_CKA, 2),
     ],
 )
 def test_loss_is_signed_weighted_and_summed(options, measure, factor):

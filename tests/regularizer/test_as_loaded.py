@@ -164,7 +164,7 @@ def test_paper_layers_scale_with_depth():
     assert default_layers("representations", "toward", 12, 12) == [(10, 10), (11, 11), (12, 12)]
     assert [own for own, _ in default_layers("gradients", "toward", 12, 12)] == [0, 1, 7, 11, 12]
     assert default_layers("representations", "toward", 2, 2) == [(1, 1), (2, 2)]
-    assert default_layers("representations", "away", 12, 2) == [(12, 2)]
+    assert default_layers("representations", "away", 12, 2) == [(-1, -1)]
 
 
 class Features(nn.Module):

@@ -93,7 +93,8 @@ def test_both_models_are_judged_at_the_false_positive_rate_and_the_saved_one_dec
 @pytest.mark.parametrize("method", ["simreg", "confreg", "none", "subtract"])
 def test_every_method_keeps_to_the_limit(method):
     assert main([*TRAIN, f"method={method}", "max_loss=0", "--reuse", "whole"]) == 0
-    right = np.mean(((predicted("run/main") > 0.5) == GOLD)[CHOOSING])
+    kept = "run/main" if read_json("run/verdict.json")["share"] else "run/model"
+    right = np.mean(((predicted(kept) > 0.5) == GOLD)[CHOOSING])
     assert right >= accuracy(log_probabilities("run/baseline"), CHOOSING)
 
 
