@@ -1,7 +1,24 @@
+import gc
 import os
 
+import pytest
 import torch
 
 # Triton reads this when a kernel is defined, so it must be set before any is imported.
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+# The tests in these folders make hundreds of runs and look at none of their figures.
+_UNDRAWN = {"groups", "mend", "models", "safety", "scale", "trainer"}
+
+
+def pytest_collection_finish():
+    """DeepSpeed collects garbage at every stage, and need not walk all that was imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def figures_left_undrawn(request, monkeypatch):
+    if request.path.parent.name in _UNDRAWN:
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

@@ -112,9 +112,11 @@ def test_every_command(folder, card, precision):
 
 @pytest.mark.parametrize(("card", "precision"), CARDS)
 def test_every_method(folder, card, precision):
-    commands = [
-        f"train small.yaml {SHORT} bias.threshold=0 method={name} {keys} --overwrite"
-        for name, keys in sorted(METHODS.items())
+    train = f"train small.yaml {SHORT} bias.threshold=0"
+    commands = [f"{train} method=none"] + [
+        f"{train} method={name} {keys} output=run{number} --reuse run"
+        for number, (name, keys) in enumerate(sorted(METHODS.items()))
+        if name != "none"
     ]
     (record,) = results_of(run_on, card, folder, commands)
     assert json.loads((folder / "run/run.json").read_text())["default_precision"] == precision

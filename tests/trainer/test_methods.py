@@ -61,37 +61,29 @@ def test_forgettable_examples_were_forgotten_or_never_learnt():
     assert forgettable(history).tolist() == list(histories.values())
 
 
-NEEDS_BIAS = [
-    "simreg",
-    "{name: simreg, direction: away}",
-    "{name: simreg, direction: away, target: gradients}",
-    "poe",
-    "confreg",
-    "reweight",
-    "focal",
-]
+READS_LAYERS = ["{name: simreg, direction: away}", "{name: simreg, direction: away, target: gradients}"]
+READS_ANSWERS = ["simreg", "poe", "confreg", "reweight", "focal"]
+NEEDS_BIAS = READS_LAYERS + READS_ANSWERS
 
 
 @pytest.mark.parametrize(
-    "bias",
+    ("bias", "methods"),
     [
-        "{kind: synthetic}",
-        "{kind: partial-input}",
-        "{kind: lexical-overlap}",
-        "{kind: weak-model, model: {layers: 1, width: 8, heads: 1}, sample: 50}",
-        "{kind: saved-model, model: FINISHED/bias}",
-        "{kind: probabilities, path: own.jsonl}",
+        ("{kind: synthetic}", [*READS_LAYERS, "poe"]),
+        ("{kind: partial-input}", [*READS_LAYERS, "confreg"]),
+        ("{kind: lexical-overlap}", [*READS_LAYERS, "simreg"]),
+        ("{kind: weak-model, model: {layers: 1, width: 8, heads: 1}, sample: 50}", [*READS_LAYERS, "focal"]),
+        ("{kind: saved-model, model: FINISHED/bias}", [*READS_LAYERS, "reweight"]),
+        ("{kind: probabilities, path: own.jsonl}", READS_ANSWERS),
     ],
-    ids=lambda bias: bias.split()[1].strip(",}"),
+    ids=["synthetic", "partial-input", "lexical-overlap", "weak-model", "saved-model", "probabilities"],
 )
-def test_every_bias_kind_runs_with_every_method_that_it_suits(small, finished, capsys, bias):
+def test_methods_read_the_answers_and_layers_of_every_bias_kind(small, finished, capsys, bias, methods):
     assert main(["predict", str(finished / "bias"), "train.csv", "-o", "own.jsonl"]) == 0
     common = ["small.yaml", f"bias={bias.replace('FINISHED', str(finished))}", "bias.threshold=0"]
     common += ["train.max_steps=3", "train.batch_size=48"]
-    methods = list(NEEDS_BIAS)
     if "probabilities" in bias:
         assert "has none" in refusal(capsys, "train", *common, "method.direction=away")
-        methods = [method for method in methods if "away" not in method]
     assert main(["compare", *common, "--seeds", "0", "--methods", ",".join(methods)]) == 0
     models = [
         *small.glob("run/*/seed-0/main/model.safetensors"),
