@@ -22,6 +22,8 @@ LEAST_TEXTS = 20
 # So many phrases are tried in a few texts, and the strongest of them are measured in more.
 _TRIED, _TEXTS_FOR_TRYING = 100, 10
 _MEASURED, _TEXTS_FOR_MEASURING = 30, 50
+# Fewer rows get fewer copies, so that a scan costs under three times a prediction, down to this fraction.
+_COPIES_PER_ROW, _LEAST_EFFORT = 1.8, 0.3
 _LISTED = 20
 _FRAGMENTS = 1000
 _LEAST_ROWS = 3
@@ -72,7 +74,7 @@ class Scanner:
             raise InputError(
                 f"{examples.name} has {len(distinct)} different texts, and a scan needs {LEAST_TEXTS}."
             )
-        # These rows suggest no phrase. Of few texts they are fewer, and so the scan stays quick.
+        # These rows suggest no phrase.
         reserved = distinct[: min(len(distinct) // 4, 2 * (_TEXTS_FOR_TRYING + _TEXTS_FOR_MEASURING))]
         self._for_trying, self._for_measuring = np.split(reserved, [max(len(reserved) // 6, 2)])
         self._suggests = np.isin(np.arange(len(examples)), distinct[len(reserved) :])
@@ -84,9 +86,11 @@ class Scanner:
         """Those that the model leans on most, by how often and how far. The largest push comes first."""
         suspects = [each for role in self._classifier.spec.fields for each in self._suspects(role)]
         suspects = sorted(suspects, key=lambda each: -each.link)[:_TRIED]
-        tried = [*self._measured(suspects, self._for_trying, _TEXTS_FOR_TRYING)][:_MEASURED]
+        most_copies = _TRIED * _TEXTS_FOR_TRYING + _MEASURED * _TEXTS_FOR_MEASURING
+        effort = np.clip(_COPIES_PER_ROW * len(self._examples) / most_copies, _LEAST_EFFORT, 1)
+        tried = [*self._measured(suspects, self._for_trying, int(effort * _TEXTS_FOR_TRYING))][:_MEASURED]
         found: dict[str, Leaning] = {}
-        for each in self._measured(tried, self._for_measuring, _TEXTS_FOR_MEASURING).values():
+        for each in self._measured(tried, self._for_measuring, int(effort * _TEXTS_FOR_MEASURING)).values():
             if each.push.low > 0 and len(found) < _LISTED:
                 found.setdefault(each.phrase, each)
         return sorted(found.values(), key=lambda each: -each.push.points)
