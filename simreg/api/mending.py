@@ -18,7 +18,7 @@ from simreg.data.wording import count_of, excerpt
 from simreg.errors import InputError
 from simreg.models.hub import located
 from simreg.models.pretrained import Checkpoint, skeleton
-from simreg.models.spec import logits_of
+from simreg.models.spec import fast_paths_for, logits_of
 from simreg.models.stack import stack_of
 from simreg.pipeline.run import Pipeline
 from simreg.ranks import world
@@ -132,9 +132,10 @@ def _seconds(pipeline: Pipeline, choosing_rows: int) -> float:
     inputs = collator(
         np.argsort(collator.lengths)[max(middle - _TIMED_ROWS // 2, 0) : middle + _TIMED_ROWS // 2]
     )
-    for _ in range(2):
-        started = time.perf_counter()
-        logits_of(model, inputs).cpu()
+    with fast_paths_for(model, collator).applied():
+        for _ in range(2):
+            started = time.perf_counter()
+            logits_of(model, inputs).cpu()
     per_token = (time.perf_counter() - started) / inputs["input_ids"].numel()
     top = (train.top_layers or task.model.depth) / task.model.depth
     trained = (train.max_steps or 0) * train.batch_size or train.epochs * len(collator.lengths)

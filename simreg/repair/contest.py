@@ -174,7 +174,9 @@ class Contest:
             return
         if not is_trial:
             candidate.result = "trained in full" if trains else _UNTRAINED if searches else "does not apply"
-        if searches:
+        if not searches:
+            say("auto: it does not apply")
+        else:
             found = max(searches, key=_promise)
             candidate.promise = max(candidate.promise, _promise(found))
             say(f"auto: it gains {signed(found.best.merit)} for a cost of {signed(found.best.cost.points)}")

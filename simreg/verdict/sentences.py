@@ -116,7 +116,7 @@ def advice(verdict: Verdict) -> str:
                 f"show that its cost is within the limit. {keep}, or judge it on more with "
                 "`simreg evaluate --against`."
             )
-    if harms_listed_texts(found, verdict.limit) or leaves_most_of_a_gap(found):
+    if harms_listed_texts(found.best_case or found, verdict.limit) or leaves_most_of_a_gap(found):
         return "Keep the baseline. The listed words seem to matter to the label, which is a case for --words."
     return f"Keep the baseline.{_next_try(verdict)}"
 
@@ -229,6 +229,8 @@ def _next_try(verdict: Verdict) -> str:
     if not found.has_hard_rows and verdict.outcome == "unclear" and found.gain.before is not None:
         name = "Add a bias model" if method else "Name the shortcut with --words"
         return f" {name}, without which a gain has nowhere to show."
+    if found.metric == "closing" and found.net_gain.low <= 0:
+        return " The gap did not clearly close, and any added word moves a model by a few points."
     if method.get("direction") == "away":
         return " method.direction=toward is the more reliable."
     if method and verdict.max_loss is None and found.cost.points > USUAL_MAX_LOSS:

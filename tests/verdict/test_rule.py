@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize, stats
 
 from simreg.verdict.answers import Answers, Evaluation
+from simreg.verdict.estimate import Estimate
 from simreg.verdict.finding import measure
 from simreg.verdict.goal import Goal
 from simreg.verdict.intervals import gain
@@ -167,3 +168,12 @@ def test_a_rejected_repair_is_reported_as_what_it_would_have_done():
     assert summary(Verdict.from_json(json.loads(json.dumps(to_json(verdict))), verdict.method)) == summary(
         verdict
     )
+
+
+def test_only_labels_can_show_that_listed_words_matter():
+    def unclosed(cost, **more):
+        listed = Estimate(cost, cost - 7, cost + 7, rows=600)
+        return finding(0.3, 0.3, 0, metric="closing", listed_cost=listed, **more)
+
+    assert "seem to matter" in advice(verdict_of(unclosed(6), 1.5))
+    assert "did not clearly close" in advice(verdict_of(unclosed(6, best_case=unclosed(-6)), 1.5))
