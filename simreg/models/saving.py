@@ -6,6 +6,7 @@ only the settings that training changed.
 
 import json
 import shutil
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -45,14 +46,17 @@ def carry_tokenizer(tokenizer: Any, source: Checkpoint, changes: dict[str, Any],
         _change_tokenizer_config(folder, changes)
 
 
-def write_tokenizer(tokenizer: Any, folder: Path) -> None:
+def write_tokenizer(tokenizer: Any, model: Any, folder: Path) -> None:
     """For one that we built. Version 4 knows the general class by another name, and gives it other inputs."""
     tokenizer.save_pretrained(folder)
     general = {"tokenizer_class": "PreTrainedTokenizerFast"}
     is_general = type(tokenizer).__name__ in ("TokenizersBackend", "PreTrainedTokenizerFast")
-    _change_tokenizer_config(
-        folder, {"model_input_names": tokenizer.model_input_names, **(general if is_general else {})}
+    # Version 5 passes over an input that the model has no use for, where version 4 fails.
+    has_types = "token_type_ids" in signature(model.forward).parameters or hasattr(
+        model.config, "type_vocab_size"
     )
+    inputs = [name for name in tokenizer.model_input_names if has_types or name != "token_type_ids"]
+    _change_tokenizer_config(folder, {"model_input_names": inputs, **(general if is_general else {})})
 
 
 def _change_tokenizer_config(folder: Path, changes: dict[str, Any]) -> None:

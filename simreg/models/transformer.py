@@ -324,7 +324,7 @@ class TransformerSpec:
         if source and tokenizer.name_or_path and type(tokenizer).__module__.startswith("transformers."):
             carry_tokenizer(tokenizer, source, changes, folder)
         else:
-            write_tokenizer(tokenizer, folder)
+            write_tokenizer(tokenizer, skeleton(self.config, self.allow_code), folder)
 
     def _checkpoint(self, source: str | Path) -> Checkpoint:
         return Checkpoint(str(source), self.allow_code)

@@ -8,10 +8,13 @@ import pytest
 import torch
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file
+from transformers import AutoTokenizer
 
 from simreg.cli.main import main
 from simreg.models import hub, transformer
-from tests.models.folders import save_encoder
+from simreg.models.saving import write_tokenizer
+from simreg.models.tokenizer import new_tokenizer
+from tests.models.folders import PAIRS, save_encoder
 from tests.trainer.small import fact_checks, read_json, refusal, write_csv
 
 PLAIN = ["train", "small.yaml", "bias=null", "method=none", "train.max_steps=1"]
@@ -94,6 +97,12 @@ def test_the_tokenizer_s_files_come_back_unchanged(small):
     )
     for file in Path("own").glob("tokenizer*"):
         assert file.read_bytes() == Path("runs/own-mended/main", file.name).read_bytes()
+
+
+@pytest.mark.parametrize(("family", "has_types"), [("bert", True), ("distilbert", False)])
+def test_a_rebuilt_tokenizer_gives_no_input_that_the_model_lacks(tmp_path, family, has_types):
+    write_tokenizer(new_tokenizer(PAIRS), save_encoder(tmp_path / "own", family=family), tmp_path / "saved")
+    assert ("token_type_ids" in AutoTokenizer.from_pretrained(tmp_path / "saved")("a", "b")) == has_types
 
 
 @pytest.mark.parametrize("shape", ["overlap", "split"])
