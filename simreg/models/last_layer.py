@@ -1,5 +1,6 @@
 """The linear layer that gives a classifier's logits: what it receives, and the threshold in its bias."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,12 @@ def output_bias(spec: Any) -> str:
             "Apply one to the model's probabilities."
         )
     return next(name for name, each in model.named_parameters() if each is bias)
+
+
+def has_output_bias(spec: Any) -> bool:
+    with suppress(InputError):
+        return bool(output_bias(spec))
+    return False
 
 
 def move_threshold(spec: Any, folder: Path, offsets: np.ndarray) -> None:

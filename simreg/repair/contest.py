@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from simreg.console import say
+from simreg.data.edits import Swap
 from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.methods.base import Method
 from simreg.methods.subtract import Subtract, Teacher
-from simreg.models.last_layer import move_threshold
+from simreg.models.last_layer import has_output_bias, move_threshold
 from simreg.repair.sets import Sets, Use
 from simreg.settings import Train
 from simreg.stages.repairs import Blend, Logits, Repair
@@ -35,6 +36,7 @@ from simreg.verdict.answers import Evaluation
 from simreg.verdict.choice import QUARTERS, Point, Search, search
 from simreg.verdict.estimate import signed
 from simreg.verdict.goal import HARMS
+from simreg.verdict.thresholds import against_drift
 
 _TRIAL_FRACTION = 0.25
 _MOST_FINALISTS = 2
@@ -260,9 +262,17 @@ class Contest:
         self, repair: Repair, share: float, logits: Logits | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """For the baseline's logits and the model's."""
-        if repair.is_threshold or not self._goal.moves_threshold:
-            return np.zeros(self._baseline.classes), np.zeros(self._baseline.classes)
-        return self._goal.offsets(self._evaluation(logits or repair.logits, share, "choosing"))
+        unmoved = np.zeros(self._baseline.classes)
+        if self._goal.moves_threshold and not repair.is_threshold:
+            return self._goal.offsets(self._evaluation(logits or repair.logits, share, "choosing"))
+        task, places = self._context.task, np.flatnonzero(self._sets.chooses)
+        only_swaps = self._goal.metric == "closing" and all(isinstance(x, Swap) for x in task.data.edits)
+        if not (only_swaps and len(places) and has_output_bias(task.model)):
+            return unmoved, unmoved
+        # Texts hold the words that push most more often than the others, so levelling them moves the model.
+        before = self._unchanged.logits(0.0, task.data.development, places)
+        after = repair.logits(share, task.data.development, places)
+        return unmoved, against_drift(before, after, task.has_sigmoids)
 
     def _curve(self, winner: Entry) -> dict[str, Any]:
         """On the rows that judge. A point has the run's metric, and under "whole" the one that is limited."""

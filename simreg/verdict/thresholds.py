@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from simreg.verdict.answers import Answers
 
@@ -14,6 +15,17 @@ def at_rate(logits: np.ndarray, positive: int, rate: float) -> np.ndarray:
     """The offsets under which at most this share of the rows get the output `positive`."""
     # One more row than there are, so that the rate holds on average for new rows.
     return giving(logits, positive, max(int(rate * (len(logits) + 1)) - 1, 0))
+
+
+def against_drift(before: np.ndarray, after: np.ndarray, sigmoids: bool) -> np.ndarray:
+    """The offsets that take back what most rows near a threshold have moved, but not what only a few have."""
+    both = np.stack([before, after]).astype(float)
+    probabilities = expit(both) if sigmoids else softmax(both, axis=2)
+    nearness = (probabilities * (1 - probabilities)).sum(axis=0) + 1e-12
+    moves = both[0] - both[1]
+    if not sigmoids:
+        moves -= moves.mean(axis=1, keepdims=True)
+    return np.quantile(moves, 0.5, axis=0, weights=nearness, method="inverted_cdf")
 
 
 def as_often(rows: Answers) -> np.ndarray:

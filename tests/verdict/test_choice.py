@@ -7,6 +7,7 @@ from bench.verdict import World
 from simreg.verdict.choice import choosing_rows, search
 from simreg.verdict.goal import Goal
 from simreg.verdict.intervals import gain
+from simreg.verdict.thresholds import against_drift
 
 WORLD = World.draw(0, 20_000)
 
@@ -37,3 +38,13 @@ def test_half_of_each_group_chooses_and_no_more_than_is_needed():
     groups = np.repeat(np.arange(4), [1, 7, 100, 900])
     assert abs(np.bincount(groups[choosing_rows(groups)], minlength=4) - np.bincount(groups) / 2).max() <= 0.5
     assert choosing_rows(np.zeros(50_000, int)).sum() == 5000
+
+
+@pytest.mark.parametrize("sigmoids", [True, False])
+def test_a_drift_of_most_rows_is_taken_back_and_a_repair_of_a_few_stays(sigmoids):
+    before = np.random.default_rng(0).normal(size=(400, 3))
+    repaired = before - np.outer(np.arange(400) < 60, [3, 0, 0])
+    assert not against_drift(before, repaired, sigmoids).any()
+    assert against_drift(before, repaired + np.array([-1, 0.25, 0.75]), sigmoids) == pytest.approx(
+        [1, -0.25, -0.75]
+    )

@@ -130,7 +130,7 @@ class Call:
 
     def _pack(self, source: Arguments, packed: Tensor, start: int, store_terms: bool) -> None:
         pack_rows[self._chunk_slots(start) // _ROWS, self.sizes.layers, 2](
-            **source, packed=packed, start=start, chunk=self.sizes.chunk, store_terms=store_terms,
+            **source, packed=packed, start=start, chunk=self.sizes.chunk, store_terms=int(store_terms),
             **self._shared(), **self.flags, ROWS=_ROWS, COLUMNS=_COLUMNS, **_EIGHT_WARPS,
         )  # fmt: skip
 

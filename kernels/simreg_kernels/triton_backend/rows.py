@@ -218,7 +218,7 @@ def _pack_side(
     return exact * UNDO_PRODUCT_GAIN, rounded * UNDO_PRODUCT_GAIN
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["rows", "store_terms"])
 def pack_rows(
     zs: tl.tuple,
     hs: tl.tuple,
@@ -263,7 +263,7 @@ def pack_rows(
             h, live, h_width, joint - z_padded, scale, mean, out, to_low, SPLIT, COLUMNS
         )
 
-    if store_terms:
+    if store_terms != 0:
         tl.store(layout.vector_at(stats, side, SQ_NORM, slots, joint) + slot, sq_norm)
         effect = layout.vector_at(stats, side, EFFECT, slots, joint) + slot
         if UNIT_ROWS:
