@@ -49,7 +49,8 @@ def demo(folder: Path, keys: list[str]) -> None:
     """The demo under the launcher. With `keys` it is too short to learn."""
     deepspeed("demo", f"output={folder}", *keys)
     verdict = json.loads((folder / "verdict.json").read_text())
-    require(bool(keys) or verdict["outcome"] == "helped", verdict["summary"].rstrip("."))
+    if not keys:
+        require(verdict["outcome"] == "helped", verdict["summary"].rstrip("."))
 
 
 def mend(folder: Path, keys: list[str]) -> None:

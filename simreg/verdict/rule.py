@@ -146,7 +146,7 @@ class Verdict:
         if self.outcome != "unclear" or self.rejected or found.metric != "closing" or not has_gained(found):
             return False
         if best is None or likely is None:
-            return found.changed_answers == 0
+            return found.cost.points <= 1e-6 and not (found.fallen or harms_listed_texts(found, self.limit))
         labels_show_harm = found.cost.points + best.cost.points > 1e-6
         is_slight = (found.changed_answers or 0) <= _MOST_CHANGED * (found.cost.rows or 0)
         return is_slight and likely.points <= self.limit and not labels_show_harm

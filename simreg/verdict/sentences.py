@@ -106,11 +106,7 @@ def advice(verdict: Verdict) -> str:
             use = "Use the model only if the listed words should not matter. Its cost is not proved."
             return f"{use if verdict.is_accepted else 'Keep the baseline for now.'} {labels_wanted(verdict)}"
         if has_gained(found) and not is_within(found, verdict.limit):
-            keep = (
-                "No answer changed, so use the model"
-                if verdict.is_accepted and found.changed_answers == 0
-                else "Keep the baseline"
-            )
+            keep = "No harm shows, so use the model" if verdict.is_accepted else "Keep the baseline"
             return (
                 f"The gain is real, but it takes about {rows_needed(found, verdict.limit):,} rows to "
                 f"show that its cost is within the limit. {keep}, or judge it on more with "

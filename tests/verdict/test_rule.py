@@ -177,3 +177,10 @@ def test_only_labels_can_show_that_listed_words_matter():
 
     assert "seem to matter" in advice(verdict_of(unclosed(6), 1.5))
     assert "did not clearly close" in advice(verdict_of(unclosed(6, best_case=unclosed(-6)), 1.5))
+
+
+@pytest.mark.parametrize(("cost", "is_accepted"), [(-2, True), (0, True), (1, False)])
+def test_listed_words_are_mended_on_too_few_rows_only_if_their_labels_show_no_harm(cost, is_accepted):
+    verdict = verdict_of(finding(30, 30, cost, reach=10, metric="closing", changed_answers=4), 1.5)
+    assert (verdict.outcome, verdict.is_accepted) == ("unclear", is_accepted)
+    assert ("use the model" in advice(verdict)) == is_accepted
