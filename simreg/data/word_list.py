@@ -26,6 +26,7 @@ _HEADINGS = regex.compile(
     r"(words?|terms?|phrases?|keywords?|tokens?|texts?|entry|entries|items?|values?|list|(first ?)?names?|"
     r"country( ?name)?|countries|city|cities|nationality|nationalities|identity|identities|groups?)"
 )
+_REMARKS = regex.compile(r"remarks?|notes?|comments?|status", regex.IGNORECASE)
 # Two that a line would hold if it gave a word and what it becomes.
 _COUNTERPARTS = [{"he", "she"}, {"his", "her"}, {"him", "her"}, {"man", "woman"}, {"male", "female"}]
 
@@ -170,7 +171,7 @@ def _checked_columns(sets: dict[WordSet, WordSet]) -> list[WordSet]:
 def _refuse_codes(rows: Sequence[Sequence[str]]) -> None:
     for number, column in enumerate(zip(*rows, strict=False), 1):
         is_codes = all(is_acronym(each) or not regex.search(r"\p{L}", each) for each in column)
-        if is_codes or len({*column}) <= len(column) / 2:
+        if is_codes or len({*column}) <= len(column) / 2 or _REMARKS.fullmatch(column[0]):
             raise InputError(
                 f"Column {number} of the words, with '{excerpt(column[0])}', looks like codes or "
                 "remarks, and would be taken for words too. Keep only the columns of words."

@@ -117,6 +117,7 @@ def test_a_word_file(tmp_path, content, sets):
         ("", "empty"),
         ("Country\nPeru\nMali", "header"),
         ("Peru,PE\nMali,ML", "Column 2"),
+        ("he,Remarks\nshe,checked\nthey,checked", "Column 2"),
         ("he,she\nking,queen", "counterpart"),
         ("\n".join(f"w{n}" for n in range(20_001)), "limit is 20,000"),
     ],
