@@ -8,7 +8,7 @@ import torch
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
-# The tests in these folders make hundreds of runs and look at none of their figures.
+# The tests in these folders make hundreds of runs and only those marked `drawn` look at a figure.
 _UNDRAWN = {"groups", "mend", "models", "safety", "scale", "trainer"}
 
 
@@ -20,5 +20,5 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def figures_left_undrawn(request, monkeypatch):
-    if request.path.parent.name in _UNDRAWN:
+    if request.path.parent.name in _UNDRAWN and not request.node.get_closest_marker("drawn"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

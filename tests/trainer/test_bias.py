@@ -80,6 +80,7 @@ def test_a_word_rule_trains_a_guide_at_the_default_threshold(small):
     assert read_json("run/split.json")["biased"] == 96 - 2 * wrong
 
 
+@pytest.mark.drawn
 def test_a_cut_that_starves_the_guide_of_a_class_warns(small, capsys):
     write_csv("own.csv", [{"REFUTES": 0.9, "SUPPORTS": 0.1}] * 96)
     bias = "bias={kind: probabilities, path: own.csv, threshold: 0.8}"

@@ -12,6 +12,7 @@ from tests.trainer.small import read_json, refusal
 from tests.verdict.findings import finding, verdict_of
 
 
+@pytest.mark.drawn
 def test_a_sweep_trains_each_shared_stage_once_and_writes_its_files(small, monkeypatch, capsys):
     trained, fit = [], stages.fit
     monkeypatch.setattr(
