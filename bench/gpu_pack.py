@@ -25,6 +25,8 @@ _WHEELS = [
     "openpyxl",
     "pydantic",
     "pydantic-core",
+    "typing-extensions",
+    "typing-inspection",
 ]
 _MOST_MIB = 60
 

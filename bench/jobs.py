@@ -6,6 +6,7 @@ Without a GPU they run on the pretend one.
 import argparse
 import json
 import shlex
+import socket
 import subprocess
 import sys
 import time
@@ -36,7 +37,9 @@ def simreg(*words: object) -> str:
 
 def deepspeed(*words: object) -> str:
     program = ["train.py"] if ON_GPU else ["--module", "bench.pretend_gpu", "train.py"]
-    return run("-m", "deepspeed.launcher.runner", "--num_gpus=1", *program, *words)
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    return run("-m", "deepspeed.launcher.runner", "--num_gpus=1", f"--master_port={port}", *program, *words)
 
 
 def require(is_met: bool, claim: str) -> None:
