@@ -45,6 +45,14 @@ def test_no_variance_gives_zero(kind, measure, dtype, path):
     assert_zero(actual(flat_rows(kind, dtype), related(30, dtype=dtype)[1], None, measure, path))
 
 
+@pytest.mark.parametrize("measure", [Measure.PEARSON, Measure.UNBIASED_CKA])
+def test_orthogonal_rows_give_zero_at_any_count(measure):
+    """Which way the sums round depends on the count and on the processor."""
+    for count in (*range(4, 130), 200, 500):
+        rows = torch.eye(count, device=DEVICE)
+        assert_zero(actual(rows, related(count)[1], None, measure, ("torch", "moments")))
+
+
 @pytest.mark.parametrize("kind", ["equal", "zero", "orthogonal", "lone"])
 @pytest.mark.parametrize("measure", [Measure.PEARSON, Measure.UNBIASED_CKA])
 def test_no_variance_gives_zero_in_the_reference(kind, measure):

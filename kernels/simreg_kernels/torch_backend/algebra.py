@@ -117,5 +117,8 @@ def moment_variation(
     precision: torch.dtype,
 ) -> Variation:
     """One side's `Variation`, from the arguments of `centred_inner` for that side with itself."""
-    inner = centred_inner(squares, term_sums, measure)
-    return Variation(inner, rounding(precision) * squares, term_sums[0][2], mean_trace)
+    inner, count = centred_inner(squares, term_sums, measure), round(term_sums[2][2])
+    # What the float64 sums over rows must cancel. Their rounding grows with the count.
+    cancelled = squares + 2 * count * effect_rate(count, measure) ** 2 * term_sums[1][1]
+    noise = rounding(precision) * squares + rounding(torch.float64) * math.sqrt(count) * cancelled
+    return Variation(inner, noise, term_sums[0][2], mean_trace)
