@@ -25,6 +25,7 @@ _REHEARSAL = {
     "tests": ["-n", "0", "-k", "published"],
     "target": ["-k", "64x768_5_layers"],
     "loss": ["-k", "cka_64x768"],
+    "breakdown": ["--tokens", "64"],
     "products": ["128", "--tokens", "128", "--layers", "1"],
     "routes": ["32"],
     "step": ["--shape", "tiny"],
@@ -33,7 +34,7 @@ _REHEARSAL = {
     "demo": ["train.max_steps=4", "bias.train.max_steps=4", "bias.threshold=0"],
     "mend": ["train.max_steps=4"],
     "fever": ["train.max_steps=4", "train.batch_size=8", "bias.threshold=0"],
-    "pipeline": ["--rows", "256", "--epochs", "1", "train.max_steps=2", "bias.threshold=0"],
+    "pipeline": ["train.max_steps=2", "bias.threshold=0", "--rows", "256", "--epochs", "1"],
 }
 _TRAINER = ["transformers", "datasets", "deepspeed", "pydantic"]
 _GRACE_SECONDS = 10
@@ -84,9 +85,15 @@ def steps(folder: Path) -> dict[str, Step]:
         "demo": Step("The demo under deepspeed", ["bench.jobs", "demo"], _TRAINER),
         "mend": Step("mend, swap and evaluate", ["bench.jobs", "mend"], _TRAINER),
         "fever": Step("The main job on FEVER", ["bench.jobs", "fever"], _TRAINER),
-        "pipeline": Step("A whole repair", ["bench.pipeline", *packed], [*_TRAINER, "accelerate"]),
+        "pipeline": Step(
+            # The small model is never as sure as the benchmark's own threshold.
+            "A whole repair",
+            ["bench.pipeline", *packed, "bias.threshold=auto"],
+            [*_TRAINER, "accelerate"],
+        ),
         "target": loss("The loss at 8,192 tokens", "target", _TARGET),
         "loss": loss("The loss at other shapes", "loss", f"not {_TARGET}"),
+        "breakdown": Step("Where the loss's time goes", ["bench.loss.breakdown"]),
         "products": Step("Triton's products and the vendor's", ["bench.loss.vendor"]),
         "routes": Step("Routes", ["bench.loss.routes"]),
         "step": Step("A training step", ["bench.step", "--bf16"], needs=["transformers"]),

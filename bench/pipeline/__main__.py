@@ -9,14 +9,16 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from bench.loss.machine import describe
 
-RIVAL = "Trainer, grouped by length"
-# Each leaves its parts' seconds and its accuracy in result.json.
+RIVAL, REPAIR = "Trainer, grouped by length", "SimReg: bias model, guide and main model"
+# Each leaves in result.json its parts' seconds, and which rows it got right.
 CONTENDERS = {
     RIVAL: ["bench.pipeline.plain"],
     "SimReg, plain training": ["bench.pipeline.repair", "method=none", "bias=null"],
-    "SimReg: bias model, guide and main model": ["bench.pipeline.repair"],
+    REPAIR: ["bench.pipeline.repair"],
 }
 
 
@@ -45,9 +47,16 @@ def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
             "eval": {"dev": str(folder / "dev.jsonl")},
             "max_length": arguments.max_length,
         },
-        "bias": {"kind": "partial-input", "field": "claim"},
-        "method": {"name": "simreg"},
-        "train": {"epochs": arguments.epochs, "batch_size": 64, "lr": 1e-4, "seed": arguments.seed},
+        # With the defaults, so few rows leave the guide too few steps to learn anything.
+        "bias": {"kind": "partial-input", "field": "claim", "threshold": 0.8},
+        "method": {"name": "simreg", "guide": {"train": {"balance": "classes"}}},
+        "train": {
+            "epochs": arguments.epochs,
+            "batch_size": 32,
+            "lr": 1e-4,
+            "dropout": 0.0,
+            "seed": arguments.seed,
+        },
         "precision": arguments.precision,
         "baseline": False,
         "output": str(folder / "run"),
@@ -62,15 +71,19 @@ def main() -> None:
         with TemporaryDirectory() as scratch:
             recipe, start = write_recipe(arguments, Path(scratch)), time.perf_counter()
             command = [sys.executable, "-m", module, recipe, *(keys or arguments.keys * (name != RIVAL))]
-            subprocess.run(command, check=True, stdout=sys.stderr)
+            if subprocess.run(command, stdout=sys.stderr).returncode:
+                sys.exit(f"The run '{name}' has stopped, so there is nothing to compare.")
             whole = time.perf_counter() - start
             results[name] = json.loads(recipe.with_name("result.json").read_text()) | {"whole": whole}
             results[name]["parts"]["start-up and the rest"] = whole - sum(results[name]["parts"].values())
     print(f"{describe()}. {arguments.model}, {arguments.rows:,} rows, {arguments.precision}.\n")
-    print("| Run | Whole process, s | × Trainer | Accuracy |\n|---|--:|--:|--:|")
+    misled = ~np.array(results[REPAIR]["bias_right"])
+    print(f"| Run | Whole process, s | × Trainer | Accuracy | On {misled.sum()} rows whose claim misleads |")
+    print("|---|--:|--:|--:|--:|")
     for name, result in results.items():
-        whole = result["whole"]
-        print(f"| {name} | {whole:.0f} | {whole / results[RIVAL]['whole']:.2f} | {result['accuracy']:.1%} |")
+        whole, right = result["whole"], np.array(result["right"])
+        scores = f"{right.mean():.1%} | {right[misled].mean():.1%}"
+        print(f"| {name} | {whole:.0f} | {whole / results[RIVAL]['whole']:.2f} | {scores} |")
     for name, result in results.items():
         print(f"\n{name}:", ", ".join(f"{part} {spent:.1f} s" for part, spent in result["parts"].items()))
 

@@ -7,7 +7,13 @@ from pathlib import Path
 
 import torch
 from datasets import Dataset
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
+from transformers import (
+    AutoConfig,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    Trainer,
+    TrainingArguments,
+)
 
 
 def main() -> None:
@@ -28,10 +34,11 @@ def main() -> None:
         )
 
     train = encoded(data["train"])
-    classes = train.features["label"].num_classes
+    config = AutoConfig.from_pretrained(recipe["model"], num_labels=train.features["label"].num_classes)
+    config.update({name: settings["dropout"] for name in config.to_dict() if "dropout" in name})
     trainer = Trainer(
-        AutoModelForSequenceClassification.from_pretrained(recipe["model"], num_labels=classes),
-        TrainingArguments(
+        model_init=lambda: AutoModelForSequenceClassification.from_pretrained(recipe["model"], config=config),
+        args=TrainingArguments(
             str(arguments.recipe.with_name("plain")),
             num_train_epochs=settings["epochs"],
             per_device_train_batch_size=settings["batch_size"],
@@ -51,8 +58,8 @@ def main() -> None:
     trainer.save_model()
     parts = {"training": time.perf_counter() - start}
     answers = trainer.predict(encoded(data["eval"]["dev"]))
-    accuracy = (answers.predictions.argmax(1) == answers.label_ids).mean()
-    arguments.recipe.with_name("result.json").write_text(json.dumps({"parts": parts, "accuracy": accuracy}))
+    right = (answers.predictions.argmax(1) == answers.label_ids).tolist()
+    arguments.recipe.with_name("result.json").write_text(json.dumps({"parts": parts, "right": right}))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 from simreg.cli.main import main as simreg
+from simreg.runs.finished import Run
 
 # None of these calls another. Training counts its checks, starting the engine and saving.
 _WORK = {
@@ -38,8 +41,15 @@ def main(recipe: Path, keys: list[str]) -> None:
             stack.enter_context(mock.patch(path, clocked(pkgutil.resolve_name(path), name)))
         if status := simreg(["train", str(recipe), *keys]):
             sys.exit(status)
-    scores = json.loads((recipe.parent / "run/metrics.json").read_text())["main"]["dev"]
-    recipe.with_name("result.json").write_text(json.dumps({"parts": seconds, "accuracy": scores["accuracy"]}))
+    run, rows = Run.open(recipe.parent / "run"), recipe.with_name("dev.jsonl").read_bytes().splitlines()
+    gold = [run.labels.index(json.loads(row)["label"]) for row in rows]
+
+    def right(stage: str) -> list[bool]:
+        (logits,) = (x for x in map(np.load, run.model(stage).rglob("logits-*.npy")) if len(x) == len(gold))
+        return (logits.argmax(1) == gold).tolist()
+
+    result = {"parts": seconds, "right": right("main"), "bias_right": run.bias and right("bias")}
+    recipe.with_name("result.json").write_text(json.dumps(result))
 
 
 if __name__ == "__main__":

@@ -58,6 +58,11 @@ class Backend(Protocol):
     ) -> list[Tensor]:
         """Contiguous gradients: every layer of each side in `options.grad_sides`."""
 
+    def has_kept_digits(
+        self, zs: Sequence[Tensor], hs: Sequence[Tensor], state: Sequence[Tensor], options: Options
+    ) -> bool:
+        """False if a row was too long for unbiased CKA in this backend's precision."""
+
     def state_sizes(
         self, zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, options: Options
     ) -> list[tuple[int, torch.dtype]]:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from simreg_kernels import ops, reference
-from simreg_kernels.backends import Options, Route, check_backend, value_dtype
+from simreg_kernels.backends import Options, Route, check_backend, fused_backend, value_dtype
 from simreg_kernels.inputs import as_rows
 from simreg_kernels.measures import Measure
-from simreg_kernels.torch_backend.rows import has_dominant_row
 
 
 def similarity(
@@ -57,17 +56,16 @@ def _run(
 ) -> Tensor:
     z, h = zs[0], hs[0]
     if backend == "reference":
-        values = [reference.similarity(*pair, mask, measure) for pair in zip(zs, hs, strict=True)]
-        return torch.stack(values).to(value_dtype(z, h))
-    if backend == "auto" and measure is Measure.UNBIASED_CKA and z.is_cuda and _needs_torch([*zs, *hs], mask):
-        backend = "torch"
+        by_layer = [reference.similarity(*pair, mask, measure) for pair in zip(zs, hs, strict=True)]
+        return torch.stack(by_layer).to(value_dtype(z, h))
     tracked = torch.is_grad_enabled()
     options = Options(measure, route, tracked and z.requires_grad, tracked and h.requires_grad)
-    return ops.similarity(zs, hs, mask, backend, options)
-
-
-def _needs_torch(layers: list[Tensor], mask: Tensor | None) -> bool:
-    """Only that backend can repeat a layer in float64. A compiled graph cannot ask, nor a CUDA graph wait."""
-    if torch.compiler.is_compiling():
-        return True
-    return not torch.cuda.is_current_stream_capturing() and has_dominant_row(layers, mask)
+    # One long row takes float64, which only the torch backend has. A compiled graph cannot look for one.
+    may_need_float64 = backend == "auto" and measure is Measure.UNBIASED_CKA and z.is_cuda
+    if not (may_need_float64 and torch.compiler.is_compiling()):
+        values, state = ops.similarity(zs, hs, mask, backend, options)
+        if not may_need_float64:
+            return values
+        if fused_backend(backend, z.device, values.dtype).has_kept_digits(zs, hs, state, options):
+            return values
+    return ops.similarity(zs, hs, mask, "torch", options)[0]

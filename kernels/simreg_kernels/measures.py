@@ -6,6 +6,9 @@ from simreg_kernels.inputs import check_choice
 
 # Variation within this many rounding steps of the working precision counts as none.
 ROUNDING_STEPS = 16
+# Unbiased CKA cancels most digits where a row lies so many times the median distance from the mean.
+# Among up to twice as many rows, it would draw the mean along and hide.
+DOMINANT = 10
 
 
 class Measure(IntEnum):

@@ -28,11 +28,13 @@ _backward_op = torch.ops.simreg.similarity_backward.default
 _Layers = Sequence[Tensor]
 
 
-def similarity(zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, options: Options) -> Tensor:
-    """One differentiable value per layer."""
+def similarity(
+    zs: _Layers, hs: _Layers, mask: Tensor | None, backend: str, options: Options
+) -> tuple[Tensor, list[Tensor]]:
+    """One differentiable value per layer, and the backend's state."""
     flat = flat_options(backend, options)
     if torch.compiler.is_compiling():
-        return _forward_op(zs, hs, mask, *flat)[0]
+        return _forward_op(zs, hs, mask, *flat)
     return _EagerSimilarity.apply(mask, flat, *zs, *hs)
 
 
@@ -89,7 +91,7 @@ def gradients(ctx: Any, grad: Tensor) -> tuple[Sequence[Tensor | None], Sequence
 def _may_skip_dispatch(*tensors: Tensor) -> bool:
     """The dispatcher is a tenth of a small batch's time. Tracing and second derivatives need it."""
     is_watched = torch.is_grad_enabled() or torch.compiler.is_compiling() or is_in_torch_dispatch_mode()
-    return not is_watched and all(type(x) is Tensor and x.is_cpu for x in tensors)
+    return not is_watched and all(type(x) is Tensor and not x.is_meta for x in tensors)
 
 
 class _EagerSimilarity(torch.autograd.Function):
@@ -99,15 +101,15 @@ class _EagerSimilarity(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, mask: Tensor | None, flat: Sequence[Any], *layers: Tensor) -> Tensor:
+    def forward(ctx: Any, mask: Tensor | None, flat: Sequence[Any], *layers: Tensor) -> Any:
         count = len(layers) // 2
         run = _forward if _may_skip_dispatch(*layers) else _forward_op
         values, state = run(layers[:count], layers[count:], mask, *flat)
         save(ctx, layers, mask, state, flat)
-        return values
+        return values, state
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor, _state: None) -> tuple[Tensor | None, ...]:
         z_grads, h_grads = gradients(ctx, grad)
         return None, None, *z_grads, *h_grads
 

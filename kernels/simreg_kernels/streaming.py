@@ -194,7 +194,7 @@ def _values(
 
 def _precision(layers: Sequence[Tensor], measure: Measure) -> torch.dtype:
     is_wide = any(x.dtype == torch.float64 for x in layers)
-    if is_wide or (measure is Measure.UNBIASED_CKA and has_dominant_row(layers, None)):
+    if is_wide or (measure is Measure.UNBIASED_CKA and has_dominant_row(layers)):
         return torch.float64
     return torch.float32
 

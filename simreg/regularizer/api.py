@@ -19,7 +19,7 @@ from simreg.regularizer.invariance import InvarianceCheck
 from simreg.regularizer.layers import Layer, Layers, default_settings
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
-from simreg.regularizer.step import DeferredStep, Step, StepStats
+from simreg.regularizer.step import DeferredStep, Step, StepStats, check_replays
 from simreg.regularizer.term import build_term, one_of
 from simreg_kernels.backends import BACKENDS
 
@@ -89,6 +89,7 @@ class Regularizer:
         self.keep_bytes = keep_bytes
         self._process_group = process_group
         self._chunk_factor = 1
+        self._check_replays: Callable[[list[Tensor]], None] = check_replays
         defaults = dict(zip(_GUIDE_SETTINGS, (layers, direction, weight, measure, tokens), strict=True))
         guides = list(guide) if isinstance(guide, list | tuple) else [guide]
         filled = [_filled(each, defaults, target) for each in guides]
@@ -146,6 +147,7 @@ class Regularizer:
         with closing(step.second_pass()) as losses:
             for loss in losses:
                 (through or Tensor.backward)(loss * scale)
+        self._check_replays(step.mismatches)
         self.last_stats = step.stats()
         return self.last_stats
 
@@ -162,9 +164,12 @@ class Regularizer:
                 term.guide.rows(batch, self._criterion, order, self._budget())
         return any(term.guide.has_room for term in self._terms)
 
-    def _for_trainer(self, chunk_factor: int) -> None:
-        """Chunks so many times the device's default, and guides that nobody else holds or could change."""
-        self._chunk_factor = chunk_factor
+    def _for_trainer(self, chunk_factor: int, mismatches: list[Tensor]) -> None:
+        """Chunks so many times the device's default, and guides that nobody else holds or could change.
+
+        The trainer reads `mismatches` with the rest of a step's results, which spares it a wait.
+        """
+        self._chunk_factor, self._check_replays = chunk_factor, mismatches.extend
         for term in self._terms:
             term.guide.cache.is_guide_fixed = True
 

@@ -49,6 +49,15 @@ class StepStats:
     chunks: int
 
 
+def check_replays(mismatches: Sequence[Tensor]) -> None:
+    if mismatches and torch.stack([*mismatches]).any():
+        raise InputError(
+            "The model gave another result when a chunk was replayed: it changed in between, or "
+            "it draws random numbers outside torch's default generators. "
+            "Set keep_bytes=math.inf or token_budget=math.inf for one pass."
+        )
+
+
 class _ChunkLoss(NamedTuple):
     task_loss: Tensor
     rows: list[Rows]
@@ -109,7 +118,7 @@ class Step:
         self._rows: dict[int, list[Rows]] = {}
         self._fullest: int | None = None
         # For each replay, whether it gave another result. On the device, and read once.
-        self._mismatches: list[Tensor] = []
+        self.mismatches: list[Tensor] = []
         self._row_gradients: list[Sequence[Tensor]] = []
         self._similarity = torch.zeros(0, device=network.device)
         self._term = self._similarity.sum()
@@ -127,18 +136,12 @@ class Step:
                 self._compare()
 
     def second_pass(self) -> Generator[Tensor, None, None]:
-        """Backpropagate each loss before asking for the next; ranks then average."""
+        """Backpropagate each loss before asking for the next, then `check_replays`. Ranks then average."""
         with self._running() as hooks:
             for index in sorted(range(len(self._chunks)), key=lambda i: i != self._fullest):
                 yield self._loss(
                     index, self._kept.pop(index) if index in self._kept else self._replay(hooks, index)
                 )
-        if self._mismatches and torch.stack(self._mismatches).any():
-            raise InputError(
-                "The model gave another result when a chunk was replayed: it changed in between, or "
-                "it draws random numbers outside torch's default generators. "
-                "Set keep_bytes=math.inf or token_budget=math.inf for one pass."
-            )
 
     def stats(self) -> StepStats:
         task_loss, cross_entropy = self._ranks.sum(torch.stack(list(self._totals.values())).sum(0))
@@ -212,7 +215,7 @@ class Step:
             result = self._forward(hooks, index)
         for first, again in zip(self._rows.pop(index)[-1:], result.rows[-1:], strict=True):
             change = (again.values.detach() - first.values).abs().sum()
-            self._mismatches.append(change > result.epsilon**0.5 * first.values.abs().sum())
+            self.mismatches.append(change > result.epsilon**0.5 * first.values.abs().sum())
         return result
 
     def _loss(self, index: int, result: _ChunkLoss) -> Tensor:
@@ -245,4 +248,5 @@ class DeferredStep(torch.autograd.Function):
                     if gradient is not None:
                         total = totals[i]
                         totals[i] = gradient if total is None else total + gradient
+        check_replays(step.mismatches)
         return None, None, None, *ctx.ranks.average(totals, ctx.parameters)

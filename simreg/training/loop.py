@@ -16,6 +16,7 @@ from simreg.models.used_rows import UsedRows
 from simreg.ranks import world
 from simreg.ranks.signals import stop_requests
 from simreg.regularizer import Regularizer, StepStats
+from simreg.regularizer.step import check_replays
 from simreg.storage.layout import LOG_FILE
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch
@@ -104,13 +105,14 @@ def _update(
     while True:
         seed_step(job.settings.seed, step, world.rank())
         batch, stats = job.batches(draw, job.deepspeed.weights_dtype, state), None
+        objective.mismatches.clear()
         try:
             with (
                 engine.update() as backward,
                 objective.running(regularizer := regularizers[draw.regularized]),
             ):
                 stats = regularizer.backward(batch, through=backward)
-            return _on_host(stats, engine.gradient_norm())
+            return _on_host(stats, engine.gradient_norm(), objective.mismatches)
         except (RuntimeError, MemoryError) as error:
             # Other ranks, or ZeRO's shards, would hold a part of the abandoned step.
             can_repeat = stats is None and world.size() == 1 and not engine.has_sharded_state
@@ -122,12 +124,13 @@ def _update(
         say(f"warning: {job.name} ran out of memory at step {step:,}, and goes on {change}.")
 
 
-def _on_host(stats: StepStats, gradient_norm: Tensor) -> StepStats:
+def _on_host(stats: StepStats, gradient_norm: Tensor, mismatches: list[Tensor]) -> StepStats:
     """The step's one wait for the device. It comes after the update, but before anything is saved."""
     assert stats.logits is not None
-    parts = gradient_norm, stats.loss, stats.cross_entropy, stats.similarity, stats.logits
+    parts = gradient_norm, stats.loss, stats.cross_entropy, stats.similarity, stats.logits, *mismatches
     read = torch.cat([each.flatten().float() for each in parts]).cpu().split([each.numel() for each in parts])
-    norm, loss, cross_entropy, similarity, logits = map(Tensor.view_as, read, parts)
+    norm, loss, cross_entropy, similarity, logits, *mismatches = map(Tensor.view_as, read, parts)
+    check_replays(mismatches)
     if not (norm + loss).isfinite():
         raise NonFiniteGradient
     return StepStats(loss, cross_entropy, similarity, logits, stats.chunks)

@@ -61,6 +61,8 @@ class Objective:
         self._guide: Guide | None = None
         self._options: dict[str, Any] = {}
         self.weight = 0.0
+        # For each replayed chunk of the step in hand, whether it gave another result.
+        self.mismatches: list[torch.Tensor] = []
         regularization = batches.plan.regularization
         if regularization is None:
             return
@@ -118,7 +120,7 @@ class Objective:
         # Packed, padding costs little, and a narrow model's time goes to each chunk's overhead.
         packing = self._fast_paths[0].packing if self._fast_paths else None
         for step in steps.values():
-            step._for_trainer(min(max(_BASE_WIDTH // packing.width, 1), 4) if packing else 1)
+            step._for_trainer(min(max(_BASE_WIDTH // packing.width, 1), 4) if packing else 1, self.mismatches)
         return steps
 
     def use_less_memory(self, steps: dict[bool, Regularizer], model: nn.Module) -> str | None:

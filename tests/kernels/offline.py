@@ -18,6 +18,7 @@ from triton.backends.compiler import GPUTarget
 from simreg_kernels.backends import Options
 from simreg_kernels.measures import Measure
 from simreg_kernels.triton_backend.launch import Call
+from simreg_kernels.triton_backend.launcher import _form
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -96,13 +97,15 @@ def describe(kernel):
 
 def main(target, suite):
     triton.runtime.driver.set_active(AbsentGpu(TARGETS[target]))
-    compiled = {}
+    compiled, by_form = {}, {}
     launch = triton.JITFunction.run
 
     def compile_only(self, *args, warmup, **kwargs):
         if suite != "products" or self.__name__ in PRODUCT_KERNELS:
             kernel = launch(self, *args, warmup=True, **kwargs)
             compiled[kernel.hash] = kernel
+            form = (self.__name__, *(_form(name, each) for name, each in kwargs.items() if name != "grid"))
+            assert by_form.setdefault(form, kernel.hash) == kernel.hash, "the launcher would mix two up"
 
     triton.JITFunction.run = compile_only
     for count, case in product(FIRST_COUNTS, SUITES[suite]):

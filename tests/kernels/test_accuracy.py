@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simreg
+from simreg_kernels.backends import Options
 from simreg_kernels.dispatch import similarity
 from simreg_kernels.measures import Measure
 from tests.kernels.oracle import DEVICE, actual, assert_matches, error, expected, random_mask, related
@@ -113,6 +114,25 @@ def test_unbiased_cka_with_one_long_row(path, length):
     z, h = related(120, 64, 64)
     z[3] *= length
     assert_matches(z, h, None, Measure.UNBIASED_CKA, path)
+
+
+@pytest.mark.parametrize(
+    ("count", "side", "row", "length", "is_kept"),
+    [
+        (150, 0, 3, 3, True),
+        (150, 0, 3, 30, False),
+        (150, 1, 3, 30, False),
+        (150, 1, 140, 30, True),
+        (20, 0, 3, 1, False),
+    ],
+)
+def test_triton_knows_when_a_live_row_is_too_long(count, side, row, length, is_kept):
+    backend = pytest.importorskip("simreg_kernels.triton_backend")
+    zs, hs = ([x, x.clone()] for x in related(count))
+    (zs, hs)[side][1][row] *= length
+    options = Options(Measure.UNBIASED_CKA, "moments", z_grad=False, h_grad=False)
+    _, state = backend.forward(zs, hs, torch.arange(count, device=DEVICE) < 60, options)
+    assert backend.has_kept_digits(zs, hs, state, options) == is_kept
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

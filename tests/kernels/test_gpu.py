@@ -20,6 +20,20 @@ def test_full_size_layers(count, measure, dtype):
     assert_matches(*related(count, 768, 768, mean_cosine=0.99, dtype=dtype), None, measure, AUTO)
 
 
+@pytest.mark.parametrize("length", [1, 1e4])
+def test_unbiased_cka_gets_float64_where_it_needs_it(length):
+    z, h = related(600, 64, 64)
+    z[3] *= length
+    assert_matches(z, h, random_mask(600, share=1), Measure.UNBIASED_CKA, AUTO)
+
+
+def test_a_kernel_that_ran_before_serves_only_what_it_was_compiled_for():
+    z, h = related(400, 64, 64, dtype=torch.bfloat16)
+    unaligned = z.new_empty(z.numel() + 1)[1:].view_as(z).copy_(z)
+    for rows in (z, unaligned, z[:390], z[:, :50], z.half(), z):
+        assert_matches(rows, h[: len(rows)], None, Measure.PEARSON, AUTO)
+
+
 def test_long_sums_do_not_drift():
     z, h = related(131072, 256, 256, mean_cosine=0.99)
     got = actual(z, h, None, Measure.UNBIASED_CKA, AUTO)

@@ -25,6 +25,6 @@ def test_the_sanitizer_passes_every_kernel_and_catches_planted_faults():
         json.loads(done.stdout),
         (ROOT / "kernels/simreg_kernels/triton_backend/launch.py").read_text(),
     )
-    assert found["launched"] == sorted(set(re.findall(r"(\w+)\[.+\]\(", source)))
+    assert found["launched"] == sorted(set(re.findall(r"self\._launch\(\s*(?:\w+\.)?(\w+)", source)))
     assert found["unchecked"] == 0
     assert found["planted"] == ["oob_read", "race", "oob_write"]

@@ -87,12 +87,12 @@ def folder(tmp_path):
     return tmp_path
 
 
-def assert_waits_at_most(record, most=2):
+def assert_waits_at_most(record):
     """Apart from the first batch of each kind, on which the step tries what the model allows."""
     steps = [step for each in record.trainings for step in each]
     usual = [step for step in steps if not any("invariance" in place for place in step)]
     assert len(usual) > len(steps) / 2
-    assert not [step for step in usual if step.total() > most]
+    assert not [step for step in usual if step.total() > 2]
 
 
 def test_no_command_is_left_out():
@@ -120,8 +120,7 @@ def test_every_method(folder, card, precision):
     ]
     (record,) = results_of(run_on, card, folder, commands)
     assert json.loads((folder / "run/run.json").read_text())["default_precision"] == precision
-    # The torch backend waits once, and so does the check of replayed chunks.
-    assert_waits_at_most(record, 2 if card == H100 else 3)
+    assert_waits_at_most(record)
 
 
 def stopped_and_resumed():

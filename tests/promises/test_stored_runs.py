@@ -58,7 +58,8 @@ for name, command in json.loads(sys.argv[1]).items():
 
 
 def write_runs(release, code):
-    archive = subprocess.run(["git", "archive", release, "simreg", "kernels"], cwd=ROOT, capture_output=True)
+    command = ["git", "archive", release, "simreg", "kernels", "ds_configs"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"needs the commit {release} in the git history")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=code, check=True)
@@ -76,7 +77,7 @@ def contents(folder):
     }
 
 
-@pytest.mark.parametrize(("format", "release"), enumerate(RELEASES, 1))
+@pytest.mark.parametrize(("format", "release"), [*enumerate(RELEASES, 1)])
 def test_finished_runs_open_whole_and_stopped_ones_go_on(
     format, release, tmp_path_factory, tmp_path, monkeypatch, capsys
 ):

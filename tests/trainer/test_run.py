@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import shutil
@@ -23,6 +24,13 @@ def test_the_demo_repairs_its_model(tmp_path):
     verdict = read_json(tmp_path / "verdict.json")
     assert (verdict["outcome"], verdict["warnings"]) == ("helped", [])
     assert verdict["interval"][0] < verdict["gain"] == pytest.approx(100 * (after - before))
+
+
+def test_a_replay_that_differs_stops_the_run(small, monkeypatch, capsys):
+    monkeypatch.setattr("simreg.regularizer.device.RandomState.restored", lambda _: contextlib.nullcontext())
+    keys = "baseline=false", "method.apply_to=all", "train.token_budget=32", "train.dropout=0.5"
+    assert "another result when a chunk was replayed" in refusal(capsys, "train", "small.yaml", *keys)
+    assert not (small / "run/main").exists()
 
 
 def test_the_baseline_gets_the_same_steps_and_rates(finished):

@@ -45,6 +45,13 @@ def forward(
     return _like(shared, values), [*states, shared]
 
 
+def has_kept_digits(
+    zs: Sequence[Tensor], hs: Sequence[Tensor], state: Sequence[Tensor], options: Options
+) -> bool:
+    """A layer that needs float64 has been repeated in it."""
+    return True
+
+
 def forward_across_ranks(
     zs: Sequence[Tensor], hs: Sequence[Tensor], options: Options, peers: Peers
 ) -> tuple[Tensor, list[Tensor]]:

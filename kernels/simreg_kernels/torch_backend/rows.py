@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from simreg_kernels.measures import DOMINANT
 from simreg_kernels.peers import Peers, gather
 
 # Enough rows for a matrix product to run at full speed, and few enough to stay in the cache.
 _CHUNK_ELEMENTS = 2**20
 _MIN_CHUNK_ROWS = 512
-# Times the median distance from the mean.
-_DOMINANT = 10
 
 
 def chunks(count: int, width: int) -> list[slice]:
@@ -89,18 +88,16 @@ def scale_and_centre(
     return Side(x, live, scale, total.div_(count))
 
 
-def has_dominant_row(layers: Sequence[Tensor], mask: Tensor | None) -> bool:
+def has_dominant_row(layers: Sequence[Tensor]) -> bool:
     """Whether a row lies so far out that unbiased CKA, which must cancel its square, needs float64."""
-    live = live_rows(mask)
-    count = live_count(layers[0], live)
-    if count <= 2 * _DOMINANT:
-        # It would draw the mean along, and so hide among the others.
+    count = len(layers[0])
+    if count <= 2 * DOMINANT:
         return True
     flags = []
     for x in layers:
-        side = scale_and_centre(x.detach(), live, False, torch.float32)
+        side = scale_and_centre(x.detach(), None, False, torch.float32)
         distances = torch.cat([side.centred(span).norm(dim=1) for span in chunks(count, side.width)])
-        flags.append(distances.max() > _DOMINANT * distances.median())
+        flags.append(distances.max() > DOMINANT * distances.median())
     return bool(torch.stack(flags).any())
 
 

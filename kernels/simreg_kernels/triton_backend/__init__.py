@@ -1,4 +1,4 @@
-"""The GPU backend: Triton kernels that take all layers at once and never wait for the host."""
+"""The GPU backend: Triton kernels that take all layers at once and need not wait for the host."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,10 +8,11 @@ import triton
 from torch import Tensor
 
 from simreg_kernels.backends import Options
+from simreg_kernels.measures import DOMINANT
 from simreg_kernels.peers import Peers
 from simreg_kernels.triton_backend.across_ranks import CallAcrossRanks
 from simreg_kernels.triton_backend.launch import Call
-from simreg_kernels.triton_backend.layout import sizes_of
+from simreg_kernels.triton_backend.layout import BATCH_COUNT, StatsViews, sizes_of
 
 _INTERPRETED: bool = triton.knobs.runtime.interpret
 
@@ -27,6 +28,21 @@ def forward(
 ) -> tuple[Tensor, list[Tensor]]:
     with _launching_on(zs[0].device):
         return Call(zs, hs, options).forward(mask)
+
+
+def has_kept_digits(
+    zs: Sequence[Tensor], hs: Sequence[Tensor], state: Sequence[Tensor], options: Options
+) -> bool:
+    """Waits once, for the row lengths that `forward` found. A CUDA graph cannot wait."""
+    if zs[0].is_cuda and torch.cuda.is_current_stream_capturing():
+        return True
+    sizes = sizes_of(zs, hs, options)
+    stats = StatsViews.of(state[0], sizes.slots, sizes.joint)
+    sq_norms = stats.row_terms[:, :2]
+    short = (sq_norms < sq_norms.amax(2, keepdim=True) / DOMINANT**2).sum(2).amax()
+    most_short, count = torch.stack([short, stats.scalars[0, 0, BATCH_COUNT.value]]).tolist()
+    # The slots past the live rows hold zeros, and so count as short.
+    return count > 2 * DOMINANT and most_short - (sizes.slots - count) < count / 2
 
 
 def forward_across_ranks(

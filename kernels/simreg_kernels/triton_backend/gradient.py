@@ -98,6 +98,27 @@ def _row_sums(
     return sums
 
 
+@triton.jit
+def _y_and_unit(
+    packed: tl.tensor,
+    to_low: tl.tensor,
+    raw: tl.tensor,
+    mean: tl.tensor,
+    bias: tl.tensor,
+    column: tl.tensor,
+    padded: tl.tensor,
+    live: tl.tensor,
+    undo_gain: tl.tensor,
+    w: tl.tensor,
+    SPLIT: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """A block of y, and of c + mean."""
+    inside = column < padded
+    c = load_split(packed + column, to_low, SPLIT, inside) * (1.0 / ROW_GAIN)
+    y = tl.load(raw + column, live & inside, other=0.0) * undo_gain - w * c
+    return y + tl.load(bias + column, inside, other=0.0), c + tl.load(mean + column, inside, other=0.0)
+
+
 @triton.jit(do_not_specialize=["upstream_stride", "side", "rows"])
 def finish_gradient(
     grads: tl.tuple,
@@ -146,18 +167,16 @@ def finish_gradient(
     if UNIT_ROWS:
         for first in range(0, width, COLUMNS):
             column = first + tl.arange(0, COLUMNS)[None, :]
-            c = load_split(packed + column, to_low, SPLIT) / ROW_GAIN
-            y = tl.load(raw + column, live, other=0.0) * undo_gain + tl.load(bias + column) - w * c
-            along += tl.sum(y * (c + tl.load(mean + column)), 1, keep_dims=True)
+            y, unit = _y_and_unit(packed, to_low, raw, mean, bias, column, padded, live, undo_gain, w, SPLIT)
+            along += tl.sum(y * unit, 1, keep_dims=True)
 
     twice_upstream = 2.0 * tl.load(upstream + layer * upstream_stride)
     scale = row_scales(stats, side, slot, slots, joint, UNIT_ROWS)
     out = layout.pick(grads, layer) + layout.row_of(order, slot, slot < rows) * width
     for first in range(0, width, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]
-        c = load_split(packed + column, to_low, SPLIT) / ROW_GAIN
-        y = tl.load(raw + column, live, other=0.0) * undo_gain + tl.load(bias + column) - w * c
+        y, unit = _y_and_unit(packed, to_low, raw, mean, bias, column, padded, live, undo_gain, w, SPLIT)
         if UNIT_ROWS:
-            y -= along * (c + tl.load(mean + column))
+            y -= along * unit
         grad = tl.where(live, y * twice_upstream * scale, 0.0)
         tl.store(out + column, grad.to(out.dtype.element_ty), (slot < rows) & (column < width))

@@ -10,24 +10,29 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
+import triton
 from torch import Tensor
 
 from simreg_kernels.backends import Options
 from simreg_kernels.triton_backend import moments as moment_kernels
 from simreg_kernels.triton_backend.correlate import correlate
 from simreg_kernels.triton_backend.gradient import apply_factor, finish_gradient
+from simreg_kernels.triton_backend.launcher import launch
 from simreg_kernels.triton_backend.layout import TILE, Sizes, sizes_of
 from simreg_kernels.triton_backend.rows import PEAK_COLUMNS, find_means, order_rows, pack_rows, sum_rows
 from simreg_kernels.triton_backend.tiles import rsm_tiles
 
 _TILE: int = TILE.value
-_ROWS, _COLUMNS = 32, 128  # The block of the kernels that stream rows.
 _SMALL_TILE = 64
 _STRIPS = 4
 _MIN_SPLIT_ROWS = 256
-# Triton 3.9 warns unless the choice of fused multiply-add is stated.
-_FOUR_WARPS = {"num_warps": 4, "enable_fp_fusion": True}
-_EIGHT_WARPS = {**_FOUR_WARPS, "num_warps": 8}
+# The blocks of the kernels that stream rows.
+_SUM = {"ROWS": 32, "COLUMNS": 128, "num_warps": 4}
+_MEANS = {"BLOCKS": 64, "COLUMNS": 64, "num_warps": 4}
+_PACK = {"ROWS": 32, "COLUMNS": 128, "num_warps": 8}
+_BIAS = {"ROWS": 32, "COLUMNS": 64, "num_warps": 4}
+_CORRELATE = {"BLOCK": 2048, "num_warps": 8}
+_FINISH = {"ROWS": 32, "COLUMNS": 128, "num_warps": 8}
 
 Arguments = dict[str, object]
 
@@ -93,6 +98,9 @@ class Call:
     def _empty(self, size: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(size, dtype=dtype, device=self.device)
 
+    def _launch(self, kernel: triton.JITFunction, *grid: int, **arguments: object) -> None:
+        launch(kernel, (*grid, 1, 1)[:3], self.device, arguments)
+
     def _shared(self) -> Arguments:
         """The arguments that most kernels take."""
         sizes = self.sizes
@@ -115,29 +123,33 @@ class Call:
 
     def _order_rows(self, mask: Tensor) -> Tensor:
         order = self._empty(self.sizes.rows + 1, torch.int32)
-        order_rows[(1,)](
-            mask=mask.contiguous(), order=order, rows=self.sizes.rows, BLOCK=2048, **_EIGHT_WARPS
+        self._launch(
+            order_rows, 1, mask=mask.contiguous(), order=order, rows=self.sizes.rows, BLOCK=2048, num_warps=8
         )
         return order
 
     def _find_means(self, source: Arguments) -> None:
         sizes = self.sizes
-        shared = {**self._shared(), "UNIT_ROWS": self.unit_rows, "ROWS": _ROWS, **_FOUR_WARPS}
-        blocks = sizes.slots // _ROWS
+        blocks = sizes.slots // _SUM["ROWS"]
         sums = self._empty(sizes.layers * blocks * (sizes.joint + PEAK_COLUMNS.value))
-        sum_rows[blocks, sizes.layers, 2](**source, block_sums=sums, **shared, COLUMNS=_COLUMNS)
-        find_means[sizes.joint // 64, sizes.layers](block_sums=sums, **shared, BLOCKS=64, COLUMNS=64)
+        shared = {**self._shared(), "block_sums": sums, "UNIT_ROWS": self.unit_rows}
+        self._launch(sum_rows, blocks, sizes.layers, 2, **source, **shared, **_SUM)
+        self._launch(
+            find_means, sizes.joint // _MEANS["COLUMNS"], sizes.layers, **shared, ROWS=_SUM["ROWS"], **_MEANS
+        )
 
     def _pack(self, source: Arguments, packed: Tensor, start: int, store_terms: bool) -> None:
-        pack_rows[self._chunk_slots(start) // _ROWS, self.sizes.layers, 2](
+        self._launch(
+            pack_rows, self._chunk_slots(start) // _PACK["ROWS"], self.sizes.layers, 2,
             **source, packed=packed, start=start, chunk=self.sizes.chunk, store_terms=int(store_terms),
-            **self._shared(), **self.flags, ROWS=_ROWS, COLUMNS=_COLUMNS, **_EIGHT_WARPS,
+            **self._shared(), **self.flags, **_PACK,
         )  # fmt: skip
 
     def _rsm_tiles(self, packed: Tensor, out: Tensor, side: int, backward: bool) -> None:
-        rsm_tiles[_triangle(self.sizes.slots // _SMALL_TILE), self.sizes.layers](
+        self._launch(
+            rsm_tiles, _triangle(self.sizes.slots // _SMALL_TILE), self.sizes.layers,
             packed=packed, out=out, side=side, **self._shared(), BACKWARD=backward, SIZE=_SMALL_TILE,
-            DROP_DIAGONAL=self.drops_diagonal, SPLIT=self.split, DEPTH=self.depth, **_FOUR_WARPS,
+            DROP_DIAGONAL=self.drops_diagonal, SPLIT=self.split, DEPTH=self.depth, num_warps=4,
         )  # fmt: skip
 
     def _add_up(self, source: Arguments, packed: Tensor, sides: Sequence[int]) -> Sums:
@@ -153,10 +165,11 @@ class Call:
             self.add_moments(packed, moments, splits, start)
             if bias_sums is not None:
                 columns = sum(sizes.padded[side] for side in sides)
-                moment_kernels.add_bias_sums[columns // 64, bias_splits, sizes.layers](
+                self._launch(
+                    moment_kernels.add_bias_sums, columns // _BIAS["COLUMNS"], bias_splits, sizes.layers,
                     packed=packed, bias_sums=bias_sums, first_column=sides[0] * sizes.padded[0], start=start,
                     chunk=sizes.chunk, order=self.order, stats=self.stats, rows=sizes.rows, slots=sizes.slots,
-                    joint=sizes.joint, SPLIT=self.split, ROWS=_ROWS, COLUMNS=64, **_FOUR_WARPS,
+                    joint=sizes.joint, SPLIT=self.split, **_BIAS,
                 )  # fmt: skip
         return Sums(moments, splits, bias_sums, bias_splits)
 
@@ -166,16 +179,18 @@ class Call:
         tiles = _triangle(sizes.joint // _TILE)
         partials = self._empty(3 * sizes.layers * tiles * _STRIPS)
         shared = {"moments": moments, "splits": splits, "z_padded": sizes.padded[0], "joint": sizes.joint}
-        moment_kernels.square_moments[tiles * _STRIPS, sizes.layers](
-            **shared, partials=partials, STRIPS=_STRIPS, **_FOUR_WARPS
-        )
+        self._launch(
+            moment_kernels.square_moments, tiles * _STRIPS, sizes.layers,
+            **shared, partials=partials, STRIPS=_STRIPS, num_warps=4,
+        )  # fmt: skip
         values = self._correlate(partials, self.stats, sizes.rows, sizes.slots)
         for side, factor in zip(sides, factors, strict=True):
             padded = sizes.padded[side]
-            moment_kernels.moment_factor[sizes.joint // _SMALL_TILE, padded // _SMALL_TILE, sizes.layers](
+            self._launch(
+                moment_kernels.moment_factor, sizes.joint // _SMALL_TILE, padded // _SMALL_TILE, sizes.layers,
                 **shared, bias_sums=bias_sums, bias_splits=bias_splits, factor=factor, side=side,
                 padded=padded, stats=self.stats, slots=sizes.slots, SPLIT=self.split, SIZE=_SMALL_TILE,
-                **_FOUR_WARPS,
+                num_warps=4,
             )  # fmt: skip
         return values
 
@@ -187,40 +202,43 @@ class Call:
 
     def add_moments(self, packed: Tensor, moments: Tensor, splits: int, start: int) -> None:
         sizes = self.sizes
-        moment_kernels.add_moments[_triangle(sizes.joint // _TILE), splits, sizes.layers](
+        self._launch(
+            moment_kernels.add_moments, _triangle(sizes.joint // _TILE), splits, sizes.layers,
             packed=packed, moments=moments, start=start, chunk=sizes.chunk, order=self.order,
-            rows=sizes.rows, joint=sizes.joint, SPLIT=self.split, DEPTH=self.depth, **_EIGHT_WARPS,
+            rows=sizes.rows, joint=sizes.joint, SPLIT=self.split, DEPTH=self.depth, num_warps=8,
         )  # fmt: skip
 
     def _correlate(self, partials: Tensor, stats: Tensor, rows: int, slots: int) -> Tensor:
         sizes = self.sizes
         values = self._empty(sizes.layers)
-        correlate[(sizes.layers,)](
-            partials=partials, values=values, partial_count=len(partials) // (3 * sizes.layers),
+        self._launch(
+            correlate, sizes.layers,
+            partials=partials, values=values, partial_count=partials.numel() // (3 * sizes.layers),
             order=self.order, stats=stats, rows=rows, slots=slots, z_padded=sizes.padded[0],
             joint=sizes.joint, ON_TILES=bool(sizes.on_tiles), MIN_ROWS=self.options.measure.min_rows,
-            **self.flags, BLOCK=2048, **_EIGHT_WARPS,
+            **self.flags, **_CORRELATE,
         )  # fmt: skip
         return values
 
     def apply_factor(self, packed: Tensor, factor: Tensor, raw: Tensor, side: int, start: int) -> None:
         sizes = self.sizes
-        apply_factor[self._chunk_slots(start) * sizes.padded[side] // _TILE**2, sizes.layers](
+        self._launch(
+            apply_factor, self._chunk_slots(start) * sizes.padded[side] // _TILE**2, sizes.layers,
             packed=packed, factor=factor, raw=raw, first_column=side * sizes.padded[0],
             padded=sizes.padded[side], start=start, chunk=sizes.chunk, order=self.order, rows=sizes.rows,
             joint=sizes.joint, ON_TILES=bool(sizes.on_tiles), SPLIT=self.split, DEPTH=self.depth,
-            **_EIGHT_WARPS,
+            num_warps=8,
         )  # fmt: skip
 
     def _finish_gradient(
         self, grads: tuple[Tensor, ...], upstream: Tensor, packed: Tensor, raw: Tensor, side: int, start: int
     ) -> None:
         sizes = self.sizes
-        finish_gradient[self._chunk_slots(start) // _ROWS, sizes.layers](
+        self._launch(
+            finish_gradient, self._chunk_slots(start) // _FINISH["ROWS"], sizes.layers,
             grads=grads, width=grads[0].shape[1], upstream=upstream, upstream_stride=upstream.stride(0),
             packed=packed, raw=raw, side=side, padded=sizes.padded[side], start=start, chunk=sizes.chunk,
-            **self._shared(), ON_TILES=bool(sizes.on_tiles), **self.flags, ROWS=_ROWS, COLUMNS=_COLUMNS,
-            **_EIGHT_WARPS,
+            **self._shared(), ON_TILES=bool(sizes.on_tiles), **self.flags, **_FINISH,
         )  # fmt: skip
 
 

@@ -118,7 +118,7 @@ def add_bias_sums(
     plain = tl.zeros((ROWS, COLUMNS), tl.float32)
     for step in range(steps):
         local = first + step * ROWS + tl.arange(0, ROWS)[:, None]
-        c = load_split(packed + local.to(tl.int64) * joint, to_low, SPLIT)
+        c = load_split(packed + local.to(tl.int64) * joint, to_low, SPLIT, True)
         by_z += c * tl.load(layout.vector_at(stats, 0, EFFECT, slots, joint) + start + local)
         by_h += c * tl.load(layout.vector_at(stats, 1, EFFECT, slots, joint) + start + local)
         plain += c

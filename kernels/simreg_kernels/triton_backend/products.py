@@ -8,24 +8,26 @@ import triton.language as tl
 
 
 @triton.jit
-def store_split(at: tl.tensor, to_low: tl.tensor, values: tl.tensor, SPLIT: tl.constexpr) -> tl.tensor:
+def store_split(
+    at: tl.tensor, to_low: tl.tensor, values: tl.tensor, SPLIT: tl.constexpr, inside: tl.tensor = None
+) -> tl.tensor:
     """Stores `values`, and returns their squares as `product` will form them."""
     high = values.to(tl.float16)
-    tl.store(at, high)
+    tl.store(at, high, inside)
     wide = high.to(tl.float32)
     squares = wide * wide
     if SPLIT:
         low = (values - wide).to(tl.float16)
-        tl.store(at + to_low, low)
+        tl.store(at + to_low, low, inside)
         squares += 2.0 * wide * low.to(tl.float32)
     return squares
 
 
 @triton.jit
-def load_split(at: tl.tensor, to_low: tl.tensor, SPLIT: tl.constexpr) -> tl.tensor:
-    values = tl.load(at).to(tl.float32)
+def load_split(at: tl.tensor, to_low: tl.tensor, SPLIT: tl.constexpr, inside: tl.tensor) -> tl.tensor:
+    values = tl.load(at, inside, other=0.0).to(tl.float32)
     if SPLIT:
-        values += tl.load(at + to_low).to(tl.float32)
+        values += tl.load(at + to_low, inside, other=0.0).to(tl.float32)
     return values
 
 

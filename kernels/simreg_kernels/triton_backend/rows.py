@@ -93,7 +93,7 @@ def _sum_side(
             x *= scale[:, None]
         else:
             peaks = tl.maximum(peaks, tl.abs(x))
-        tl.store(sums_out + column, tl.sum(x, 0))
+        tl.store(sums_out + column, tl.sum(x, 0), column < padded)
     if not UNIT_ROWS:
         tl.store(peak_out, tl.max(peaks))
 
@@ -212,9 +212,11 @@ def _pack_side(
     for first in range(0, padded, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]
         x = tl.load(starts[:, None] + column, live[:, None] & (column < width), other=0.0).to(tl.float32)
-        c = tl.where(live[:, None], x * scale[:, None] - tl.load(mean + column), 0.0) * ROW_GAIN
+        inside = column < padded
+        c = x * scale[:, None] - tl.load(mean + column, inside, other=0.0)
+        c = tl.where(live[:, None], c, 0.0) * ROW_GAIN
         exact += tl.sum(c * c, 1)
-        rounded += tl.sum(store_split(out[:, None] + column, to_low, c, SPLIT), 1)
+        rounded += tl.sum(store_split(out[:, None] + column, to_low, c, SPLIT, inside), 1)
     return exact * UNDO_PRODUCT_GAIN, rounded * UNDO_PRODUCT_GAIN
 
 
