@@ -20,6 +20,7 @@ def compare(tokens: int, width: int, layers: int) -> list[tuple[str, float, floa
     zs = [torch.empty(tokens, width, dtype=torch.float16, device=machine.DEVICE)] * layers
     call = Call(zs, zs, Options(Measure.PEARSON, "moments", z_grad=True, h_grad=False))
     call.order = None
+    call.begin("products")
     sizes, splits = call.sizes, call.splits()
     if sizes.chunk != tokens:
         raise SystemExit(f"tokens must be a multiple of 128 that fits in one chunk, such as {sizes.chunk}")

@@ -5,6 +5,7 @@ import json
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from datasets import Dataset
 from transformers import (
@@ -57,8 +58,11 @@ def main() -> None:
     trainer.train()
     trainer.save_model()
     parts = {"training": time.perf_counter() - start}
-    answers = trainer.predict(encoded(data["eval"]["dev"]))
-    right = (answers.predictions.argmax(1) == answers.label_ids).tolist()
+    # Its own grouping by length would return the answers in an order that it does not tell.
+    dev, trainer.args.train_sampling_strategy = encoded(data["eval"]["dev"]), "random"
+    order = np.argsort([len(each) for each in dev["input_ids"]])
+    answers = trainer.predict(dev.select(order))
+    right = (answers.predictions.argmax(1) == answers.label_ids)[order.argsort()].tolist()
     arguments.recipe.with_name("result.json").write_text(json.dumps({"parts": parts, "right": right}))
 
 

@@ -18,7 +18,7 @@ from triton.backends.compiler import GPUTarget
 from simreg_kernels.backends import Options
 from simreg_kernels.measures import Measure
 from simreg_kernels.triton_backend.launch import Call
-from simreg_kernels.triton_backend.launcher import _form
+from simreg_kernels.triton_backend.launcher import Launcher
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -97,17 +97,20 @@ def describe(kernel):
 
 def main(target, suite):
     triton.runtime.driver.set_active(AbsentGpu(TARGETS[target]))
-    compiled, by_form = {}, {}
-    launch = triton.JITFunction.run
+    compiled, by_key, keys = {}, {}, []
+    launch, call = triton.JITFunction.run, Launcher.__call__
+
+    def noted(self, kernel, *grid, **arguments):
+        keys[:] = self, kernel.__name__, arguments.get("side")
+        call(self, kernel, *grid, **arguments)
 
     def compile_only(self, *args, warmup, **kwargs):
         if suite != "products" or self.__name__ in PRODUCT_KERNELS:
             kernel = launch(self, *args, warmup=True, **kwargs)
             compiled[kernel.hash] = kernel
-            form = (self.__name__, *(_form(name, each) for name, each in kwargs.items() if name != "grid"))
-            assert by_form.setdefault(form, kernel.hash) == kernel.hash, "the launcher would mix two up"
+            assert by_key.setdefault((*keys,), kernel.hash) == kernel.hash, "a launcher would mix two up"
 
-    triton.JITFunction.run = compile_only
+    triton.JITFunction.run, Launcher.__call__ = compile_only, noted
     for count, case in product(FIRST_COUNTS, SUITES[suite]):
         run_case(count, *case)
     first = dict(compiled)

@@ -1,4 +1,4 @@
-"""Many layers of few rows, which the torch backend takes in one batched call."""
+"""Many layers of few rows, which the torch backend takes in one batched call on a CPU."""
 
 from unittest import mock
 
@@ -13,7 +13,7 @@ from tests.kernels.oracle import BOUNDS, error, expected, related
 
 def three_layers(dtype=torch.float32, scales=(1, 1)):
     pairs = [related(64, mean_cosine=cosine, seed=seed) for seed, cosine in enumerate((0.0, 0.8, 0.97))]
-    return [[(pair[side] * scales[side]).to(dtype) for pair in pairs] for side in (0, 1)]
+    return [[(pair[side] * scales[side]).to("cpu", dtype) for pair in pairs] for side in (0, 1)]
 
 
 def results(zs, hs, measure, sides):

@@ -25,7 +25,7 @@ _MOST_ROWS = 128
 def state_size(layers: int, count: int, widths: Sequence[int], options: Options) -> int:
     """For all layers: each gradient's centred rows and factors."""
     size = layers * (count + 1) * sum(widths[side] + count for side in options.grad_sides)
-    return (layers > 1) * at_most(count, _MOST_ROWS) * size
+    return int(layers > 1) * at_most(count, _MOST_ROWS) * size
 
 
 def forward(

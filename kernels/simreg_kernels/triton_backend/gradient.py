@@ -113,7 +113,8 @@ def _y_and_unit(
     SPLIT: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """A block of y, and of c + mean."""
-    inside = column < padded
+    inside = tl.broadcast_to(column < padded, (live.shape[0], column.shape[1]))
+    column = tl.broadcast_to(column, inside.shape)
     c = load_split(packed + column, to_low, SPLIT, inside) * (1.0 / ROW_GAIN)
     y = tl.load(raw + column, live & inside, other=0.0) * undo_gain - w * c
     return y + tl.load(bias + column, inside, other=0.0), c + tl.load(mean + column, inside, other=0.0)
@@ -143,10 +144,12 @@ def finish_gradient(
     SPLIT: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    BLOCKS: tl.constexpr,
 ) -> None:
     """Per block of the chunk's slots, and layer: undoes the scaling, and writes each row to its place."""
-    layer = tl.program_id(1)
-    local = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    # What `apply_factor` wrote last is still in the cache.
+    layer = tl.num_programs(1) - 1 - tl.program_id(1)
+    local = (tl.num_programs(0) - 1 - tl.program_id(0)) * ROWS + tl.arange(0, ROWS)[:, None]
     slot = start + local
     count = layout.live_count(order, rows)
     live = slot < count
@@ -163,20 +166,26 @@ def finish_gradient(
     raw += (layer.to(tl.int64) * chunk + local) * padded
     mean, bias = layout.mean_at(stats) + side * z_padded, layout.bias_at(stats, joint) + side * z_padded
 
+    # The first block of columns stays in registers, so rows no wider than that are read once.
+    block = tl.arange(0, COLUMNS)[None, :]
+    y, unit = _y_and_unit(packed, to_low, raw, mean, bias, block, padded, live, undo_gain, w, SPLIT)
     along = tl.zeros((ROWS, 1), tl.float32)
     if UNIT_ROWS:
-        for first in range(0, width, COLUMNS):
-            column = first + tl.arange(0, COLUMNS)[None, :]
-            y, unit = _y_and_unit(packed, to_low, raw, mean, bias, column, padded, live, undo_gain, w, SPLIT)
-            along += tl.sum(y * unit, 1, keep_dims=True)
+        products = y * unit
+        for first in range(COLUMNS, BLOCKS * COLUMNS, COLUMNS):
+            column = first + block
+            y_on, unit_on = _y_and_unit(
+                packed, to_low, raw, mean, bias, column, padded, live, undo_gain, w, SPLIT
+            )
+            products += y_on * unit_on
+        along = tl.sum(products, 1, keep_dims=True)
 
     twice_upstream = 2.0 * tl.load(upstream + layer * upstream_stride)
     scale = row_scales(stats, side, slot, slots, joint, UNIT_ROWS)
     out = layout.pick(grads, layer) + layout.row_of(order, slot, slot < rows) * width
-    for first in range(0, width, COLUMNS):
-        column = first + tl.arange(0, COLUMNS)[None, :]
-        y, unit = _y_and_unit(packed, to_low, raw, mean, bias, column, padded, live, undo_gain, w, SPLIT)
-        if UNIT_ROWS:
-            y -= along * unit
-        grad = tl.where(live, y * twice_upstream * scale, 0.0)
+    for first in range(0, BLOCKS * COLUMNS, COLUMNS):
+        column = first + block
+        if first > 0:
+            y, unit = _y_and_unit(packed, to_low, raw, mean, bias, column, padded, live, undo_gain, w, SPLIT)
+        grad = tl.where(live, (y - along * unit if UNIT_ROWS else y) * twice_upstream * scale, 0.0)
         tl.store(out + column, grad.to(out.dtype.element_ty), (slot < rows) & (column < width))

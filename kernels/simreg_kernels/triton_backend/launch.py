@@ -10,14 +10,13 @@ from functools import cache
 from typing import NamedTuple
 
 import torch
-import triton
 from torch import Tensor
 
 from simreg_kernels.backends import Options
 from simreg_kernels.triton_backend import moments as moment_kernels
 from simreg_kernels.triton_backend.correlate import correlate
 from simreg_kernels.triton_backend.gradient import apply_factor, finish_gradient
-from simreg_kernels.triton_backend.launcher import launch
+from simreg_kernels.triton_backend.launcher import launcher_for
 from simreg_kernels.triton_backend.layout import TILE, Sizes, sizes_of
 from simreg_kernels.triton_backend.rows import PEAK_COLUMNS, find_means, order_rows, pack_rows, sum_rows
 from simreg_kernels.triton_backend.tiles import rsm_tiles
@@ -27,12 +26,14 @@ _SMALL_TILE = 64
 _STRIPS = 4
 _MIN_SPLIT_ROWS = 256
 # The blocks of the kernels that stream rows.
-_SUM = {"ROWS": 32, "COLUMNS": 128, "num_warps": 4}
-_MEANS = {"BLOCKS": 64, "COLUMNS": 64, "num_warps": 4}
+_SUM = {"ROWS": 32, "COLUMNS": 128, "STAGES": 3, "num_warps": 4}
+_MEANS = {"BLOCKS": 256, "COLUMNS": 32, "num_warps": 4}
 _PACK = {"ROWS": 32, "COLUMNS": 128, "num_warps": 8}
-_BIAS = {"ROWS": 32, "COLUMNS": 64, "num_warps": 4}
+_BIAS = {"ROWS": 32, "COLUMNS": 64, "STAGES": 3, "num_warps": 4}
+_BIAS_ROWS = 256
+_PRODUCT_WARPS = [4, 8]
 _CORRELATE = {"BLOCK": 2048, "num_warps": 8}
-_FINISH = {"ROWS": 32, "COLUMNS": 128, "num_warps": 8}
+_FINISH = [4096, 1024, 8]
 
 Arguments = dict[str, object]
 
@@ -60,6 +61,7 @@ class Call:
 
     def forward(self, mask: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         sizes = self.sizes
+        self.begin("forward", *([] if mask is None else [mask]))
         (stats_size, _), (operands_size, _), *_ = sizes.state_sizes(self.options, masked=False)
         self.stats = torch.zeros(stats_size, dtype=torch.float32, device=self.device)
         self.order = None if mask is None else self._order_rows(mask)
@@ -79,6 +81,7 @@ class Call:
 
     def backward(self, upstream: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         sizes, sides = self.sizes, self.options.grad_sides
+        self.begin("backward", upstream, *state)
         self.stats, self.order = state[0], state[2] if len(state) > 2 else None
         packed, factors = self._split_operands(state[1])
         source = None if sizes.keeps_packed else self._source()
@@ -98,8 +101,10 @@ class Call:
     def _empty(self, size: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(size, dtype=dtype, device=self.device)
 
-    def _launch(self, kernel: triton.JITFunction, *grid: int, **arguments: object) -> None:
-        launch(kernel, (*grid, 1, 1)[:3], self.device, arguments)
+    def begin(self, name: str, *given: Tensor) -> None:
+        """Starts a pass, which reads `given` and the layers. Of the row count only its bit width matters."""
+        plan = type(self), name, self.options, self.sizes._replace(rows=self.sizes.rows >> 31)
+        self._launch = launcher_for(self.device, plan, (*self.zs, *self.hs, *given))
 
     def _shared(self) -> Arguments:
         """The arguments that most kernels take."""
@@ -158,7 +163,7 @@ class Call:
         splits = self.splits()
         moments = self._empty(sizes.layers * splits * _triangle(sizes.joint // _TILE) * _TILE**2)
         has_bias = sides and (self.unit_rows or self.drops_diagonal)
-        bias_splits = max(1, min(moment_kernels.MAX_BIAS_SPLITS.value, sizes.chunk // _MIN_SPLIT_ROWS))
+        bias_splits = max(1, min(moment_kernels.MAX_BIAS_SPLITS.value, sizes.chunk // _BIAS_ROWS))
         bias_sums = self._empty(sizes.layers * bias_splits * 3 * sizes.joint) if has_bias else None
         for start in range(0, sizes.slots, sizes.chunk):
             self._pack(source, packed, start, store_terms=True)
@@ -205,7 +210,7 @@ class Call:
         self._launch(
             moment_kernels.add_moments, _triangle(sizes.joint // _TILE), splits, sizes.layers,
             packed=packed, moments=moments, start=start, chunk=sizes.chunk, order=self.order,
-            rows=sizes.rows, joint=sizes.joint, SPLIT=self.split, DEPTH=self.depth, num_warps=8,
+            rows=sizes.rows, joint=sizes.joint, SPLIT=self.split, DEPTH=self.depth, num_warps=_PRODUCT_WARPS[self.split],
         )  # fmt: skip
 
     def _correlate(self, partials: Tensor, stats: Tensor, rows: int, slots: int) -> Tensor:
@@ -227,18 +232,21 @@ class Call:
             packed=packed, factor=factor, raw=raw, first_column=side * sizes.padded[0],
             padded=sizes.padded[side], start=start, chunk=sizes.chunk, order=self.order, rows=sizes.rows,
             joint=sizes.joint, ON_TILES=bool(sizes.on_tiles), SPLIT=self.split, DEPTH=self.depth,
-            num_warps=8,
+            num_warps=_PRODUCT_WARPS[self.split],
         )  # fmt: skip
 
     def _finish_gradient(
         self, grads: tuple[Tensor, ...], upstream: Tensor, packed: Tensor, raw: Tensor, side: int, start: int
     ) -> None:
-        sizes = self.sizes
+        sizes, padded = self.sizes, self.sizes.padded[side]
+        columns = min(1 << (padded - 1).bit_length(), _FINISH[1])
+        rows = _FINISH[0] // columns
         self._launch(
-            finish_gradient, self._chunk_slots(start) // _FINISH["ROWS"], sizes.layers,
+            finish_gradient, self._chunk_slots(start) // rows, sizes.layers,
             grads=grads, width=grads[0].shape[1], upstream=upstream, upstream_stride=upstream.stride(0),
-            packed=packed, raw=raw, side=side, padded=sizes.padded[side], start=start, chunk=sizes.chunk,
-            **self._shared(), ON_TILES=bool(sizes.on_tiles), **self.flags, **_FINISH,
+            packed=packed, raw=raw, side=side, padded=padded, start=start, chunk=sizes.chunk,
+            **self._shared(), ON_TILES=bool(sizes.on_tiles), **self.flags, ROWS=rows, COLUMNS=columns,
+            BLOCKS=-(-padded // columns), num_warps=_FINISH[2],
         )  # fmt: skip
 
 

@@ -1,5 +1,7 @@
 """Launches a kernel again without Triton's search for its compiled form, which outlasts most kernels."""
 
+from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -7,33 +9,34 @@ import triton
 from torch import Tensor
 from triton.compiler import CompiledKernel
 
-# Each row count that fills another tile adds a few.
-_MOST_KNOWN = 4096
-_known: dict[tuple[Any, ...], CompiledKernel] = {}
+
+class Launcher:
+    """Serves the calls of one form, for which each kernel and side always compiles to the same code."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._compiled: dict[Hashable, CompiledKernel] = {}
+
+    def __call__(self, kernel: triton.JITFunction, *grid: int, **arguments: Any) -> None:
+        """`arguments` holds Triton's options too. The device must be the current one."""
+        key, grid = (kernel.fn, arguments.get("side")), (*grid, 1, 1)[:3]
+        if (compiled := self._compiled.get(key)) is not None:
+            stream = triton.runtime.driver.active.get_current_stream(self._device.index)
+            compiled[grid](*map(arguments.__getitem__, kernel.arg_names), stream=stream)
+            return
+        # Triton 3.9 warns unless the choice of fused multiply-add is stated.
+        compiled = kernel[grid](**arguments, enable_fp_fusion=True)
+        # The interpreter compiles nothing, and for ROCm Triton also looks at the size of each storage.
+        if isinstance(compiled, CompiledKernel) and not torch.version.hip:
+            self._compiled[key] = compiled
 
 
-def launch(
-    kernel: triton.JITFunction, grid: tuple[int, ...], device: torch.device, arguments: dict[str, Any]
-) -> None:
-    """`grid` has three sizes, `arguments` holds Triton's options too, and `device` is the current one."""
-    key = (kernel.fn, device, *map(_form, arguments, arguments.values()))
-    if (compiled := _known.get(key)) is not None:
-        stream = triton.runtime.driver.active.get_current_stream(device.index)
-        compiled[grid](*map(arguments.__getitem__, kernel.arg_names), stream=stream)
-        return
-    # Triton 3.9 warns unless the choice of fused multiply-add is stated.
-    compiled = kernel[grid](**arguments, enable_fp_fusion=True)
-    # The interpreter compiles nothing, and for ROCm Triton also looks at the size of each tensor's storage.
-    if isinstance(compiled, CompiledKernel) and device.type == "cuda" and not torch.version.hip:
-        if len(_known) >= _MOST_KNOWN:
-            _known.clear()
-        _known[key] = compiled
+def launcher_for(device: torch.device, plan: Hashable, given: Iterable[Tensor]) -> Launcher:
+    """`plan` decides the host's arguments. `given` are the tensors that the host code did not allocate."""
+    forms = tuple([(x.dtype, x.data_ptr() % 16, x.stride(), x.shape[1:]) for x in given])
+    return _launcher(device, plan, forms)
 
 
-def _form(name: str, value: Any) -> Any:
-    """All that Triton may specialize on. `rows` is marked `do_not_specialize`, so only its width counts."""
-    if type(value) is int:
-        return value >> 31 if name == "rows" else value
-    if isinstance(value, Tensor):
-        return value.dtype, value.data_ptr() % 16
-    return tuple([_form(name, each) for each in value]) if type(value) is tuple else value
+@lru_cache(maxsize=1024)
+def _launcher(device: torch.device, *form: Hashable) -> Launcher:
+    return Launcher(device)

@@ -105,6 +105,7 @@ def add_bias_sums(
     SPLIT: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     """Per column block, split and layer: effect_zᵀc, effect_hᵀc and Σc, in (layers, splits, 3, joint)."""
     layer = tl.program_id(2)
@@ -116,7 +117,7 @@ def add_bias_sums(
     by_z = tl.zeros((ROWS, COLUMNS), tl.float32)
     by_h = tl.zeros((ROWS, COLUMNS), tl.float32)
     plain = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for step in range(steps):
+    for step in tl.range(steps, num_stages=STAGES):
         local = first + step * ROWS + tl.arange(0, ROWS)[:, None]
         c = load_split(packed + local.to(tl.int64) * joint, to_low, SPLIT, True)
         by_z += c * tl.load(layout.vector_at(stats, 0, EFFECT, slots, joint) + start + local)

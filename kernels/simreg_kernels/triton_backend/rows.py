@@ -24,6 +24,7 @@ from simreg_kernels.triton_backend.products import store_split
 # Each block of rows leaves its column sums, then the largest entry of each side, padded for alignment.
 PEAK_COLUMNS = tl.constexpr(16)
 _SMALLEST_NORMAL = tl.constexpr(2.0**-126)
+_SMALL_SQUARES, _LARGE_SQUARES = tl.constexpr(2.0**-80), tl.constexpr(2.0**100)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -48,23 +49,38 @@ def _shrinking_scale(peak: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _inverse_norms(
-    starts: tl.tensor, live: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+def _fold_rows(
+    starts: tl.tensor,
+    live: tl.tensor,
+    width: tl.tensor,
+    scale: tl.tensor,
+    PEAK: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> tl.tensor:
-    """One over each row's length, or 0. Rescaling on the way keeps the squares in range."""
-    peak = tl.zeros((ROWS,), tl.float32)
-    scale = _shrinking_scale(peak)
-    squares = tl.zeros((ROWS,), tl.float32)
-    for first in range(0, width, COLUMNS):
+    """Each scaled row's largest entry, or its sum of squares. Threads meet only after the loop."""
+    total = tl.zeros((live.shape[0], COLUMNS), tl.float32)
+    for first in tl.range(0, width, COLUMNS, num_stages=STAGES):
         column = first + tl.arange(0, COLUMNS)[None, :]
-        x = tl.load(starts + column, live & (column < width), other=0.0).to(tl.float32)
-        peak = tl.maximum(peak, tl.max(tl.abs(x), 1))
-        smaller = _shrinking_scale(peak)
-        x *= smaller[:, None]
-        ratio = tl.div_rn(smaller, scale)
-        squares = squares * ratio * ratio + tl.sum(x * x, 1)
-        scale = smaller
-    is_zero = (peak < _SMALLEST_NORMAL) & (squares == squares)
+        x = tl.load(starts[:, None] + column, live[:, None] & (column < width), other=0.0).to(tl.float32)
+        x *= scale[:, None]
+        total = tl.maximum(total, tl.abs(x)) if PEAK else total + x * x
+    return tl.max(total, 1) if PEAK else tl.sum(total, 1)
+
+
+@triton.jit
+def _inverse_norms(
+    starts: tl.tensor, live: tl.tensor, width: tl.tensor, COLUMNS: tl.constexpr, STAGES: tl.constexpr
+) -> tl.tensor:
+    """One over each row's length, or 0. Rows whose squares leave the range are read again, rescaled."""
+    scale = tl.full(live.shape, 1.0, tl.float32)
+    squares = _fold_rows(starts, live, width, scale, False, COLUMNS, STAGES)
+    is_zero = ~live
+    if tl.max((live & ((squares < _SMALL_SQUARES) | (squares > _LARGE_SQUARES))).to(tl.int32)) != 0:
+        peak = _fold_rows(starts, live, width, scale, True, COLUMNS, 1)
+        scale = _shrinking_scale(peak)
+        squares = _fold_rows(starts, live, width, scale, False, COLUMNS, 1)
+        is_zero = (peak < _SMALLEST_NORMAL) & (squares == squares)
     return tl.where(is_zero, 0.0, tl.div_rn(scale, tl.sqrt_rn(tl.where(is_zero, 1.0, squares))))
 
 
@@ -80,12 +96,13 @@ def _sum_side(
     UNIT_ROWS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     if UNIT_ROWS:
-        scale = _inverse_norms(starts[:, None], live[:, None], width, ROWS, COLUMNS)
+        scale = _inverse_norms(starts, live, width, COLUMNS, STAGES)
         tl.store(scale_out, scale)
     peaks = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for first in range(0, padded, COLUMNS):
+    for first in tl.range(0, padded, COLUMNS, num_stages=STAGES):
         column = first + tl.arange(0, COLUMNS)
         inside = live[:, None] & (column < width)[None, :]
         x = tl.load(starts[:, None] + column[None, :], inside, other=0.0).to(tl.float32)
@@ -116,6 +133,7 @@ def sum_rows(
     UNIT_ROWS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     """Per block of rows, layer and side: the rows' scales, and the column sums of the scaled rows."""
     block, layer, side = tl.program_id(0), tl.program_id(1), tl.program_id(2)
@@ -130,10 +148,12 @@ def sum_rows(
     peak = sums + joint + side
     if side == 0:
         z = layout.pick(zs, layer) + row * z_stride
-        _sum_side(z, live, z_width, z_padded, scale, sums, peak, UNIT_ROWS, ROWS, COLUMNS)
+        _sum_side(z, live, z_width, z_padded, scale, sums, peak, UNIT_ROWS, ROWS, COLUMNS, STAGES)
     else:
         h = layout.pick(hs, layer) + row * h_stride
-        _sum_side(h, live, h_width, joint - z_padded, scale, sums + z_padded, peak, UNIT_ROWS, ROWS, COLUMNS)
+        _sum_side(
+            h, live, h_width, joint - z_padded, scale, sums + z_padded, peak, UNIT_ROWS, ROWS, COLUMNS, STAGES
+        )
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -245,7 +265,8 @@ def pack_rows(
     COLUMNS: tl.constexpr,
 ) -> None:
     """Per block of the chunk's slots, layer and side. Slots past the live ones become zeros."""
-    layer, side = tl.program_id(1), tl.program_id(2)
+    # What `sum_rows` read last is still in the cache.
+    layer, side = tl.num_programs(1) - 1 - tl.program_id(1), 1 - tl.program_id(2)
     local = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     slot = start + local
     count = layout.live_count(order, rows)
