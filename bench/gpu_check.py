@@ -23,6 +23,7 @@ _TARGET = "8192x768_3_layers"
 # What a rehearsal adds to each part's arguments, so that a CPU ends it soon. The last of a flag counts.
 _REHEARSAL = {
     "tests": ["-n", "0", "-k", "published"],
+    "commands": ["-n", "0", "-k", "fp16_and_resuming"],
     "target": ["-k", "64x768_5_layers"],
     "loss": ["-k", "cka_64x768"],
     "breakdown": ["--tokens", "64"],
@@ -80,6 +81,23 @@ def steps(folder: Path) -> dict[str, Step]:
             "Kernel tests",
             ["pytest", *kernel_tests, "-n", str(min(8, os.cpu_count() or 1))],
             needs=["pytest", "xdist", "hypothesis"],
+            prints_markdown=False,
+        ),
+        "commands": Step(
+            "Every command and method",
+            [
+                "pytest",
+                "tests/pretend",
+                "-q",
+                "--tb=short",
+                "-k",
+                "real_gpu",
+                "-n",
+                "3",
+                "--dist",
+                "worksteal",
+            ],
+            needs=["pytest", "xdist", *_TRAINER],
             prints_markdown=False,
         ),
         "demo": Step("The demo under deepspeed", ["bench.jobs", "demo"], _TRAINER),
@@ -145,15 +163,16 @@ def run(step: Step, limit: float) -> Outcome:
 
 def check(every: Mapping[str, Step], chosen: Sequence[str], result: Path, seconds_each: float) -> bool:
     """Runs the chosen parts and says whether they passed. `result` keeps what it holds of the others."""
-    earlier = result.read_text(encoding="utf-8") if result.exists() else ""
-    heading = f"# GPU check\n\n{machine.describe()}; commit {_commit()}\n"
-    found = _SECTION.findall(earlier) if earlier.startswith(heading) else []
-    sections = {part: (verdict, text) for part, verdict, text in found}
+    heading, verdicts = f"# GPU check\n\n{machine.describe()}; commit {_commit()}\n", {}
     for part in chosen:
         step = every[part]
         outcome = run(step, seconds_each)
         print(f"{step.title}: {outcome.verdict} ({outcome.seconds:.0f} s)", flush=True)
         command = f"`python -m {shlex.join(step.arguments)}`, {outcome.seconds:.0f} s"
+        # Read only now, since parts that time nothing may run side by side.
+        earlier = result.read_text(encoding="utf-8") if result.exists() else ""
+        found = _SECTION.findall(earlier) if earlier.startswith(heading) else []
+        sections = {name: (verdict, text) for name, verdict, text in found}
         sections[part] = outcome.verdict, f"\n## {step.title}\n\n{command}\n\n{outcome.text}\n"
         verdicts = {name: sections.get(name, [_NOT_RUN])[0] for name in every}
         passed = [*verdicts.values()].count("passed")
@@ -163,7 +182,7 @@ def check(every: Mapping[str, Step], chosen: Sequence[str], result: Path, second
             f"\n<!-- {name}: {verdict} -->{text}<!-- end -->" for name, (verdict, text) in sections.items()
         ]
         result.write_text("\n".join([*lines, ""]), encoding="utf-8")
-    return all(sections[part][0] == "passed" for part in chosen)
+    return all(verdicts[part] == "passed" for part in chosen)
 
 
 def _commit() -> str:

@@ -10,6 +10,8 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +21,7 @@ from bench.gpu_pack import FEVER, SMALL_MODEL, packed_or
 from bench.loss.machine import ON_GPU
 
 _ON_DEVICE = [] if ON_GPU else ["-m", "bench.pretend_gpu"]
+_TARGETS, _BACKENDS = ("representations", "gradients"), ("triton", "torch")
 _ANIMALS = "fox,crow,otter"
 # Of a step's loss, between the two backends. Adam lets rounding grow from step to step.
 _TOLERANCE = 2e-2
@@ -42,6 +45,12 @@ def deepspeed(*words: object) -> str:
     return run("-m", "deepspeed.launcher.runner", "--num_gpus=1", f"--master_port={port}", *program, *words)
 
 
+def side_by_side(program: Callable[..., str], *commands: Sequence[object]) -> list[str]:
+    """A small model leaves the GPU idle most of the time."""
+    with ThreadPoolExecutor(len(commands) if ON_GPU else 1) as pool:
+        return [*pool.map(lambda words: program(*words), commands)]
+
+
 def require(is_met: bool, claim: str) -> None:
     print(f"- {'Holds' if is_met else 'FAILS'}: {claim}.", flush=True)
     if not is_met:
@@ -60,14 +69,23 @@ def mend(folder: Path, keys: list[str]) -> None:
     """A classifier of four layers, so that mending freezes two. It is mended twice, tested and compared."""
     own, plain = folder / "own/model", ["method=none", "bias=null", "baseline=false"]
     simreg("train", "demo", "model.layers=4", *plain, f"output={own.parent}", *keys)
-    for name, shortcut in {"pairs": ["bias.kind=partial-input"], "swaps": ["--swap", _ANIMALS]}.items():
-        simreg("mend", own, "demo:train", "--eval", "demo:dev", *shortcut, "-o", folder / name, *keys)
-    before, after = (
-        json.loads(simreg("swap", model, "demo:dev", "--words", _ANIMALS, "--json"))["gap"]
-        for model in (own, folder / "swaps/model")
+    mending = ["mend", own, "demo:train", "--eval", "demo:dev", *keys]
+    side_by_side(
+        simreg,
+        [*mending, "bias.kind=partial-input", "-o", folder / "pairs"],
+        [*mending, "--swap", _ANIMALS, "-o", folder / "swaps"],
     )
+    outputs = side_by_side(
+        simreg,
+        *(
+            ["swap", model, "demo:dev", "--words", _ANIMALS, "--json"]
+            for model in (own, folder / "swaps/model")
+        ),
+        ["evaluate", folder / "pairs/model", "demo:dev", "--against", own, "--json"],
+    )
+    *swaps, scores = map(json.loads, outputs)
+    before, after = (each["gap"] for each in swaps)
     require(after <= before + 1e-3, f"the gap goes from {before:.2f} to {after:.2f}, and does not grow")
-    scores = json.loads(simreg("evaluate", folder / "pairs/model", "demo:dev", "--against", own, "--json"))
     stored = json.loads((folder / "pairs/metrics.json").read_text())["main"]["dev"]["accuracy"]
     require(abs(scores["accuracy"] - stored) < 5e-3, f"`evaluate` finds the run's accuracy, {stored:.1%}")
 
@@ -83,17 +101,26 @@ def fever(folder: Path, keys: list[str]) -> None:
         "baseline": False,
     }
     (file := folder / "fever.yaml").write_text(json.dumps(recipe))
-    lenders: list[object] = []
-    for target in ("representations", "gradients"):
+    first, *others = (
+        [
+            file,
+            f"method={{target: {target}, backend: {backend}}}",
+            f"output={folder / target / backend}",
+            *keys,
+        ]
+        for target in _TARGETS
+        for backend in _BACKENDS
+    )
+    deepspeed(*first)
+    side_by_side(deepspeed, *([*each, "--reuse", folder / _TARGETS[0] / _BACKENDS[0]] for each in others))
+    for target in _TARGETS:
         losses = {}
-        for backend in ("triton", "torch"):
-            output = folder / f"{target}-{backend}"
-            deepspeed(
-                file, f"method={{target: {target}, backend: {backend}}}", f"output={output}", *keys, *lenders
-            )
+        for backend in _BACKENDS:
+            output = folder / target / backend
             log = [json.loads(line) for line in (output / "main/simreg/log.jsonl").read_text().splitlines()]
             losses[backend] = np.array([each["loss"] for each in log if "similarity" in each][:20])
-            lenders = lenders or ["--reuse", output]
+            accuracy = json.loads((output / "metrics.json").read_text())["main"]["dev"]["accuracy"]
+            print(f"- {target} on {backend}: {len(log)} steps, {accuracy:.1%} on dev.")
         gap = abs(losses["triton"] - losses["torch"]).max() / abs(losses["torch"]).max()
         steps = len(losses["torch"])
         require(

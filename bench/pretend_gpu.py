@@ -9,6 +9,7 @@ import argparse
 import os
 import runpy
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -31,6 +32,7 @@ _MEMORY = 16 * 2**30
 _READS = {"_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "bincount", "_unique2"}
 _READS |= {"unique_dim", "unique_consecutive", "repeat_interleave"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+_SYNCHRONIZES = "called a synchronizing CUDA operation"
 _FROM_PYTHON = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
@@ -293,6 +295,20 @@ def pretending(capability: tuple[int, int] = H100) -> Iterator[Record]:
         set_accelerator(cuda_accelerator.CUDA_Accelerator())
     with _PythonSide(), _OperatorSide():
         yield record
+
+
+@contextmanager
+def watching() -> Iterator[Record]:
+    """The waits of a real GPU, as torch reports them, in the same form."""
+    record.trainings.clear()
+    with warnings.catch_warnings(), register_optimizer_step_post_hook(_note_step):
+        warnings.filterwarnings("always", _SYNCHRONIZES)
+        warnings.showwarning = lambda text, *_, **__: _wait("wait") if _SYNCHRONIZES in str(text) else None
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield record
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
 
 
 def main() -> None:

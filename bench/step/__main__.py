@@ -23,7 +23,7 @@ def parse_arguments(argv: Sequence[str] | None, on_gpu: bool) -> argparse.Namesp
         default="base" if on_gpu else "small",
         help="small: 12 layers of width 256, the default on a CPU; base: bert-base, the default on a GPU",
     )
-    parser.add_argument("--batches", type=int, default=20 if on_gpu else 2, help="how many are timed")
+    parser.add_argument("--batches", type=int, default=6 if on_gpu else 2, help="how many are timed")
     parser.add_argument("--token-budget", type=float, help="in place of the device's default")
     parser.add_argument("--bf16", action="store_true", help="run every step under bf16 autocast")
     parser.add_argument("--equal-lengths", action="store_true", help="rows of 40 tokens, so no padding")
@@ -93,8 +93,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         f"padded to {', '.join(str(mask.shape[1]) for mask in masks)}\n"
     )
     print(table(results))
-    print("\nCounted at a GPU's defaults, with memory to spare, on the first batch:\n")
-    print(counted(shape, batches[0], arguments.token_budget))
+    if not on_gpu:
+        print("\nCounted at a GPU's defaults, with memory to spare, on the first batch:\n")
+        print(counted(shape, batches[0], arguments.token_budget))
 
 
 if __name__ == "__main__":

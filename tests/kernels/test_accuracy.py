@@ -91,6 +91,7 @@ def test_extreme_scales_and_mostly_zero_rows(measure, path):
     assert_matches(z * 1e-24, h * 1e5, None, measure, path)
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered:RuntimeWarning")
 def test_each_row_may_have_its_own_scale(path):
     z, h = related(30, 300, 8)
     z[:, :128] *= 1e-3  # A row's largest entry comes late, after the first block of columns.

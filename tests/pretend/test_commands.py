@@ -1,4 +1,4 @@
-"""Every command and every method on a pretend GPU, each group in a process of its own."""
+"""Every command and every method on a pretend GPU, each group in a process of its own, and on a real one."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ from simreg.cli.commands import JOBS
 from simreg.cli.main import main
 from simreg.methods.base import SHIPPED
 from tests.scale.processes import results_of
-from tests.trainer.small import fact_checks, log_of, stories, write_csv, write_small_recipe
+from tests.trainer.small import fact_checks, log_of, read_json, stories, write_csv, write_small_recipe
 
 SHORT = "train.max_steps=3 train.batch_size=8"
 TRAIN = f"train small.yaml model.layers=3 {SHORT}"
@@ -55,6 +55,12 @@ METHODS = dict.fromkeys(SHIPPED.keys() - {"auto", "simreg", "one-embedding", "ma
     "'{direction: away}'": "bias.kind=lexical-overlap",
     "'{measure: cka}'": "train.token_budget=64 train.top_layers=1",
 }
+SHORT_TRAIN = f"train small.yaml {SHORT} bias.threshold=0"
+EVERY_METHOD = [f"{SHORT_TRAIN} method=none"] + [
+    f"{SHORT_TRAIN} method={name} {keys} output=run{number} --reuse run"
+    for number, (name, keys) in enumerate(sorted(METHODS.items()))
+    if name != "none"
+]
 # The precision is each card's default.
 CARDS = [pytest.param(H100, "bf16-mixed", id="H100"), pytest.param(T4, "fp32", id="T4")]
 
@@ -112,13 +118,7 @@ def test_every_command(folder, card, precision):
 
 @pytest.mark.parametrize(("card", "precision"), CARDS)
 def test_every_method(folder, card, precision):
-    train = f"train small.yaml {SHORT} bias.threshold=0"
-    commands = [f"{train} method=none"] + [
-        f"{train} method={name} {keys} output=run{number} --reuse run"
-        for number, (name, keys) in enumerate(sorted(METHODS.items()))
-        if name != "none"
-    ]
-    (record,) = results_of(run_on, card, folder, commands)
+    (record,) = results_of(run_on, card, folder, EVERY_METHOD)
     assert json.loads((folder / "run/run.json").read_text())["default_precision"] == precision
     assert_waits_at_most(record)
 
@@ -135,6 +135,38 @@ def test_fp16_and_resuming(folder):
     results_of(run_on, H100, folder, [half, stopped_and_resumed])
     assert all("loss_scale" in each for each in log_of(folder / "half/main"))
     assert [each["step"] for each in log_of(folder / "run/main")] == [1, 2, 3]
+
+
+ON_A_REAL_GPU = {
+    "commands": COMMANDS,
+    "methods": EVERY_METHOD,
+    "resuming": [stopped_and_resumed],
+    **{
+        keys: [f"{SHORT_TRAIN} {keys}"]
+        for keys in (
+            "precision=fp32",
+            "precision=fp16",
+            "precision=bf16",
+            "deepspeed=zero1",
+            "deepspeed=zero2 method.target=gradients",
+            "deepspeed=zero2-offload",
+            "deepspeed=zero3",
+        )
+    },
+}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", ON_A_REAL_GPU)
+def test_on_a_real_gpu(folder, name):
+    with contextlib.chdir(folder), pretend_gpu.watching() as record:
+        for command in ON_A_REAL_GPU[name]:
+            assert (command() if callable(command) else main(shlex.split(command))) == 0, command
+    stages = [read_json(file) for file in folder.rglob("main/simreg/stage.json")]
+    assert "cuda" in {each["device"] for each in stages}
+    if name in ("commands", "methods"):
+        assert all(step.total() for each in record.trainings for step in each)
+        assert_waits_at_most(record)
 
 
 def test_two_ranks_train_what_one_does(folder):

@@ -1,8 +1,8 @@
 """Launches the kernels, forward and backward, each once for all layers.
 
 Block sizes are fixed, so nothing is tuned at run time. Integer arguments that follow the row count are
-multiples of 128 or marked `do_not_specialize`, so a new count compiles nothing. The pipeline depth is
-Triton's default for the target, which fits its shared memory.
+multiples of 128 or marked `do_not_specialize`, so a new count compiles nothing. The products' pipeline depth
+is Triton's default for the target, which fits its shared memory.
 """
 
 from collections.abc import Sequence
@@ -25,15 +25,12 @@ _TILE: int = TILE.value
 _SMALL_TILE = 64
 _STRIPS = 4
 _MIN_SPLIT_ROWS = 256
-# The blocks of the kernels that stream rows.
-_SUM = {"ROWS": 32, "COLUMNS": 128, "STAGES": 3, "num_warps": 4}
+# The fastest blocks on an H100. Sums down the columns take one warp, which needs no shared memory for them.
+_SUM = {"ROWS": 16, "COLUMNS": 128, "num_warps": 1}
 _MEANS = {"BLOCKS": 256, "COLUMNS": 32, "num_warps": 4}
 _PACK = {"ROWS": 32, "COLUMNS": 128, "num_warps": 8}
-_BIAS = {"ROWS": 32, "COLUMNS": 64, "STAGES": 3, "num_warps": 4}
-_BIAS_ROWS = 256
-_PRODUCT_WARPS = [4, 8]
-_CORRELATE = {"BLOCK": 2048, "num_warps": 8}
-_FINISH = [4096, 1024, 8]
+_BIAS = {"ROWS": 16, "COLUMNS": 64, "STAGES": 5, "num_warps": 1}
+_FINISH_ENTRIES, _FINISH_COLUMNS = 4096, 1024
 
 Arguments = dict[str, object]
 
@@ -163,7 +160,7 @@ class Call:
         splits = self.splits()
         moments = self._empty(sizes.layers * splits * _triangle(sizes.joint // _TILE) * _TILE**2)
         has_bias = sides and (self.unit_rows or self.drops_diagonal)
-        bias_splits = max(1, min(moment_kernels.MAX_BIAS_SPLITS.value, sizes.chunk // _BIAS_ROWS))
+        bias_splits = max(1, min(moment_kernels.MAX_BIAS_SPLITS.value, sizes.chunk // _MIN_SPLIT_ROWS))
         bias_sums = self._empty(sizes.layers * bias_splits * 3 * sizes.joint) if has_bias else None
         for start in range(0, sizes.slots, sizes.chunk):
             self._pack(source, packed, start, store_terms=True)
@@ -210,7 +207,7 @@ class Call:
         self._launch(
             moment_kernels.add_moments, _triangle(sizes.joint // _TILE), splits, sizes.layers,
             packed=packed, moments=moments, start=start, chunk=sizes.chunk, order=self.order,
-            rows=sizes.rows, joint=sizes.joint, SPLIT=self.split, DEPTH=self.depth, num_warps=_PRODUCT_WARPS[self.split],
+            rows=sizes.rows, joint=sizes.joint, SPLIT=self.split, DEPTH=self.depth, num_warps=8,
         )  # fmt: skip
 
     def _correlate(self, partials: Tensor, stats: Tensor, rows: int, slots: int) -> Tensor:
@@ -221,7 +218,7 @@ class Call:
             partials=partials, values=values, partial_count=partials.numel() // (3 * sizes.layers),
             order=self.order, stats=stats, rows=rows, slots=slots, z_padded=sizes.padded[0],
             joint=sizes.joint, ON_TILES=bool(sizes.on_tiles), MIN_ROWS=self.options.measure.min_rows,
-            **self.flags, **_CORRELATE,
+            **self.flags, BLOCK=2048, num_warps=8,
         )  # fmt: skip
         return values
 
@@ -232,21 +229,21 @@ class Call:
             packed=packed, factor=factor, raw=raw, first_column=side * sizes.padded[0],
             padded=sizes.padded[side], start=start, chunk=sizes.chunk, order=self.order, rows=sizes.rows,
             joint=sizes.joint, ON_TILES=bool(sizes.on_tiles), SPLIT=self.split, DEPTH=self.depth,
-            num_warps=_PRODUCT_WARPS[self.split],
+            num_warps=8,
         )  # fmt: skip
 
     def _finish_gradient(
         self, grads: tuple[Tensor, ...], upstream: Tensor, packed: Tensor, raw: Tensor, side: int, start: int
     ) -> None:
         sizes, padded = self.sizes, self.sizes.padded[side]
-        columns = min(1 << (padded - 1).bit_length(), _FINISH[1])
-        rows = _FINISH[0] // columns
+        columns = min(1 << (padded - 1).bit_length(), _FINISH_COLUMNS)
+        rows = _FINISH_ENTRIES // columns
         self._launch(
             finish_gradient, self._chunk_slots(start) // rows, sizes.layers,
             grads=grads, width=grads[0].shape[1], upstream=upstream, upstream_stride=upstream.stride(0),
             packed=packed, raw=raw, side=side, padded=padded, start=start, chunk=sizes.chunk,
             **self._shared(), ON_TILES=bool(sizes.on_tiles), **self.flags, ROWS=rows, COLUMNS=columns,
-            BLOCKS=-(-padded // columns), num_warps=_FINISH[2],
+            BLOCKS=-(-padded // columns), num_warps=4,
         )  # fmt: skip
 
 

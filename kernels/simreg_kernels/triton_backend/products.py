@@ -8,17 +8,15 @@ import triton.language as tl
 
 
 @triton.jit
-def store_split(
-    at: tl.tensor, to_low: tl.tensor, values: tl.tensor, SPLIT: tl.constexpr, inside: tl.tensor = None
-) -> tl.tensor:
+def store_split(at: tl.tensor, to_low: tl.tensor, values: tl.tensor, SPLIT: tl.constexpr) -> tl.tensor:
     """Stores `values`, and returns their squares as `product` will form them."""
     high = values.to(tl.float16)
-    tl.store(at, high, inside)
+    tl.store(at, high)
     wide = high.to(tl.float32)
     squares = wide * wide
     if SPLIT:
         low = (values - wide).to(tl.float16)
-        tl.store(at + to_low, low, inside)
+        tl.store(at + to_low, low)
         squares += 2.0 * wide * low.to(tl.float32)
     return squares
 

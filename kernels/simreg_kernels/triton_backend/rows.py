@@ -56,11 +56,10 @@ def _fold_rows(
     scale: tl.tensor,
     PEAK: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STAGES: tl.constexpr,
 ) -> tl.tensor:
     """Each scaled row's largest entry, or its sum of squares. Threads meet only after the loop."""
     total = tl.zeros((live.shape[0], COLUMNS), tl.float32)
-    for first in tl.range(0, width, COLUMNS, num_stages=STAGES):
+    for first in range(0, width, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]
         x = tl.load(starts[:, None] + column, live[:, None] & (column < width), other=0.0).to(tl.float32)
         x *= scale[:, None]
@@ -69,17 +68,15 @@ def _fold_rows(
 
 
 @triton.jit
-def _inverse_norms(
-    starts: tl.tensor, live: tl.tensor, width: tl.tensor, COLUMNS: tl.constexpr, STAGES: tl.constexpr
-) -> tl.tensor:
+def _inverse_norms(starts: tl.tensor, live: tl.tensor, width: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
     """One over each row's length, or 0. Rows whose squares leave the range are read again, rescaled."""
     scale = tl.full(live.shape, 1.0, tl.float32)
-    squares = _fold_rows(starts, live, width, scale, False, COLUMNS, STAGES)
+    squares = _fold_rows(starts, live, width, scale, False, COLUMNS)
     is_zero = ~live
     if tl.max((live & ((squares < _SMALL_SQUARES) | (squares > _LARGE_SQUARES))).to(tl.int32)) != 0:
-        peak = _fold_rows(starts, live, width, scale, True, COLUMNS, 1)
+        peak = _fold_rows(starts, live, width, scale, True, COLUMNS)
         scale = _shrinking_scale(peak)
-        squares = _fold_rows(starts, live, width, scale, False, COLUMNS, 1)
+        squares = _fold_rows(starts, live, width, scale, False, COLUMNS)
         is_zero = (peak < _SMALLEST_NORMAL) & (squares == squares)
     return tl.where(is_zero, 0.0, tl.div_rn(scale, tl.sqrt_rn(tl.where(is_zero, 1.0, squares))))
 
@@ -94,23 +91,21 @@ def _sum_side(
     sums_out: tl.tensor,
     peak_out: tl.tensor,
     UNIT_ROWS: tl.constexpr,
-    ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STAGES: tl.constexpr,
 ) -> None:
     if UNIT_ROWS:
-        scale = _inverse_norms(starts, live, width, COLUMNS, STAGES)
+        scale = _inverse_norms(starts, live, width, COLUMNS)
         tl.store(scale_out, scale)
-    peaks = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for first in tl.range(0, padded, COLUMNS, num_stages=STAGES):
+    peaks = tl.zeros((COLUMNS,), tl.float32)
+    for first in range(0, padded, COLUMNS):
         column = first + tl.arange(0, COLUMNS)
         inside = live[:, None] & (column < width)[None, :]
         x = tl.load(starts[:, None] + column[None, :], inside, other=0.0).to(tl.float32)
         if UNIT_ROWS:
             x *= scale[:, None]
         else:
-            peaks = tl.maximum(peaks, tl.abs(x))
-        tl.store(sums_out + column, tl.sum(x, 0), column < padded)
+            peaks = tl.maximum(peaks, tl.max(tl.abs(x), 0))
+        tl.store(sums_out + column, tl.sum(x, 0))
     if not UNIT_ROWS:
         tl.store(peak_out, tl.max(peaks))
 
@@ -133,7 +128,6 @@ def sum_rows(
     UNIT_ROWS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STAGES: tl.constexpr,
 ) -> None:
     """Per block of rows, layer and side: the rows' scales, and the column sums of the scaled rows."""
     block, layer, side = tl.program_id(0), tl.program_id(1), tl.program_id(2)
@@ -148,12 +142,10 @@ def sum_rows(
     peak = sums + joint + side
     if side == 0:
         z = layout.pick(zs, layer) + row * z_stride
-        _sum_side(z, live, z_width, z_padded, scale, sums, peak, UNIT_ROWS, ROWS, COLUMNS, STAGES)
+        _sum_side(z, live, z_width, z_padded, scale, sums, peak, UNIT_ROWS, COLUMNS)
     else:
         h = layout.pick(hs, layer) + row * h_stride
-        _sum_side(
-            h, live, h_width, joint - z_padded, scale, sums + z_padded, peak, UNIT_ROWS, ROWS, COLUMNS, STAGES
-        )
+        _sum_side(h, live, h_width, joint - z_padded, scale, sums + z_padded, peak, UNIT_ROWS, COLUMNS)
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -232,11 +224,9 @@ def _pack_side(
     for first in range(0, padded, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]
         x = tl.load(starts[:, None] + column, live[:, None] & (column < width), other=0.0).to(tl.float32)
-        inside = column < padded
-        c = x * scale[:, None] - tl.load(mean + column, inside, other=0.0)
-        c = tl.where(live[:, None], c, 0.0) * ROW_GAIN
+        c = tl.where(live[:, None], x * scale[:, None] - tl.load(mean + column), 0.0) * ROW_GAIN
         exact += tl.sum(c * c, 1)
-        rounded += tl.sum(store_split(out[:, None] + column, to_low, c, SPLIT, inside), 1)
+        rounded += tl.sum(store_split(out[:, None] + column, to_low, c, SPLIT), 1)
     return exact * UNDO_PRODUCT_GAIN, rounded * UNDO_PRODUCT_GAIN
 
 
