@@ -187,7 +187,7 @@ def check(every: Mapping[str, Step], chosen: Sequence[str], result: Path, second
 
 def _commit() -> str:
     found = shutil.which("git") and subprocess.run(
-        ["git", "rev-parse", "--short", "HEAD"], capture_output=True
+        ["git", "describe", "--always", "--dirty"], capture_output=True
     )
     return (found and found.stdout.decode().strip()) or "unknown"
 

@@ -44,6 +44,10 @@ SHIPPED = {
 }
 
 
+class Inapplicable(InputError):
+    """A method has nothing to work with in this data. Among other candidates it merely loses."""
+
+
 class Method(Settings):
     name: str
 
@@ -54,6 +58,8 @@ class Method(Settings):
     needs_labels: ClassVar[bool] = True
     # Whether its contestants are other methods.
     is_contest: ClassVar[bool] = False
+    # Whether it is made for one kind of shortcut, so that a clear lead in its trial spares the others theirs.
+    is_specialist: ClassVar[bool] = False
 
     @property
     def parts(self) -> list[Method]:

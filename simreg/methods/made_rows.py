@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from torch import Tensor
 from simreg.bias.base import Bias
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.methods.base import Method
+from simreg.methods.base import Inapplicable, Method
 from simreg.methods.subtract import Teacher, logit_distance
 from simreg.settings import Train
 from simreg.stages.stage import Context, Stage
@@ -34,6 +34,8 @@ _EXCHANGED, _OF_OWN_WORDS = 0.2, 0.3
 class MadeRows(Method):
     strength: float = Field(1.0, ge=0)
 
+    is_specialist: ClassVar[bool] = True
+
     def check(self, task: Task, bias: Bias | None) -> None:
         if bias is None or bias.kind != "lexical-overlap":
             raise InputError("method.name: made-rows is for word overlap. Set bias.kind: lexical-overlap.")
@@ -48,7 +50,7 @@ class MadeRows(Method):
         exchanges, unscored = Exchanges(own), (text for text in own.texts_of("first") if text not in scored)
         made = exchanges.of(unscored, int(_EXCHANGED * count), random)
         if not made:
-            return [Stage("main", lambda _: _no_rows(own.name))]
+            raise Inapplicable(f"No text of {own.name} has two nouns that made-rows could exchange.")
         of_own_words = task.data.rows_of_shortcut(int(_OF_OWN_WORDS * count), random)
         taught = [
             *((text, text) for _, text, _ in made[::2]),
@@ -74,8 +76,3 @@ def made_rows_loss(logits: Tensor, labels: Tensor, targets: Tensor, is_exchanged
     is_label = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]
     any_other = logits.logsumexp(1) - logits.masked_fill(is_label, -math.inf).logsumexp(1)
     return torch.where(is_exchanged > 0, any_other, logit_distance(logits, labels, targets))
-
-
-def _no_rows(name: str) -> Plan:
-    """Refused only now, so that among other candidates this one merely loses."""
-    raise InputError(f"no text of {name} has two nouns to exchange.")

@@ -19,7 +19,7 @@ from simreg.console import say
 from simreg.data.edits import Swap
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.methods.base import Method
+from simreg.methods.base import Inapplicable, Method
 from simreg.methods.subtract import Subtract, Teacher
 from simreg.models.last_layer import has_output_bias, move_threshold
 from simreg.repair.sets import Sets, Use
@@ -47,7 +47,10 @@ _OVERSHOOT, _LEAST_STRENGTH = 4 / 3, 0.25
 _MUCH_MORE = 2.0
 # In percent of a gap. Training could add nothing to a repair that closes so much.
 _CLOSED = 97.0
+# In standard errors, the lead with which a specialist's trial ends the trials.
+_DECISIVE = 3.0
 _DROPPED, _UNTRAINED = "dropped after its trial", "needs no training"
+_NOT_NEEDED, _INAPPLICABLE = "not needed", "does not apply"
 
 
 @dataclass
@@ -89,6 +92,9 @@ def candidates_of(method: Method, task: Task, train: Train, bias_stages: Sequenc
         try:
             candidates.append(Candidate(name, each, each.keyed(each.declare(task, train), bias_stages)))
         except InputError as error:
+            if method.is_contest and isinstance(error, Inapplicable):
+                candidates.append(Candidate(name, each, [], result=_INAPPLICABLE))
+                continue
             raise InputError(f"The candidate {name}: {error}" if method.is_contest else str(error)) from None
     return candidates
 
@@ -141,20 +147,34 @@ class Contest:
     def _compete(self) -> None:
         trainable = [each for each in self._candidates if each.stages or isinstance(each.method, Subtract)]
         for each in self._candidates:
-            if each not in trainable:
+            if each not in trainable and each.result != _INAPPLICABLE:
                 self._attempt(each, is_trial=False)
         if self._goal.metric == "closing" and any(each.found.best.merit >= _CLOSED for each in self._entries):
             for each in trainable:
-                each.result = "not needed"
+                each.result = _NOT_NEEDED
             return
         for each in trainable:
-            if len(trainable) > 1 or not each.stages:
+            if self._is_decided():
+                each.result = _NOT_NEEDED
+            elif len(trainable) > 1 or not each.stages:
                 self._attempt(each, is_trial=True)
         ranked = sorted(trainable, key=lambda each: each.promise, reverse=True)
         for place, each in enumerate([each for each in ranked if each.result == _DROPPED][:_MOST_FINALISTS]):
             leader = self._leader() if place else None
             if leader is None or each.promise[0] > leader.found.best.merit:
                 self._attempt(each, is_trial=False)
+
+    def _is_decided(self) -> bool:
+        """Whether a specialist is far ahead of the baseline and of every other candidate so far."""
+        for entry in self._entries:
+            rivals = (each.promise[0] for each in self._candidates if each is not entry.candidate)
+            best = entry.found.best
+            if (
+                entry.candidate.method.is_specialist
+                and best.merit > max(0, *rivals) + _DECISIVE * best.merit_error
+            ):
+                return True
+        return False
 
     def _attempt(self, candidate: Candidate, is_trial: bool) -> None:
         """A candidate that cannot be trained on this data loses, and the others go on."""
@@ -175,7 +195,7 @@ class Contest:
             say(f"auto: {candidate.name} {candidate.result}.")
             return
         if not is_trial:
-            candidate.result = "trained in full" if trains else _UNTRAINED if searches else "does not apply"
+            candidate.result = "trained in full" if trains else _UNTRAINED if searches else _INAPPLICABLE
         if not searches:
             say("auto: it does not apply")
         else:
