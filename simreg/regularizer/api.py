@@ -143,7 +143,7 @@ class Regularizer:
             assert self.last_stats is not None
             return self.last_stats
         if self._terms:
-            step.first_pass(self._bytes_to_keep())
+            step.first_pass(self._bytes_to_keep(step))
         with closing(step.second_pass()) as losses:
             for loss in losses:
                 (through or Tensor.backward)(loss * scale)
@@ -174,7 +174,7 @@ class Regularizer:
             term.guide.cache.is_guide_fixed = True
 
     def _deferred(self, step: Step, ranks: Ranks) -> Tensor:
-        step.first_pass(self._bytes_to_keep())
+        step.first_pass(self._bytes_to_keep(step))
         self.last_stats = step.stats()
         parameters = [parameter for parameter in self._network.module.parameters() if parameter.requires_grad]
         return DeferredStep.apply(self.last_stats.loss, step, ranks, *parameters)
@@ -189,8 +189,8 @@ class Regularizer:
             )
         return Step(self._check, self._terms, self._target, self._criterion, batch, self._budget(), ranks)
 
-    def _bytes_to_keep(self) -> float:
-        if self._network.is_sharded:
+    def _bytes_to_keep(self, step: Step) -> float:
+        if step.is_sharded:
             # Under ZeRO-3 every rank must make the same passes, whatever its own chunks and memory.
             return 0
         if self.keep_bytes != "auto":

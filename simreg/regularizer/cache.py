@@ -30,6 +30,7 @@ class FeatureCache:
         self._entries: dict[bytes, list[Tensor]] = {}
         self._made_by: Hashable = None
         # A few values of each of the guide's tensors, and whether they have differed since. On its device.
+        self._watched: list[Tensor] = []
         self._sample = self._has_moved = torch.zeros(0)
         self._device_bytes = 0.0
 
@@ -38,7 +39,9 @@ class FeatureCache:
         tensors = [*guide.parameters(), *guide.buffers()]
         made_by = (settings, *((tensor.data_ptr(), tensor._version) for tensor in tensors))
         # Updates through `.data`, as in a moving average, leave the version counter alone.
-        sample = _sample_of(tensors)
+        if made_by != self._made_by:
+            self._watched = [*map(_last_bytes, tensors)]
+        sample = _joined(self._watched)
         if made_by != self._made_by:
             self._start_anew(made_by, sample)
         self._has_moved = self._has_moved | (sample != self._sample).any()
@@ -68,10 +71,17 @@ class FeatureCache:
         self._device_bytes = _DEVICE_SHARE * free_bytes(sample.device)
 
 
-def _sample_of(tensors: Sequence[Tensor]) -> Tensor:
-    """As bytes, so that tensors of any type join without a conversion, and NaN equals itself."""
-    ends = [tensor.detach().reshape(-1)[-4:].contiguous().view(torch.uint8) for tensor in tensors]
-    return torch.cat([end.to(ends[0].device) for end in ends]) if ends else torch.zeros(0)
+def _last_bytes(tensor: Tensor) -> Tensor:
+    """A view. As bytes, tensors of any type join without a conversion, and NaN equals itself."""
+    tensor = tensor.detach()
+    flat = tensor.view(-1) if tensor.is_contiguous() else tensor[(-1,) * tensor.ndim].view(1)
+    end = flat[-4:]
+    return end.as_strided(end.shape, (1,)).view(torch.uint8)
+
+
+def _joined(views: Sequence[Tensor]) -> Tensor:
+    device = views[0].device if views else None
+    return torch.cat([x if x.device == device else x.to(device) for x in views]) if views else torch.zeros(0)
 
 
 def example_keys(batch: Batch, with_targets: bool) -> list[bytes] | None:

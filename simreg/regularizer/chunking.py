@@ -58,7 +58,10 @@ def _fullest(lengths: Sequence[int], budget: Budget) -> list[int]:
 
 def _cheapest(lengths: Sequence[int], budget: Budget, overhead: float) -> list[int]:
     """A shortest path over the places to cut. A chunk ends where the length changes, or where it is full."""
-    count = len(lengths)
+    count, widest = len(lengths), max(lengths)
+    if _fits(count, widest, budget) and count * widest - sum(lengths) <= overhead:
+        # No cut can pay. This is a GPU's usual batch, and it would idle through the search.
+        return [count]
     changes = [row for row in range(1, count) if lengths[row] != lengths[row - 1]] + [count]
     # For each place that a cut can reach: the least cost up to it, and the cut before.
     best: dict[int, tuple[float, int]] = {0: (0, 0)}

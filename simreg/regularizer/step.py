@@ -80,6 +80,7 @@ class Step:
         self._autocast = Autocast.current(network.device)
 
         is_empty, is_sharded = has_no_rows(entries), network.is_sharded
+        self.is_sharded = is_sharded
         entries = ranks.own_or_borrowed(entries, network.device)
         batch = network.parse(entries, criterion)
         by_length = batch.longest_first()

@@ -9,6 +9,7 @@ import shlex
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,7 @@ def excerpt_html(chapter: Chapter) -> str:
     return templates().get_template("excerpt.html.jinja").render(chapter=chapter)
 
 
+@cache
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("simreg.report", "."),

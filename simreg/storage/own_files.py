@@ -33,17 +33,17 @@ class OwnFiles:
 
     def within(self, place: Path) -> list[Path]:
         """The run's files at or under this place. A link that the user has put on their way hides them."""
-        prefix, real = place.relative_to(self.root), self.root.resolve()
-        names = (name for name in self._listed() if Path(name).is_relative_to(prefix))
-        return [self.root / name for name in names if (real / name).parent.resolve() == (real / name).parent]
+        prefix, real = place.relative_to(self.root).parts, self.root.resolve()
+        names = [name for name in map(Path, self._listed()) if name.parts[: len(prefix)] == prefix]
+        plain = {each for each in {name.parent for name in names} if (real / each).resolve() == real / each}
+        return [self.root / name for name in names if name.parent in plain]
 
     def check(self, paths: Iterable[Path]) -> None:
         """Refuses if something of the user's stands in the way of one of these."""
-        own = set(self.within(self.root))
         for path in paths:
             folders = (each for each in path.parents if each != self.root and each.is_relative_to(self.root))
             in_the_way = [each for each in folders if each.is_symlink() or each.is_file()]
-            in_the_way += [path] * (os.path.lexists(path) and path not in own)
+            in_the_way += [path] * (os.path.lexists(path) and path not in self.within(path))
             if in_the_way:
                 raise InputError(
                     f"The run would write over {in_the_way[0]}, which is not its own. Move that away, or "
@@ -115,7 +115,8 @@ class OwnFiles:
                 for folder in path.relative_to(self.root).parents[:-1]:
                     (self.root / folder).rmdir()
         if doomed:
-            self._store([name for name in self._listed() if self.root / name not in {*doomed}])
+            gone = {each.relative_to(self.root).as_posix() for each in doomed}
+            self._store([name for name in self._listed() if name not in gone])
 
     def remove_drafts(self) -> None:
         """Those that a kill has left."""

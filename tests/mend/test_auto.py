@@ -1,6 +1,7 @@
 """`auto` and `simreg mend`, against plain Transformers on the model that they leave."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +12,7 @@ from safetensors.torch import load_file
 import simreg
 from simreg.cli.main import main
 from simreg.errors import Stopped
+from simreg.repair import contest
 from simreg.runs.finished import Run
 from simreg.stages import runner
 from tests.mend.posts import leaning_posts, probabilities
@@ -232,6 +234,40 @@ def test_made_rows_train_choose_and_judge_where_real_ones_cannot_show_the_shortc
     assert len(made) >= 60 and {first for first, _ in made} <= {*data.development.texts_of("first")}
     assert all(first != second and sorted(first.split()) == sorted(second.split()) for first, second in made)
     assert verdict["findings"]["dev"]["hard_rows"] == "dev/exchanged"
+
+
+@pytest.mark.parametrize(("lead", "result"), [(4, "not needed"), (2, "dropped after its trial")])
+def test_a_decisive_trial_of_made_rows_spares_the_others_theirs(lead, result, monkeypatch):
+    """`lead` is in standard errors, over the trial before it."""
+    merits, search = iter([5, 5 + lead, 1]), contest.Contest._search
+
+    def rigged(*arguments):
+        found = search(*arguments)
+        return replace(found, best=replace(found.best, share=1.0, merit=next(merits), merit_error=1.0))
+
+    monkeypatch.setattr(contest.Contest, "_search", rigged)
+    monkeypatch.setattr(contest, "_MOST_FINALISTS", 0)
+    write_csv("stories.csv", stories(600, 0)), write_csv("others.csv", stories(100, 1))
+    keys = ["data={train: stories.csv, eval: others.csv}", "bias=lexical-overlap", "metric=accuracy"]
+    method = "method={name: auto, candidates: [poe, made-rows, reweight]}"
+    assert main(["train", "posts.yaml", *keys, method, "train.max_steps=4", "train.balance=none"]) == 0
+    assert Path("run/candidates/poe-trial").exists()
+    assert Path("run/candidates/reweight-trial").exists() == (result != "not needed")
+    assert read_json("run/curve.json")["candidates"][-1]["result"] == result
+
+
+def test_made_rows_without_nouns_is_refused_before_training_or_merely_loses(capsys):
+    pairs = [
+        {"premise": f"go {i}", "hypothesis": f"go {i // 2}", "label": "entailment" if i % 2 else "neutral"}
+        for i in range(200)
+    ]
+    write_csv("verbs.csv", pairs[:150]), write_csv("more.csv", pairs[150:])
+    command = ["train", "posts.yaml", "data={train: verbs.csv, eval: more.csv}", "bias=lexical-overlap"]
+    command += ["metric=accuracy", "train.max_steps=4", "train.balance=none"]
+    assert "two nouns" in refusal(capsys, *command, "method=made-rows")
+    assert not Path("run/baseline").exists()
+    assert main([*command, "method={name: auto, candidates: [made-rows, poe]}"]) == 0
+    assert read_json("run/curve.json")["candidates"][1]["result"] == "does not apply"
 
 
 def test_a_run_with_nothing_to_choose_by_says_so_before_it_trains(capsys):

@@ -23,6 +23,7 @@ for name in (
     "simreg.bias.synthetic",
     "simreg.methods.similarity",
     "functorch.compile",
+    "sklearn.metrics",
     "deepspeed.runtime.zero.muon.original_muon",
     "deepspeed.module_inject.auto_ep_layer",
 ):

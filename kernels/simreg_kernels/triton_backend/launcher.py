@@ -31,7 +31,7 @@ class Launcher:
             self._compiled[key] = compiled
 
 
-def launcher_for(device: torch.device, plan: Hashable, given: Iterable[Tensor]) -> Launcher:
+def launcher_for(device: torch.device, plan: tuple[Any, ...], given: Iterable[Tensor]) -> Launcher:
     """`plan` decides the host's arguments. `given` are the tensors that the host code did not allocate."""
     forms = tuple([(x.dtype, x.data_ptr() % 16, x.stride(), x.shape[1:]) for x in given])
     return _launcher(device, plan, forms)
