@@ -47,9 +47,9 @@ _OVERSHOOT, _LEAST_STRENGTH = 4 / 3, 0.25
 _MUCH_MORE = 2.0
 # In percent of a gap. Training could add nothing to a repair that closes so much.
 _CLOSED = 97.0
-# In standard errors, the lead with which a specialist's trial ends the trials.
+# In standard errors, the lead with which a specialist ends the contest.
 _DECISIVE = 3.0
-_DROPPED, _UNTRAINED = "dropped after its trial", "needs no training"
+_DROPPED, _TRAINED, _UNTRAINED = "dropped after its trial", "trained in full", "needs no training"
 _NOT_NEEDED, _INAPPLICABLE = "not needed", "does not apply"
 
 
@@ -156,11 +156,13 @@ class Contest:
         for each in trainable:
             if self._is_decided():
                 each.result = _NOT_NEEDED
+            elif each.method.is_specialist:
+                self._attempt(each, is_trial=False)
             elif len(trainable) > 1 or not each.stages:
                 self._attempt(each, is_trial=True)
         ranked = sorted(trainable, key=lambda each: each.promise, reverse=True)
-        for place, each in enumerate([each for each in ranked if each.result == _DROPPED][:_MOST_FINALISTS]):
-            leader = self._leader() if place else None
+        for each in [each for each in ranked if each.result == _DROPPED][:_MOST_FINALISTS]:
+            leader = self._leader() if any(other.result == _TRAINED for other in trainable) else None
             if leader is None or each.promise[0] > leader.found.best.merit:
                 self._attempt(each, is_trial=False)
 
@@ -195,7 +197,7 @@ class Contest:
             say(f"auto: {candidate.name} {candidate.result}.")
             return
         if not is_trial:
-            candidate.result = "trained in full" if trains else _UNTRAINED if searches else _INAPPLICABLE
+            candidate.result = _TRAINED if trains else _UNTRAINED if searches else _INAPPLICABLE
         if not searches:
             say("auto: it does not apply")
         else:

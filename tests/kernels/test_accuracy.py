@@ -38,6 +38,10 @@ def test_masked_rows_of_unequal_widths(measure, path):
     assert_matches(*related(120, 150, 40), random_mask(120), measure, path, weight=-3.0)
 
 
+def test_rows_wider_than_one_block_of_the_backward(backend):
+    assert_matches(*related(20, 1100, 8), None, Measure.PEARSON, (backend, "tiles"))
+
+
 @pytest.mark.parametrize("measure", DEFAULTS)
 def test_nearly_parallel_rows(measure, path):
     assert_matches(*related(70, 96, 128, mean_cosine=0.99), None, measure, path)

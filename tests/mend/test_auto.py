@@ -237,7 +237,7 @@ def test_made_rows_train_choose_and_judge_where_real_ones_cannot_show_the_shortc
 
 
 @pytest.mark.parametrize(("lead", "result"), [(4, "not needed"), (2, "dropped after its trial")])
-def test_a_decisive_trial_of_made_rows_spares_the_others_theirs(lead, result, monkeypatch):
+def test_a_decisive_lead_of_made_rows_spares_the_others_their_trials(lead, result, monkeypatch):
     """`lead` is in standard errors, over the trial before it."""
     merits, search = iter([5, 5 + lead, 1]), contest.Contest._search
 
@@ -251,7 +251,7 @@ def test_a_decisive_trial_of_made_rows_spares_the_others_theirs(lead, result, mo
     keys = ["data={train: stories.csv, eval: others.csv}", "bias=lexical-overlap", "metric=accuracy"]
     method = "method={name: auto, candidates: [poe, made-rows, reweight]}"
     assert main(["train", "posts.yaml", *keys, method, "train.max_steps=4", "train.balance=none"]) == 0
-    assert Path("run/candidates/poe-trial").exists()
+    assert Path("run/candidates/poe-trial").exists() and not Path("run/candidates/made-rows-trial").exists()
     assert Path("run/candidates/reweight-trial").exists() == (result != "not needed")
     assert read_json("run/curve.json")["candidates"][-1]["result"] == result
 
