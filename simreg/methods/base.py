@@ -58,7 +58,7 @@ class Method(Settings):
     needs_labels: ClassVar[bool] = True
     # Whether its contestants are other methods.
     is_contest: ClassVar[bool] = False
-    # Whether it is made for one kind of shortcut, so that it needs no trial, and a clear lead ends the contest.
+    # Made for one kind of shortcut, it needs no trial, and ends the contest if it clearly leads.
     is_specialist: ClassVar[bool] = False
 
     @property
