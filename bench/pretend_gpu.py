@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock
@@ -24,7 +25,6 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 H100, T4 = (9, 0), (7, 5)
 _MEMORY = 16 * 2**30
@@ -67,7 +67,14 @@ def _is_on_gpu(tensor: Tensor) -> bool:
 
 
 def _tensors(*values: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(values) if isinstance(each, Tensor) and not each.is_meta]
+    """Every operator passes through here twice, which torch's `tree_leaves` is too slow for."""
+    found = []
+    for each in values:
+        if isinstance(each, Tensor):
+            found += [] if each.is_meta else [each]
+        elif isinstance(each, (list, tuple, dict)):
+            found += _tensors(*(each.values() if isinstance(each, dict) else each))
+    return found
 
 
 def _names_gpu(place: Any) -> bool:
@@ -155,7 +162,7 @@ class _OperatorSide(TorchDispatchMode):
             with self, _PythonSide():
                 return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs)
         with torch._C.DisableTorchFunction():
-            if func.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+            if _is_composite(func):
                 with self:
                     return func.decompose(*args, **kwargs)
             on_gpu = _result_is_on_gpu(func.overloadpacket.__name__, args, kwargs)
@@ -163,6 +170,11 @@ class _OperatorSide(TorchDispatchMode):
             for each in _tensors(result) if on_gpu else ():
                 _storage(each).is_pretend = True
             return result
+
+
+@cache
+def _is_composite(operator: Any) -> bool:
+    return operator.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
 
 
 def _result_is_on_gpu(name: str, args: tuple, kwargs: dict[str, Any]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.stats import binomtest
+from scipy.stats import binomtest, rankdata
 
 from simreg.data.examples import Examples
 from simreg.data.groups import Groups
@@ -141,9 +141,6 @@ def wilson_interval(hits: int, count: int) -> list[float]:
 
 def auc_of(logits: np.ndarray, class_of_output: np.ndarray, gold: np.ndarray) -> float | None:
     """The mean over classes of one against the rest. Outputs that count as one class add up."""
-    # It takes a second to load, and the audit's phrases need none of it.
-    from sklearn.metrics import roc_auc_score
-
     present = np.unique(gold)
     if len(present) < 2 or np.isnan(logits).any():
         return None
@@ -152,7 +149,10 @@ def auc_of(logits: np.ndarray, class_of_output: np.ndarray, gold: np.ndarray) ->
         own = class_of_output == label
         # Log-odds rank rows as probabilities do, and do not round to a tie where a model is sure.
         odds = np.logaddexp.reduce(logits[:, own], axis=1) - np.logaddexp.reduce(logits[:, ~own], axis=1)
-        areas.append(roc_auc_score(gold == label, np.nan_to_num(odds)))
+        # By ranks, since scikit-learn takes a second to load and longer to check its input than to score it.
+        is_own, count = gold == label, (gold == label).sum()
+        wins = rankdata(np.nan_to_num(odds))[is_own].sum() - count * (count + 1) / 2
+        areas.append(wins / (count * (len(gold) - count)))
     return float(np.mean(areas))
 
 

@@ -8,6 +8,8 @@ from scipy.special import expit, softmax
 
 from simreg.verdict.estimate import RESAMPLES, Estimate
 
+_MOST_DRAWS = 2**18
+
 
 @dataclass(frozen=True)
 class Gaps:
@@ -75,8 +77,10 @@ class Copies:
 
 def mean_over_texts(shares: np.ndarray) -> Estimate:
     """In points, with a bootstrap interval. Give it the differences by text to compare two models."""
-    random = np.random.default_rng(0)
-    resampled = [shares[random.integers(len(shares), size=len(shares))].mean() for _ in range(RESAMPLES)]
+    random, count = np.random.default_rng(0), len(shares)
+    at_once = max(_MOST_DRAWS // count, 1)
+    sizes = ((min(at_once, RESAMPLES - done), count) for done in range(0, RESAMPLES, at_once))
+    resampled = np.concatenate([shares[random.integers(count, size=size)].mean(axis=1) for size in sizes])
     return Estimate.of(shares.mean(), *np.quantile(resampled, [0.025, 0.975]))
 
 

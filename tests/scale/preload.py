@@ -23,7 +23,8 @@ for name in (
     "simreg.bias.synthetic",
     "simreg.methods.similarity",
     "functorch.compile",
-    "sklearn.metrics",
+    "peft",
+    "transformers.models.gpt2.modeling_gpt2",
     "deepspeed.runtime.zero.muon.original_muon",
     "deepspeed.module_inject.auto_ep_layer",
 ):
