@@ -106,7 +106,7 @@ def steps(folder: Path) -> dict[str, Step]:
         "pipeline": Step(
             # The small model is never as sure as the benchmark's own threshold.
             "A whole repair",
-            ["bench.pipeline", *packed, "bias.threshold=auto"],
+            ["bench.pipeline", *packed, "--dropout", "0", "bias.threshold=auto"],
             [*_TRAINER, "accelerate"],
         ),
         "target": loss("The loss at 8,192 tokens", "target", _TARGET),

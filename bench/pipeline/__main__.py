@@ -28,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, default=Path("../shared/data/fever"), help="as JSON lines")
     parser.add_argument("--rows", type=int, default=4096, help="to train on; a quarter as many are scored")
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--dropout", type=float, default=0.1, help="for every contender")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--max-length", type=int, default=256)
     parser.add_argument("--precision", choices=["fp32", "bf16-mixed"], default="fp32")
@@ -54,7 +55,7 @@ def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
             "epochs": arguments.epochs,
             "batch_size": 32,
             "lr": 1e-4,
-            "dropout": 0.0,
+            "dropout": arguments.dropout,
             "seed": arguments.seed,
         },
         "precision": arguments.precision,
