@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Literal, NamedTuple, Protocol
 
 import torch
@@ -58,10 +59,10 @@ class Backend(Protocol):
     ) -> list[Tensor]:
         """Contiguous gradients: every layer of each side in `options.grad_sides`."""
 
-    def has_kept_digits(
+    def has_lost_digits(
         self, zs: Sequence[Tensor], hs: Sequence[Tensor], state: Sequence[Tensor], options: Options
-    ) -> bool:
-        """False if a row was too long for unbiased CKA in this backend's precision."""
+    ) -> Tensor | None:
+        """On the device: whether a row was too long for unbiased CKA. None where none can be."""
 
     def state_sizes(
         self, zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, options: Options
@@ -84,6 +85,13 @@ def fused_backend(name: str, device: torch.device, precision: torch.dtype) -> Ba
     elif name == "triton" and precision == torch.float64:
         raise TypeError("backend='triton' does not take float64: use float32, or backend='torch'")
     return import_module(f"simreg_kernels.{name}_backend")
+
+
+def encoder_kernels(name: str, device: torch.device, dtype: torch.dtype) -> ModuleType:
+    """The encoder's fused kernels wherever the similarity takes Triton's, and otherwise their twins."""
+    backend = fused_backend("torch" if name == "reference" else name, device, dtype)
+    is_triton = backend is not fused_backend("torch", device, dtype)
+    return import_module(f"simreg_kernels.encoder.{'fused' if is_triton else 'twins'}")
 
 
 def _triton_can_launch() -> bool:

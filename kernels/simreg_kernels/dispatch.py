@@ -1,6 +1,6 @@
 """Sends layers to a backend, in as few calls as their shapes allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,13 +19,18 @@ def similarity(
     measure: Measure,
     backend: str,
     route: Route = "auto",
+    on_doubt: Callable[[Tensor], object] | None = None,
 ) -> Tensor:
-    """A scalar for two tensors, or one value per layer for two lists."""
+    """A scalar for two tensors, or one value per layer for two lists.
+
+    Unbiased CKA waits for the device, to see whether it must be repeated in float64. With `on_doubt` it hands
+    that flag over in place of reading it.
+    """
     check_backend(backend)
     zs, hs, mask = as_rows(z, h, mask)
     groups = _alike_layers(zs, hs)
     results = [
-        _run([zs[i] for i in group], [hs[i] for i in group], mask, measure, backend, route)
+        _run([zs[i] for i in group], [hs[i] for i in group], mask, measure, backend, route, on_doubt)
         for group in groups
     ]
     if len(groups) == 1:
@@ -52,8 +57,9 @@ def _alike_layers(zs: list[Tensor], hs: list[Tensor]) -> list[list[int]]:
 
 
 def _run(
-    zs: list[Tensor], hs: list[Tensor], mask: Tensor | None, measure: Measure, backend: str, route: Route
-) -> Tensor:
+    zs: list[Tensor], hs: list[Tensor], mask: Tensor | None, measure: Measure, backend: str, route: Route,
+    on_doubt: Callable[[Tensor], object] | None,
+) -> Tensor:  # fmt: skip
     z, h = zs[0], hs[0]
     if backend == "reference":
         by_layer = [reference.similarity(*pair, mask, measure) for pair in zip(zs, hs, strict=True)]
@@ -66,6 +72,9 @@ def _run(
         values, state = ops.similarity(zs, hs, mask, backend, options)
         if not may_need_float64:
             return values
-        if fused_backend(backend, z.device, values.dtype).has_kept_digits(zs, hs, state, options):
+        doubt = fused_backend(backend, z.device, values.dtype).has_lost_digits(zs, hs, state, options)
+        if doubt is not None and on_doubt:
+            on_doubt(doubt)
+        if doubt is None or on_doubt or torch.cuda.is_current_stream_capturing() or not doubt:
             return values
     return ops.similarity(zs, hs, mask, "torch", options)[0]

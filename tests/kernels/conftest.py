@@ -1,8 +1,11 @@
-import dataclasses
 import os
+from contextlib import nullcontext
+from importlib.util import find_spec
 
 import pytest
 import torch
+
+from bench import interpreter
 
 pytest.register_assert_rewrite("tests.kernels.oracle")
 
@@ -35,29 +38,13 @@ def poisoned_memory():
 
 
 @pytest.fixture(autouse=True)
-def quicker_interpreter(monkeypatch):
-    """Spares Triton's interpreter two chores that take most of its time and change no result."""
-    if os.environ.get("TRITON_INTERPRET") != "1":
-        return
-    interpreter = pytest.importorskip("triton.runtime.interpreter")
-    builder = interpreter.interpreter_builder
-    # It works out overflow checks that only a debug run asserts.
-    monkeypatch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
-
-    # It patches the language again on every call of a helper, though once per launch and module is enough.
-    patch_language, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
-
-    def patch_once(function):
-        if function.__module__ not in patched:
-            patched.add(function.__module__)
-            return patch_language(function)
-
-    def fresh_launch(*args, **kwargs):
-        patched.clear()
-        return launch(*args, **kwargs)
-
-    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
-    monkeypatch.setattr(interpreter.GridExecutor, "__call__", fresh_launch)
+def quicker_interpreter():
+    with (
+        interpreter.quickened()
+        if os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton")
+        else nullcontext()
+    ):
+        yield
 
 
 @pytest.fixture

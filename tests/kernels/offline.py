@@ -16,9 +16,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from simreg_kernels.backends import Options
+from simreg_kernels.encoder import fused
 from simreg_kernels.measures import Measure
 from simreg_kernels.triton_backend.launch import Call
 from simreg_kernels.triton_backend.launcher import Launcher
+from tests.kernels.encoder_cases import Case, launches
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -46,6 +48,25 @@ SUITES = {
 }
 PRODUCT_KERNELS = {"rsm_tiles", "add_moments", "apply_factor"}
 
+# The published sizes: bert-base, DeBERTa-v3-base and ModernBERT-base.
+BERT, DEBERTA, MODERN = Case(12, 64, 3072), Case(12, 64, 3072, tables=2), Case(12, 64, 1152, is_modern=True)
+ENCODER_SUITES = {
+    "encoder": [BERT, DEBERTA, MODERN._replace(is_dual=False, is_wide=True, rate=0.0)],
+    "every-encoder": [
+        *(
+            case._replace(is_dual=is_dual, is_wide=is_wide)
+            for case, is_dual, is_wide in product(
+                [BERT, DEBERTA, DEBERTA._replace(tables=1), MODERN, Case(12, 32, 1536), Case(16, 64, 4096)],
+                *[(False, True)] * 2,
+            )
+        ),
+        BERT._replace(dtype=torch.float16, is_dual=False, rate=0.0, learns=False),
+        BERT._replace(dtype=torch.float32),
+        Case(12, 26, 1200),
+        Case(32, 128, 16384),
+    ],
+}
+
 # Row counts on each route, and in one chunk or many, that Triton would specialise differently.
 FIRST_COUNTS = (100, 9000)
 LATER_COUNTS = (1, 2, 16, 127, 128, 1000, 1025, 4096, 8192, 8193, 81920, 131072)
@@ -71,6 +92,11 @@ def run_case(count, measure, dtype, masked, widths):
     options = Options(measure, "auto", z_grad=True, h_grad=True)
     values, state = Call(zs, hs, options).forward(mask)
     Call(zs, hs, options).backward(values, state)
+
+
+def run_encoder_case(count, case):
+    for _ in launches(fused, case, [count], "meta", reach=64 if count < 1000 else 512):
+        pass
 
 
 def describe(kernel):
@@ -108,14 +134,20 @@ def main(target, suite):
         if suite != "products" or self.__name__ in PRODUCT_KERNELS:
             kernel = launch(self, *args, warmup=True, **kwargs)
             compiled[kernel.hash] = kernel
-            assert by_key.setdefault((*keys,), kernel.hash) == kernel.hash, "a launcher would mix two up"
+            if keys:
+                assert by_key.setdefault((*keys,), kernel.hash) == kernel.hash, "a launcher would mix two up"
+
+    def run_suite(counts):
+        for count in counts:
+            for case in SUITES.get(suite, ()):
+                run_case(count, *case)
+            for case in ENCODER_SUITES.get(suite, ()):
+                run_encoder_case(min(count, 8193), case)
 
     triton.JITFunction.run, Launcher.__call__ = compile_only, noted
-    for count, case in product(FIRST_COUNTS, SUITES[suite]):
-        run_case(count, *case)
+    run_suite(FIRST_COUNTS)
     first = dict(compiled)
-    for count, case in product(LATER_COUNTS, SUITES[suite]):
-        run_case(count, *case)
+    run_suite(LATER_COUNTS)
     recompiled = [kernel.name for key, kernel in compiled.items() if key not in first]
     print(json.dumps({"kernels": [describe(kernel) for kernel in first.values()], "recompiled": recompiled}))
 

@@ -10,6 +10,7 @@ from ttsem import sanitize
 
 import simreg_kernels.triton_backend as backend
 from simreg_kernels.measures import Measure
+from tests.kernels.encoder_cases import Case, assert_kernels_match_twins
 from tests.kernels.oracle import assert_matches, random_mask, related
 
 # No size is a multiple of a block, and each case has several programs on one tensor.
@@ -41,7 +42,18 @@ def fault_of(launch):
     return None
 
 
-def main():
+def encoder():
+    """With the real blocks, which neither a head nor a width fills."""
+    launched = set()
+    with sanitize.session(cuda_is_cpu=False) as session:
+        run = triton.JITFunction.run
+        triton.JITFunction.run = lambda self, *a, **k: launched.add(self.__name__) or run(self, *a, **k)
+        assert_kernels_match_twins(Case(1, 12, 20, tables=2), [3, 40, 1, 20])
+        assert_kernels_match_twins(Case(2, 6, 20, torch.float16, is_wide=True, is_modern=True), [70, 58])
+        json.dump({"launched": sorted(launched), "unchecked": session.races_unchecked}, sys.stdout)
+
+
+def loss():
     # The sanitizer takes the interpreter's place.
     backend._INTERPRETED, launched, rows = True, set(), torch.arange(32.0)
     with sanitize.session(cuda_is_cpu=False) as session:
@@ -65,4 +77,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    {"loss": loss, "encoder": encoder}[sys.argv[1]]()

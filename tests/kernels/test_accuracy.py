@@ -137,7 +137,7 @@ def test_triton_knows_when_a_live_row_is_too_long(count, side, row, length, is_k
     (zs, hs)[side][1][row] *= length
     options = Options(Measure.UNBIASED_CKA, "moments", z_grad=False, h_grad=False)
     _, state = backend.forward(zs, hs, torch.arange(count, device=DEVICE) < 60, options)
-    assert backend.has_kept_digits(zs, hs, state, options) == is_kept
+    assert bool(backend.has_lost_digits(zs, hs, state, options)) != is_kept
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

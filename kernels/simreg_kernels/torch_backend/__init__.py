@@ -45,11 +45,10 @@ def forward(
     return _like(shared, values), [*states, shared]
 
 
-def has_kept_digits(
+def has_lost_digits(
     zs: Sequence[Tensor], hs: Sequence[Tensor], state: Sequence[Tensor], options: Options
-) -> bool:
+) -> None:
     """A layer that needs float64 has been repeated in it."""
-    return True
 
 
 def forward_across_ranks(

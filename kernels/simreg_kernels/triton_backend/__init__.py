@@ -30,19 +30,16 @@ def forward(
         return Call(zs, hs, options).forward(mask)
 
 
-def has_kept_digits(
+def has_lost_digits(
     zs: Sequence[Tensor], hs: Sequence[Tensor], state: Sequence[Tensor], options: Options
-) -> bool:
-    """Waits once, for the row lengths that `forward` found. A CUDA graph cannot wait."""
-    if zs[0].is_cuda and torch.cuda.is_current_stream_capturing():
-        return True
+) -> Tensor:
+    """From the row lengths that `forward` found."""
     sizes = sizes_of(zs, hs, options)
     stats = StatsViews.of(state[0], sizes.slots, sizes.joint)
-    sq_norms = stats.row_terms[:, :2]
+    sq_norms, count = stats.row_terms[:, :2], stats.scalars[0, 0, BATCH_COUNT.value]
     short = (sq_norms < sq_norms.amax(2, keepdim=True) / DOMINANT**2).sum(2).amax()
-    most_short, count = torch.stack([short, stats.scalars[0, 0, BATCH_COUNT.value]]).tolist()
     # The slots past the live rows hold zeros, and so count as short.
-    return count > 2 * DOMINANT and most_short - (sizes.slots - count) < count / 2
+    return (count <= 2 * DOMINANT) | (short + count / 2 >= sizes.slots)
 
 
 def forward_across_ranks(
