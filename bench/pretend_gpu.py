@@ -2,7 +2,8 @@
 
 A tensor "on the GPU" is a CPU tensor whose storage carries a mark, so its values are real. What CUDA refuses
 is refused here, and what would make the host wait is noted with the line that caused it. Triton runs in its
-interpreter, and collectives on gloo. It says nothing of time, memory, streams, cuBLAS or NCCL.
+interpreter, collectives on gloo, and graphs as `pretend_graph` has them.
+It says nothing of time, memory, streams, cuBLAS or NCCL.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock
@@ -24,7 +25,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from bench import interpreter
+from bench.pretend_graph import Graph, Pool, tensors_in, unwatched
 
 H100, T4 = (9, 0), (7, 5)
 _MEMORY = 16 * 2**30
@@ -32,6 +36,8 @@ _MEMORY = 16 * 2**30
 _READS = {"_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "bincount", "_unique2"}
 _READS |= {"unique_dim", "unique_consecutive", "repeat_interleave"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+_PRODUCTS = {"mm", "addmm", "addmm_", "bmm"}
+_LOSS_CALLS = ("forward", "forward_across_ranks", "backward", "has_lost_digits")
 _SYNCHRONIZES = "called a synchronizing CUDA operation"
 _FROM_PYTHON = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
@@ -66,17 +72,6 @@ def _is_on_gpu(tensor: Tensor) -> bool:
     return hasattr(_storage(tensor), "is_pretend")
 
 
-def _tensors(*values: Any) -> list[Tensor]:
-    """Every operator passes through here twice, which torch's `tree_leaves` is too slow for."""
-    found = []
-    for each in values:
-        if isinstance(each, Tensor):
-            found += [] if each.is_meta else [each]
-        elif isinstance(each, (list, tuple, dict)):
-            found += _tensors(*(each.values() if isinstance(each, dict) else each))
-    return found
-
-
 def _names_gpu(place: Any) -> bool:
     if isinstance(place, Tensor):
         return _is_on_gpu(place)
@@ -91,6 +86,8 @@ def _place() -> str:
 
 
 def _wait(cause: str) -> None:
+    if Graph.capturing:
+        Graph.capturing.spoil(cause)
     record.waits[f"{_place()} {cause}"] += 1
 
 
@@ -144,7 +141,7 @@ class _PythonSide(TorchFunctionMode):
             return func(_moved(args[0].detach(), "cpu"), **kwargs)
         kwargs.pop("pin_memory", None)
         is_stated = kwargs.get("device") is not None
-        on_gpu = _names_gpu(kwargs["device"]) if is_stated else any(map(_is_on_gpu, _tensors(args, kwargs)))
+        on_gpu = _names_gpu(kwargs["device"]) if is_stated else any(map(_is_on_gpu, tensors_in(args, kwargs)))
         if on_gpu and is_stated:
             kwargs["device"] = "cpu"
         result = _call(on_gpu, is_stated, func, *args, **kwargs)
@@ -165,11 +162,31 @@ class _OperatorSide(TorchDispatchMode):
             if _is_composite(func):
                 with self:
                     return func.decompose(*args, **kwargs)
-            on_gpu = _result_is_on_gpu(func.overloadpacket.__name__, args, kwargs)
-            result = func(*args, **kwargs)
-            for each in _tensors(result) if on_gpu else ():
-                _storage(each).is_pretend = True
-            return result
+            name = func.overloadpacket.__name__
+            if not _result_is_on_gpu(name, args, kwargs):
+                return func(*args, **kwargs)
+            is_half = name in _PRODUCTS and args[0].element_size() == 2
+            return _on_gpu(
+                partial(_half_product, name) if is_half else func, args, kwargs, func._schema.is_mutable
+            )
+
+
+def _on_gpu(function: Callable, args: tuple, kwargs: dict[str, Any], writes: bool) -> Any:
+    graph = Graph.capturing
+    result = graph.run(function, args, kwargs, writes) if graph else function(*args, **kwargs)
+    for each in tensors_in(result):
+        _storage(each).is_pretend = True
+    return result
+
+
+def _half_product(name: str, *args: Any, out: Tensor | None = None, **factors: Any) -> Tensor:
+    """As a GPU's, with float32 sums. A CPU's may be very slow, and has no `out_dtype`."""
+    operands, dtype = tensors_in(args), args[-1] if isinstance(args[-1], torch.dtype) else args[0].dtype
+    if len({each.dtype for each in operands}) > 1 or (out is not None and out.dtype != dtype):
+        _refuse(RuntimeError(f"{name} got tensors of several dtypes"))
+    product = getattr(torch, name.rstrip("_"))(*(each.float() for each in operands), **factors)
+    out = args[0] if name.endswith("_") else out
+    return product.to(dtype) if out is None else out.copy_(product)
 
 
 @cache
@@ -178,16 +195,20 @@ def _is_composite(operator: Any) -> bool:
 
 
 def _result_is_on_gpu(name: str, args: tuple, kwargs: dict[str, Any]) -> bool:
-    inputs, (wanted, is_stated) = _tensors(args, kwargs), _calls[-1]
+    inputs, (wanted, is_stated) = tensors_in(args, kwargs), _calls[-1]
     if name in ("copy_", "_to_copy") and inputs:
         source = _is_on_gpu(args[1] if name == "copy_" else args[0])
         target = wanted if name == "_to_copy" and is_stated else _is_on_gpu(args[0])
         if source != target and not (kwargs.get("non_blocking") or True in args[2:]):
             _wait("copy to the GPU" if target else "copy to the host")
+        elif source != target and Graph.capturing:
+            host = (each for each in inputs if not _is_on_gpu(each))
+            if not (target and all(hasattr(_storage(each), "is_pinned_memory") for each in host)):
+                Graph.capturing.spoil("copy of unpinned memory")
         return target
     if not any(map(_is_on_gpu, inputs)):
         return wanted and (not inputs or name.startswith("new_") or (is_stated and name.endswith("_like")))
-    indices = _tensors(args[1]) if name in _INDEXING else []
+    indices = tensors_in(args[1]) if name in _INDEXING else []
     for each in inputs:
         is_scalar = each.ndim == 0 and not (name.endswith("_") and each is args[0])
         if not (_is_on_gpu(each) or is_scalar or name == "set_" or any(each is index for index in indices)):
@@ -221,7 +242,6 @@ def _answer_as_cuda(capability: tuple[int, int]) -> None:
         "get_device_name": card.name,
         "mem_get_info": (_MEMORY, _MEMORY),
         "memory_stats": {},
-        "is_current_stream_capturing": False,
         "stream": nullcontext(),
         **dict.fromkeys(["current_stream", "default_stream"], queue),
         **dict.fromkeys(["memory_allocated", "memory_reserved"], 0),
@@ -233,6 +253,10 @@ def _answer_as_cuda(capability: tuple[int, int]) -> None:
         **{name: type(name, (), {"__new__": lambda *_, **__: queue}) for name in ("Stream", "Event")},
         is_bf16_supported=lambda including_emulation=True: including_emulation or major >= 8,
         synchronize=queue.synchronize,
+        CUDAGraph=Graph,
+        graph_pool_handle=Pool,
+        is_current_stream_capturing=lambda: Graph.capturing is not None,
+        empty_cache=lambda: Graph.capturing and Graph.capturing.spoil("empty_cache"),
         device=nullcontext,
         nvtx=MagicMock(),
         get_rng_state=lambda device=None: torch.get_rng_state(),
@@ -240,7 +264,13 @@ def _answer_as_cuda(capability: tuple[int, int]) -> None:
     )
     for name in ("is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype"):
         _around(torch, name, lambda run, *args: run(*("cpu" if each == "cuda" else each for each in args)))
-    Tensor.pin_memory, Tensor.record_stream = Tensor.clone, lambda *_: None
+    Tensor.pin_memory, Tensor.record_stream = _pinned, lambda *_: None
+    Graph.refuse, Graph.on_replay = _refuse, lambda: record.launches.update(["replay"])
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    _storage(copy := tensor.clone()).is_pinned_memory = True
+    return copy
 
 
 def _join_on_gloo(join: Callable, backend: str, **options: Any) -> None:
@@ -250,7 +280,9 @@ def _join_on_gloo(join: Callable, backend: str, **options: Any) -> None:
     dist.get_backend_config = lambda group=None: backend if ":" in backend else f"cuda:{backend}"
 
     def checked(run: Callable, *args: Any, **kwargs: Any) -> Any:
-        if "cpu:" not in backend and not all(each.is_cuda for each in _tensors(args, kwargs)):
+        if Graph.capturing:
+            Graph.capturing.spoil("a collective, which has never been tried in a capture")
+        if "cpu:" not in backend and not all(each.is_cuda for each in tensors_in(args, kwargs)):
             _refuse(RuntimeError("No backend type associated with device type cpu"))
         return run(*args, **kwargs)
 
@@ -259,11 +291,25 @@ def _join_on_gloo(join: Callable, backend: str, **options: Any) -> None:
 
 
 def _launch(run: Callable, kernel: Any, *args: Any, **kwargs: Any) -> Any:
-    with torch._C.DisableTorchFunction(), _disable_current_modes():
-        if not all(map(_is_on_gpu, _tensors(args, kwargs))):
+    with unwatched():
+        if not all(map(_is_on_gpu, tensors_in(args, kwargs))):
             _refuse(ValueError(f"The Triton kernel {kernel.fn.__name__} got a cpu tensor"))
         record.launches[kernel.fn.__name__] += 1
-        return run(kernel, *args, **kwargs)
+        return _on_gpu(partial(run, kernel), args, kwargs, writes=True)
+
+
+def _put_twins_in() -> None:
+    """Each runs as one launch, which a graph can hold."""
+    from simreg_kernels import torch_backend, triton_backend
+    from simreg_kernels.encoder import fused, twins
+
+    def launch(twin: Callable, *args: Any) -> Any:
+        with unwatched():
+            record.launches[twin.__name__] += 1
+            return _on_gpu(twin, args, {}, writes=True)
+
+    for own, other, names in ((fused, twins, fused.__all__), (triton_backend, torch_backend, _LOSS_CALLS)):
+        vars(own).update({name: partial(launch, getattr(other, name)) for name in names})
 
 
 def _backward(run: Callable, *args: Any, **kwargs: Any) -> Any:
@@ -274,7 +320,7 @@ def _backward(run: Callable, *args: Any, **kwargs: Any) -> Any:
 def _grouped(run: Callable, lists: Any, *args: Any) -> Any:
     """torch's optimizers sort tensors by their real device."""
     with torch._C.DisableTorchFunction():
-        on_gpu = any(map(_is_on_gpu, _tensors(lists[0])))
+        on_gpu = any(map(_is_on_gpu, tensors_in(lists[0])))
     return {(_gpu() if on_gpu else place, dtype): each for (place, dtype), each in run(lists, *args).items()}
 
 
@@ -288,8 +334,8 @@ def _note_step(optimizer: Any, *_: Any) -> None:
 
 
 @contextmanager
-def pretending(capability: tuple[int, int] = H100) -> Iterator[Record]:
-    """Once in a process, which stays patched afterwards."""
+def pretending(capability: tuple[int, int] = H100, twins: bool = False) -> Iterator[Record]:
+    """Once in a process, which stays patched afterwards. `twins` are quicker than the kernels."""
     os.environ["TRITON_INTERPRET"] = "1"
     os.environ["DS_ACCELERATOR"] = "cuda"
     import triton.runtime.interpreter
@@ -298,15 +344,18 @@ def pretending(capability: tuple[int, int] = H100) -> Iterator[Record]:
     _around(dist, "init_process_group", _join_on_gloo)
     _around(torch.autograd, "_engine_run_backward", _backward)
     _around(torch._C, "_group_tensors_by_device_and_dtype", _grouped)
-    _around(triton.runtime.interpreter.GridExecutor, "__call__", _launch)
     triton.runtime.driver.set_active(MagicMock())
     register_optimizer_step_post_hook(_note_step)
     if "deepspeed" in sys.modules:
         from deepspeed.accelerator import cuda_accelerator, set_accelerator
 
         set_accelerator(cuda_accelerator.CUDA_Accelerator())
-    with _PythonSide(), _OperatorSide():
-        yield record
+    if twins:
+        _put_twins_in()
+    with interpreter.quickened(), interpreter.large_blocks():
+        _around(triton.runtime.interpreter.GridExecutor, "__call__", _launch)
+        with _PythonSide(), _OperatorSide():
+            yield record
 
 
 @contextmanager
@@ -326,20 +375,22 @@ def watching() -> Iterator[Record]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.pretend_gpu", description=__doc__)
     parser.add_argument("--t4", action="store_true", help="a GPU from before Ampere")
+    parser.add_argument("--twins", action="store_true", help="the kernels' twins in torch stand in for them")
     parser.add_argument("--local_rank", help="from the DeepSpeed launcher")
     parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="and its arguments")
     arguments = parser.parse_args()
     sys.argv = arguments.program
     try:
-        with pretending(T4 if arguments.t4 else H100):
+        with pretending(T4 if arguments.t4 else H100, arguments.twins):
             (runpy.run_module if arguments.is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
     finally:
         for steps in filter(None, record.trainings):
             print("waits in each step:", *(each.total() for each in steps), file=sys.stderr)
         for place, count in record.waits.most_common(10):
             print(f"{count:7,} waits at {place}", file=sys.stderr)
-        print(f"{record.launches.total():,} Triton launches", file=sys.stderr)
+        replays = record.launches.pop("replay", 0)
+        print(f"{record.launches.total():,} Triton launches, {replays:,} graphs replayed", file=sys.stderr)
         if record.refusals:
             sys.exit("A GPU would refuse:\n" + "\n".join(record.refusals))
 

@@ -45,6 +45,7 @@ class Train(Settings):
     weight_decay: float = Field(0.01, ge=0)
     dropout: float | None = Field(None, ge=0, lt=1)
     seed: int = Field(0, ge=0, lt=2**32)
+    step: Literal["auto", "packed", "generic"] = "auto"
     token_budget: int | None = Field(None, ge=1)
     save_steps: int = Field(500, ge=1)
     on_collapse: Literal["stop", "warn"] = "stop"

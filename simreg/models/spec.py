@@ -1,7 +1,7 @@
 """What training asks of any kind of model, and the one loop that runs a model over a data set."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -9,16 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from simreg.console import progress_bar
+from simreg.console import progress_bar, say_once
 from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.models.fast_paths import FastPaths
+from simreg.models.head import has_sigmoids
 from simreg.models.lower_states import Frozen
 from simreg.ranks import world
 from simreg.regularizer.device import without_cudnn_attention
+from simreg.regularizer.packed.batch import Unsupported
+from simreg.regularizer.packed.scoring import Scorer
 from simreg_kernels.peers import send
 
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16384}
+# A row is scored again in float32 within this distance of a tie, or so many times the largest error seen.
+_NEAR_TIE, _SAFETY = 0.1, 8
 
 
 class Collator(Protocol):
@@ -54,19 +59,54 @@ def predict_logits(
     token_budget: int | None = None,
     frozen: Frozen | None = None,
 ) -> np.ndarray:
-    """One row of logits for each of `rows`, by default the whole data set. Each rank takes its share."""
+    """One row of logits for each of `rows`, by default the whole data set. Each rank takes its share.
+
+    A GPU scores in float16 where it can, and again in float32 where that may have changed the answer.
+    """
     model.to(world.device()).eval()
     rows = np.arange(len(collator.lengths)) if rows is None else rows
-    logits = torch.zeros(len(rows), classes, device=world.device())
-    fast_paths = fast_paths_for(model, collator, frozen)
-    padded = fast_paths.ignores_padding
-    with fast_paths.applied():
-        for places in each_batch(collator.lengths[rows], title, token_budget, shared=True, padded=padded):
-            logits[send(torch.from_numpy(places), logits.device)] = logits_of(model, collator(rows[places]))
-    found = world.total(logits).cpu().numpy()
+
+    def scored(places: np.ndarray, scorer: Scorer | None) -> np.ndarray:
+        logits, chosen = torch.zeros(len(places), classes, device=world.device()), rows[places]
+        fast_paths = None if scorer else fast_paths_for(model, collator, frozen)
+        padded = fast_paths is None or fast_paths.ignores_padding
+        with fast_paths.applied() if fast_paths else nullcontext():
+            for part in each_batch(collator.lengths[chosen], title, token_budget, shared=True, padded=padded):
+                inputs, found = collator(chosen[part]), None
+                with suppress(Unsupported):
+                    found = scorer(inputs) if scorer else None
+                logits[send(torch.from_numpy(part), logits.device)] = (
+                    logits_of(model, inputs) if found is None else found
+                )
+        return world.total(logits).cpu().numpy()
+
+    scorer = _packed_scorer(model, collator)
+    found, is_rough, margin = scored(np.arange(len(rows)), scorer), np.ones(len(rows), bool), _NEAR_TIE
+    if world.anywhere(scorer is not None):
+        margins = np.where(np.isfinite(found).all(axis=1), _margins(np.nan_to_num(found), model), 0)
+        while len(doubtful := np.flatnonzero(is_rough & (margins < margin))):
+            exact = scored(doubtful, None)
+            # These rows show how far float16 strays in this model.
+            margin = max(margin, _SAFETY * np.nan_to_num(abs(exact - found[doubtful]), posinf=0).max())
+            found[doubtful], is_rough[doubtful] = exact, False
     if not np.isfinite(found).all():
         raise InputError(f"The {title}'s answers are not numbers: its weights hold NaN, or it has diverged.")
     return found
+
+
+def _packed_scorer(model: nn.Module, collator: Collator) -> Scorer | None:
+    if world.device().type != "cuda" or not hasattr(model, "config"):
+        return None
+    try:
+        return Scorer(model, collator(_sample_rows(collator)))
+    except Unsupported as reason:
+        say_once(f"Scoring is in float32 and without the packed encoder, because {reason}.")
+        return None
+
+
+def _margins(logits: np.ndarray, model: Any) -> np.ndarray:
+    """How far each row is from another answer."""
+    return abs(logits).min(axis=1) if has_sigmoids(model.config) else np.ptp(np.sort(logits)[:, -2:], axis=1)
 
 
 def fast_paths_for(model: nn.Module, collator: Collator, frozen: Frozen | None = None) -> FastPaths:
@@ -74,10 +114,14 @@ def fast_paths_for(model: nn.Module, collator: Collator, frozen: Frozen | None =
 
 
 def sample_of(collator: Collator) -> dict[str, Tensor]:
+    return on_device(collator(_sample_rows(collator)))
+
+
+def _sample_rows(collator: Collator) -> np.ndarray:
     """The shortest row, and a short one that is longer if any is."""
     order = np.argsort(lengths := collator.lengths, kind="stable")
     other = max(int((lengths == lengths.min()).sum()), len(order) // 8)
-    return on_device(collator(order[[min(other, len(order) - 1), 0]]))
+    return order[[min(other, len(order) - 1), 0]]
 
 
 def logits_of(model: nn.Module, inputs: dict[str, Tensor]) -> Tensor:

@@ -1,9 +1,11 @@
 """The public face of the step."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -18,8 +20,10 @@ from simreg.regularizer.guide import Guide, Measure
 from simreg.regularizer.invariance import InvarianceCheck
 from simreg.regularizer.layers import Layer, Layers, default_settings
 from simreg.regularizer.network import Network
+from simreg.regularizer.packed.choice import STEPS, Choice
+from simreg.regularizer.packed.runner import Limits, Taken
 from simreg.regularizer.ranks import Ranks
-from simreg.regularizer.step import DeferredStep, Step, StepStats, check_replays
+from simreg.regularizer.step import Deferred, Step, StepStats, check_replays
 from simreg.regularizer.term import build_term, one_of
 from simreg_kernels.backends import BACKENDS
 
@@ -40,10 +44,13 @@ class Regularizer:
         weight: None is 10 toward. Away it is 2, or 0.02 for gradients, over means at one layer.
         measure: "coscor", "cka", or a function of the two matrices of rows that returns a scalar.
         tokens: one row for "all" tokens, or per example its "cls" token or its "mean".
+        step: "packed" runs an encoder on fused kernels, or refuses with the reason. "generic" runs any
+            module, in chunks. "auto" is packed on a GPU wherever it can be, and says why where it cannot.
         criterion: replaces the cross-entropy: (logits, labels, **batch["loss_inputs"]) -> a loss per example.
             With it the labels may be any targets, such as multi-hot rows or scores.
         token_budget: the most padded tokens in one chunk. None suits the device; `math.inf` is one chunk.
         micro_batch: the most examples in one chunk. None leaves it to the token budget.
+            The packed step has no chunks. It recomputes its layers on a batch that exceeds either limit.
         keep_bytes: memory for the graphs of chunks, which then need no replay. It never changes the gradient.
             "auto" is a share of the device's, or 0 where `token_budget` or `micro_batch` is given.
         cache_bytes: memory for the guides' rows of examples seen before. 0 turns the cache off.
@@ -53,6 +60,12 @@ class Regularizer:
         process_group: the ranks whose batches form one batch. None is all ranks, since the step averages
             their gradients. To `SimilarityLoss`, None is this rank alone.
     """
+
+    # Whether nobody else holds the networks, or could change them.
+    _owns_networks = False
+    # The generic step's chunks are so many times the device's default.
+    _chunk_factor = 1
+    _tell: Callable[[str], None] = staticmethod(warnings.warn)
 
     def __init__(
         self,
@@ -66,6 +79,7 @@ class Regularizer:
         *,
         tokens: str | None = None,
         backend: str = "auto",
+        step: str = "auto",
         criterion: Criterion | None = None,
         token_budget: float | None = None,
         micro_batch: int | None = None,
@@ -76,6 +90,7 @@ class Regularizer:
     ) -> None:
         self._target = one_of("target", target, ["representations", "gradients"])
         one_of("backend", backend, list(BACKENDS))
+        one_of("step", step, STEPS)
         for name, limit in (("token_budget", token_budget), ("micro_batch", micro_batch)):
             if limit is not None and not limit >= 1:
                 raise InputError(f"{name} must be at least 1, not {limit}.")
@@ -88,8 +103,6 @@ class Regularizer:
         self._token_budget, self._micro_batch = token_budget, micro_batch
         self.keep_bytes = keep_bytes
         self._process_group = process_group
-        self._chunk_factor = 1
-        self._check_replays: Callable[[list[Tensor]], None] = check_replays
         defaults = dict(zip(_GUIDE_SETTINGS, (layers, direction, weight, measure, tokens), strict=True))
         guides = list(guide) if isinstance(guide, list | tuple) else [guide]
         filled = [_filled(each, defaults, target) for each in guides]
@@ -98,6 +111,10 @@ class Regularizer:
         ]
         selections = list(dict.fromkeys(selection for term in self._terms for selection in term.selections))
         self._check = InvarianceCheck(self._network, selections, is_frozen=False, stop_early=False)
+        self._plain_check = InvarianceCheck(self._network, [], is_frozen=False, stop_early=False)
+        self._choice = Choice(
+            step, self._network, self._terms, target, criterion, backend, self._tell, self._owns_networks
+        )
         readers = [self._network, *(term.guide.network for term in self._terms if term.guide.inputs is None)]
         named = frozenset[str]().union(*(each.keywords for each in readers))
         for each in readers:
@@ -136,58 +153,64 @@ class Regularizer:
         some may have a batch of no rows.
         """
         ranks = Ranks(self._process_group)
-        step = self._step(batch, ranks, by_engine=through is not None)
-        if ranks.size > 1 and through is None:
+        step = self._begin(batch, ranks, by_engine=through is not None)
+        if isinstance(step, Taken) or (ranks.size > 1 and through is None):
             with torch.enable_grad():
-                (self._deferred(step, ranks) * scale).backward()
-            assert self.last_stats is not None
-            return self.last_stats
-        if self._terms:
-            step.first_pass(self._bytes_to_keep(step))
-        with closing(step.second_pass()) as losses:
-            for loss in losses:
-                (through or Tensor.backward)(loss * scale)
-        self._check_replays(step.mismatches)
-        self.last_stats = step.stats()
+                (through or Tensor.backward)(self._deferred(step, None if through else ranks) * scale)
+        else:
+            self.last_stats = self._in_chunks(step, through or Tensor.backward, scale)
+            check_replays(step.mismatches)
+        assert self.last_stats is not None
         return self.last_stats
 
     def loss(self, batch: Mapping[str, Any]) -> Tensor:
-        """The loss as a tensor, for a trainer or loss scaler to backpropagate. Chunks are replayed then."""
+        """The loss as a tensor, for a trainer or loss scaler to backpropagate."""
         ranks = Ranks(self._process_group)
-        return self._deferred(self._step(batch, ranks, by_engine=False), ranks)
+        return self._deferred(self._begin(batch, ranks, by_engine=False), ranks)
 
     def prefetch(self, batch: Mapping[str, Any]) -> bool:
-        """Run only the guides on a batch, as a step would, to fill their cache. False once it is full."""
+        """Run only the guides on a batch, to fill the generic step's cache. False once it is full."""
         if not has_no_rows(batch):
             order = self._network.parse(batch, self._criterion).longest_first()
             for term in self._terms:
                 term.guide.rows(batch, self._criterion, order, self._budget())
         return any(term.guide.has_room for term in self._terms)
 
-    def _for_trainer(self, chunk_factor: int, mismatches: list[Tensor]) -> None:
-        """Chunks so many times the device's default, and guides that nobody else holds or could change.
+    def _begin(self, batch: Mapping[str, Any], ranks: Ranks, by_engine: bool) -> Step | Taken:
+        packed = self._choice(batch, bool(self._terms), ranks)
+        return packed(self._limits(), False) if packed else self._generic(batch, True, ranks, by_engine)
 
-        The trainer reads `mismatches` with the rest of a step's results, which spares it a wait.
-        """
-        self._chunk_factor, self._check_replays = chunk_factor, mismatches.extend
-        for term in self._terms:
-            term.guide.cache.is_guide_fixed = True
+    def _limits(self) -> Limits:
+        keep_bytes = None if self.keep_bytes == "auto" else self.keep_bytes
+        return Limits(self._token_budget or math.inf, self._micro_batch or math.inf, keep_bytes)
 
-    def _deferred(self, step: Step, ranks: Ranks) -> Tensor:
+    def _in_chunks(self, step: Step, through: Callable[[Tensor], object], scale: float = 1.0) -> StepStats:
+        if step.terms:
+            step.first_pass(self._bytes_to_keep(step))
+        with closing(step.second_pass()) as losses:
+            for loss in losses:
+                through(loss * scale)
+        return step.stats()
+
+    def _deferred(self, step: Step | Taken, ranks: Ranks | None) -> Tensor:
+        if isinstance(step, Taken):
+            self.last_stats = step.stats
+            return Deferred.apply(step.stats.loss, step.scaled, ranks, *step.parameters)
         step.first_pass(self._bytes_to_keep(step))
         self.last_stats = step.stats()
         parameters = [parameter for parameter in self._network.module.parameters() if parameter.requires_grad]
-        return DeferredStep.apply(self.last_stats.loss, step, ranks, *parameters)
+        return Deferred.apply(self.last_stats.loss, partial(step.gradients, parameters), ranks, *parameters)
 
-    def _step(self, batch: Mapping[str, Any], ranks: Ranks, by_engine: bool) -> Step:
-        second_derivative = self._target == "gradients" and bool(self._terms)
+    def _generic(self, batch: Mapping[str, Any], is_regularized: bool, ranks: Ranks, by_engine: bool) -> Step:
+        terms, check = (self._terms, self._check) if is_regularized else ([], self._plain_check)
+        second_derivative = self._target == "gradients" and bool(terms)
         self._network.check_supported(second_derivative)
         if (second_derivative or not by_engine) and self._network.is_sharded:
             raise InputError(
                 "The model's weights are sharded by ZeRO-3, which allows only target='representations', "
                 "with the engine's own backward pass. Use ZeRO stage 2 or DDP."
             )
-        return Step(self._check, self._terms, self._target, self._criterion, batch, self._budget(), ranks)
+        return Step(check, terms, self._target, self._criterion, batch, self._budget(), ranks)
 
     def _bytes_to_keep(self, step: Step) -> float:
         if step.is_sharded:

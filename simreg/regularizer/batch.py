@@ -92,6 +92,12 @@ class Batch:
             ),
         )
 
+    @classmethod
+    def of_targets(cls, labels: Tensor, criterion: Criterion | None, loss_inputs: dict[str, Any]) -> Self:
+        """All that a loss reads beside the logits."""
+        none = frozenset[str]()
+        return cls({}, labels, None, criterion, loss_inputs, none, none, None, None, [1] * len(labels), 0)
+
     def __len__(self) -> int:
         return len(self.lengths)
 

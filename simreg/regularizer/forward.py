@@ -75,13 +75,9 @@ def run_chunk(
     logits = label_losses = torch.empty(0)
     if output is not None:
         logits = network.logits_of(output)
-        has_classes = has_cross_entropy(chunk, logits)
-        if has_classes:
-            label_losses = network.cross_entropies(logits, chunk.labels)
-        else:
-            label_losses = criterion_losses(chunk, logits)[:, None]
+        label_losses = label_losses_of(network, chunk, logits)
         if target == "gradients" and states:
-            is_half = has_classes and logits.dtype == torch.float16
+            is_half = has_cross_entropy(chunk, logits) and logits.dtype == torch.float16
             states = _gradients(label_losses, states, is_half, create_graph)
     rows = [rows_of(network, states, selection, chunk, cls_is_last) for selection in selections]
     return ChunkOutput(rows, logits, label_losses)
@@ -100,6 +96,19 @@ def rows_of(
             "or set batch_first=True on the module."
         )
     return select_rows(state, chunk.live, len(chunk), selection.tokens, cls_is_last, chunk.text_starts)
+
+
+def label_losses_of(network: Network, chunk: Batch, logits: Tensor) -> Tensor:
+    if has_cross_entropy(chunk, logits):
+        return network.cross_entropies(logits, chunk.labels)
+    return criterion_losses(chunk, logits)[:, None]
+
+
+def task_losses_of(chunk: Batch, logits: Tensor, label_losses: Tensor) -> Tensor:
+    """One for each example, before its weight."""
+    if chunk.criterion is not None and has_cross_entropy(chunk, logits):
+        return criterion_losses(chunk, logits)
+    return label_losses.sum(1)
 
 
 def has_cross_entropy(chunk: Batch, logits: Tensor) -> bool:

@@ -51,7 +51,7 @@ class GuideReader:
     ) -> None:
         self.network = network
         self.inputs = inputs
-        self._selections = selections
+        self.selections = selections
         self._target = target
         self.cache = FeatureCache(cache_bytes)
         self._check = InvarianceCheck(network, selections, is_frozen=True, stop_early=target != "gradients")
@@ -69,7 +69,7 @@ class GuideReader:
         cached: bool = True,
     ) -> list[Rows]:
         """One `Rows` per selection, for the batch's examples in `order`."""
-        batch = self.network.parse(self._own_entries(entries), criterion)
+        batch = self.parse(entries, criterion)
         invariances = self._check(batch)
         if not invariances.is_separable:
             whole = self._compute(invariances.applied_to(batch), invariances, Budget(math.inf, math.inf))
@@ -96,21 +96,22 @@ class GuideReader:
             for examples in by_selection
         ]
 
-    def _own_entries(self, entries: Mapping[str, Any]) -> Mapping[str, Any]:
+    def parse(self, entries: Mapping[str, Any], criterion: Criterion | None) -> Batch:
         if self.inputs is None:
-            return entries
+            return self.network.parse(entries, criterion)
         own = entries.get(self.inputs)
         if not isinstance(own, Mapping):
             raise InputError(f"batch['{self.inputs}'] must be a dict of the guide's inputs.")
         count = len(entries["labels"])
         if not is_per_example(own, count):
             raise InputError(f"batch['{self.inputs}'] must hold the same {count} examples as the batch.")
-        return {name: entries[name] for name in ("labels", "loss_inputs") if name in entries} | dict(own)
+        targets = {name: entries[name] for name in ("labels", "loss_inputs") if name in entries}
+        return self.network.parse(targets | dict(own), criterion)
 
     def _compute(self, batch: Batch, invariances: Invariances, budget: Budget) -> list[Rows]:
         autocast = Autocast.current(self.network.device)
         gradients = self._target == "gradients"
-        layers = [selection.layer for selection in self._selections]
+        layers = [selection.layer for selection in self.selections]
         with (
             self.network.evaluating(),
             torch.set_grad_enabled(gradients),
@@ -124,7 +125,7 @@ class GuideReader:
                 at_blocks=invariances.can_exit_early and not gradients,
             ) as hooks,
         ):
-            run = partial(run_chunk, hooks, self._selections, self._target, autocast, invariances.cls_is_last)
+            run = partial(run_chunk, hooks, self.selections, self._target, autocast, invariances.cls_is_last)
             chunks = [
                 run(chunk.to(self.network.device), create_graph=False).rows for chunk in batch.chunks(budget)
             ]

@@ -28,11 +28,11 @@ from simreg_kernels.peers import gather_numbers, send
 
 # The relative difference that rounding explains between passes of different shapes. Float64 models often
 # normalise in float32.
-_TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 # Passes of one shape round alike, so they show a far smaller effect.
 _SAME_SHAPE_SHARE = 1e-2
 # Logits may be near zero by chance, and their rounding errors are not.
-_LEAST_LOGIT = 0.1
+LEAST_LOGIT = 0.1
 # Under ZeRO-3 every rank makes this many passes, whichever it needs.
 _MOST_PASSES = 13
 
@@ -185,9 +185,9 @@ class _Trial:
             for i, row in enumerate(rows)
         ]
         pairs += [
-            (each, wanted.outputs[row], _LEAST_LOGIT) for each, row in zip(got.outputs, rows, strict=False)
+            (each, wanted.outputs[row], LEAST_LOGIT) for each, row in zip(got.outputs, rows, strict=False)
         ]
-        return all(_difference(*pair) <= self._tolerance for pair in pairs)
+        return all(difference(*pair) <= self._tolerance for pair in pairs)
 
     def _padding_leaks(self, wanted: _Result, lengths: list[int]) -> bool:
         """Whether other tokens in the padding change the live ones. A decoder's cannot."""
@@ -195,7 +195,7 @@ class _Trial:
         if self._network.is_causal or self.sample.live is None or not padding.any():
             return False
         return any(
-            _difference(got, rows) > self._tolerance * _SAME_SHAPE_SHARE
+            difference(got, rows) > self._tolerance * _SAME_SHAPE_SHARE
             for got, rows in self._with_other_tokens(padding, wanted)
         )
 
@@ -206,8 +206,8 @@ class _Trial:
             return network.cls_is_last
         live = torch.ones(len(sample), sample.width, dtype=torch.bool) if sample.live is None else sample.live
         pairs = self._with_other_tokens(live & (live.cumsum(1) == 2), wanted)
-        first = max((_difference(got[0], rows[0]) for got, rows in pairs), default=0)
-        third = max((_difference(got[2], rows[2]) for got, rows in pairs if len(rows) > 2), default=0)
+        first = max((difference(got[0], rows[0]) for got, rows in pairs), default=0)
+        third = max((difference(got[2], rows[2]) for got, rows in pairs if len(rows) > 2), default=0)
         return first < third * _SAME_SHAPE_SHARE
 
     def _with_other_tokens(self, places: Tensor, wanted: _Result) -> list[tuple[Tensor, Tensor]]:
@@ -265,11 +265,11 @@ class _Trial:
             dtypes.add(torch.bfloat16)
         elif network.device.type == "cuda" and torch.float32 in dtypes and _may_use_tf32(network.module):
             dtypes.add(torch.float16)
-        self._tolerance = max(_TOLERANCES.get(dtype, 0.0) for dtype in dtypes)
+        self._tolerance = max(TOLERANCES.get(dtype, 0.0) for dtype in dtypes)
         return output, states
 
 
-def _difference(got: Tensor, wanted: Tensor, least_size: float = 0.0) -> float:
+def difference(got: Tensor, wanted: Tensor, least_size: float = 0.0) -> float:
     if got.shape != wanted.shape:
         return torch.inf
     got, wanted = got.double(), wanted.double()

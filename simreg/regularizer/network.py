@@ -207,6 +207,12 @@ class Network:
         losses = F.cross_entropy(precise.flatten(0, -2), self.targets(labels).flatten(), reduction="none")
         return losses.view(len(labels), -1)
 
+    def label_count(self, batch: Batch) -> Tensor:
+        """What the sum of a batch's losses is divided by."""
+        if batch.labels.is_floating_point() or (batch.labels.ndim > 1 and not batch.has_token_labels):
+            return torch.tensor(len(batch))
+        return (self.targets(batch.labels) != UNLABELLED).sum()
+
     def targets(self, labels: Tensor) -> Tensor:
         """The label that each row of logits is scored against."""
         if labels.ndim == 1 or not self.predicts_next_token:

@@ -8,7 +8,7 @@ same arithmetic in the same order, so the gradient does not depend on which grap
 
 import math
 import warnings
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,10 +18,10 @@ import torch
 from torch import Tensor
 
 from simreg.errors import InputError
-from simreg.regularizer.batch import UNLABELLED, Criterion, has_no_rows
+from simreg.regularizer.batch import Criterion, has_no_rows
 from simreg.regularizer.chunking import Budget, cut, plan_chunks
 from simreg.regularizer.device import RandomState, graph_size, kernels_for
-from simreg.regularizer.forward import Autocast, criterion_losses, has_cross_entropy, run_chunk
+from simreg.regularizer.forward import Autocast, run_chunk, task_losses_of
 from simreg.regularizer.hooks import LayerHooks
 from simreg.regularizer.invariance import InvarianceCheck
 from simreg.regularizer.ranks import Ranks
@@ -33,6 +33,11 @@ _INSEPARABLE = (
     "The model gives an example another result when it runs alone: it mixes examples, draws random numbers "
     "in eval mode, or has an input that is not one value per example. "
     "So the batch runs as one chunk, whatever the budget."
+)
+REPLAY_ADVICE = (
+    "The model gave another result when a chunk was replayed: it changed in between, or it draws random "
+    "numbers outside torch's default generators. "
+    "Set keep_bytes=math.inf or token_budget=math.inf for one pass."
 )
 
 
@@ -51,11 +56,7 @@ class StepStats:
 
 def check_replays(mismatches: Sequence[Tensor]) -> None:
     if mismatches and torch.stack([*mismatches]).any():
-        raise InputError(
-            "The model gave another result when a chunk was replayed: it changed in between, or "
-            "it draws random numbers outside torch's default generators. "
-            "Set keep_bytes=math.inf or token_budget=math.inf for one pass."
-        )
+        raise InputError(REPLAY_ADVICE)
 
 
 class _ChunkLoss(NamedTuple):
@@ -76,7 +77,7 @@ class Step:
         ranks: Ranks,
     ) -> None:
         network = self._network = check.network
-        self._terms, self._selections, self._target, self._ranks = terms, check.selections, target, ranks
+        self.terms, self._selections, self._target, self._ranks = terms, check.selections, target, ranks
         self._autocast = Autocast.current(network.device)
 
         is_empty, is_sharded = has_no_rows(entries), network.is_sharded
@@ -96,11 +97,8 @@ class Step:
         if is_sharded:
             chunks = plan(*max(gather_numbers([len(chunks)], ranks.group, network.device)))
         self._chunks = [batch.take(rows).to(network.device) for rows in chunks]
-        if batch.labels.is_floating_point() or (batch.labels.ndim > 1 and not batch.has_token_labels):
-            labelled = torch.tensor(len(batch))
-        else:
-            labelled = (network.targets(batch.labels) != UNLABELLED).sum()
-        self._label_count = ranks.sum(send(labelled * (not is_empty), network.device)).clamp(min=1)
+        labelled = network.label_count(batch) * (not is_empty)
+        self._label_count = ranks.sum(send(labelled, network.device)).clamp(min=1)
         self._guide_rows = [
             term.guide.rows(entries, criterion, by_length, budget, not is_empty) for term in terms
         ]
@@ -133,7 +131,7 @@ class Step:
                 room -= self._collect_rows(hooks, index, room)
             self._fullest, self._kept[fullest] = fullest, self._forward(hooks, fullest)
             self._rows[fullest] = [rows.detach() for rows in self._kept[fullest].rows]
-            if self._terms:
+            if self.terms:
                 self._compare()
 
     def second_pass(self) -> Generator[Tensor, None, None]:
@@ -143,6 +141,19 @@ class Step:
                 yield self._loss(
                     index, self._kept.pop(index) if index in self._kept else self._replay(hooks, index)
                 )
+
+    def gradients(self, parameters: Sequence[Tensor], scale: Tensor) -> list[Tensor | None]:
+        """The whole second pass."""
+        totals: list[Tensor | None] = [None] * len(parameters)
+        with closing(self.second_pass()) as losses:
+            for loss in losses:
+                gradients = torch.autograd.grad(loss, parameters, scale.to(loss), allow_unused=True)
+                for i, gradient in enumerate(gradients):
+                    if gradient is not None:
+                        total = totals[i]
+                        totals[i] = gradient if total is None else total + gradient
+        check_replays(self.mismatches)
+        return totals
 
     def stats(self) -> StepStats:
         task_loss, cross_entropy = self._ranks.sum(torch.stack(list(self._totals.values())).sum(0))
@@ -155,7 +166,7 @@ class Step:
 
     @contextmanager
     def _running(self) -> Iterator[LayerHooks]:
-        differentiable = self._target == "gradients" and bool(self._terms)
+        differentiable = self._target == "gradients" and bool(self.terms)
         with torch.enable_grad(), self._autocast.off(), kernels_for(self._network.module, 2 * differentiable):
             layers = [selection.layer for selection in self._selections]
             with LayerHooks(self._network, layers, differentiable=differentiable) as hooks:
@@ -182,10 +193,8 @@ class Step:
         if index >= self._own_chunks:
             rows, losses, label_losses = [each.emptied() for each in rows], label_losses[:0], label_losses[:0]
             chunk, logits = replace(chunk, weights=None), logits[:0]
-        elif chunk.criterion is not None and has_cross_entropy(chunk, logits):
-            losses = criterion_losses(chunk, logits)
         else:
-            losses = label_losses.sum(1)
+            losses = task_losses_of(chunk, logits, label_losses)
         task_loss = (losses if chunk.weights is None else losses * chunk.weights).sum() / self._label_count
         self._totals[index] = torch.stack([task_loss, label_losses.sum() / self._label_count]).detach()
         if not chunk.has_token_labels:
@@ -198,9 +207,9 @@ class Step:
         leaves = [whole.values.requires_grad_() for whole in rows.values()]
         similarities = [
             term.similarities([rows[each] for each in term.selections], guide_rows, self._order, self._ranks)
-            for term, guide_rows in zip(self._terms, self._guide_rows, strict=True)
+            for term, guide_rows in zip(self.terms, self._guide_rows, strict=True)
         ]
-        signed = [term.signed_weight * values for term, values in zip(self._terms, similarities, strict=True)]
+        signed = [term.signed_weight * values for term, values in zip(self.terms, similarities, strict=True)]
         total = torch.cat(signed).sum()
         self._row_gradients = [
             gradient.split([len(part.values) for part in parts])
@@ -228,26 +237,23 @@ class Step:
         return loss
 
 
-class DeferredStep(torch.autograd.Function):
-    """Runs the second pass inside the caller's backward, where their loss scale is known."""
+class Deferred(torch.autograd.Function):
+    """Asks for the gradients inside the caller's backward, where their loss scale is known.
+
+    They are averaged over `ranks`, unless that is left to an engine.
+    """
 
     @staticmethod
-    def forward(ctx: Any, value: Tensor, step: Step, ranks: Ranks, *parameters: Tensor) -> Tensor:
-        ctx.step, ctx.ranks, ctx.parameters = step, ranks, parameters
+    def forward(
+        ctx: Any, value: Tensor, gradients: Callable[[Tensor], list], ranks: Ranks | None, *parameters: Tensor
+    ) -> Tensor:
+        ctx.gradients, ctx.ranks, ctx.parameters = gradients, ranks, parameters
         return value.clone()
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        if ctx.step is None or torch.is_grad_enabled():
+        if ctx.gradients is None or torch.is_grad_enabled():
             raise RuntimeError("Regularizer.loss can be backpropagated once, and without create_graph.")
-        step, ctx.step = ctx.step, None
-        totals: list[Tensor | None] = [None] * len(ctx.parameters)
-        with closing(step.second_pass()) as losses:
-            for loss in losses:
-                gradients = torch.autograd.grad(loss, ctx.parameters, scale.to(loss), allow_unused=True)
-                for i, gradient in enumerate(gradients):
-                    if gradient is not None:
-                        total = totals[i]
-                        totals[i] = gradient if total is None else total + gradient
-        check_replays(step.mismatches)
-        return None, None, None, *ctx.ranks.average(totals, ctx.parameters)
+        gradients, ctx.gradients = ctx.gradients, None
+        found = gradients(scale)
+        return None, None, None, *(ctx.ranks.average(found, ctx.parameters) if ctx.ranks else found)

@@ -3,8 +3,9 @@
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from types import MappingProxyType
 
@@ -22,6 +23,9 @@ from simreg.models.spec import ModelSpec
 from simreg.models.stack import stack_of
 from simreg.models.transformer import TransformerSpec
 from simreg.ranks import world
+from simreg.regularizer.network import Network
+from simreg.regularizer.packed.batch import Unsupported, about
+from simreg.regularizer.packed.families import describe
 from simreg.settings import FREE_KEYS, Train
 from simreg.stages.stage import Assembly, Context, Stage, plan_of
 from simreg.stages.task import Task
@@ -29,6 +33,7 @@ from simreg.stages.trained import Trained, fingerprint, is_whole, key_of, stages
 from simreg.storage.layout import CANDIDATES, CARD_FILE, LOG_FILE, MODEL, NOTES, WORK
 from simreg.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig, import_deepspeed
+from simreg.training.journal import LostDigits
 from simreg.training.loop import fit
 from simreg.training.objective import Job
 from simreg.training.plan import Plan
@@ -81,6 +86,8 @@ class Runner:
                 if settings.balance == "groups":
                     self.task.data.groups(self.task.data.train)
                 self._frozen(stage.model or self.task.model, settings)
+                if settings.step == "packed" and not stage.assemble:
+                    self._check_packing(stage.model or self.task.model)
                 rows = None if stage.examples is None else stage.examples.fingerprint
                 models[stage.name] = fingerprint((stage.model or self.task.model).identity(), rows)
             except InputError as error:
@@ -139,11 +146,11 @@ class Runner:
         """A class of the user's model that the rows lack stays out of the loss, which would train it away."""
         if len(self.task.labels) == len(self.task.data.train.label_names):
             return plan
-        criterion = plan.criterion or partial(nn.functional.cross_entropy, reduction="none")
+        criterion = plan.criterion or _cross_entropy
         offsets = torch.from_numpy(np.where(self.task.has_rows, 0, _RULED_OUT)).float().to(world.device())
-        return replace(
-            plan, criterion=lambda logits, labels, **more: criterion(logits + offsets, labels, **more)
-        )
+        # By its module, the step tells a criterion of ours from a plug-in's, which no graph may freeze.
+        shifted = wraps(criterion)(lambda logits, labels, **more: criterion(logits + offsets, labels, **more))
+        return replace(plan, criterion=shifted)
 
     def _edited(self, examples: Examples) -> Examples:
         """So that training keeps what the model was mended for before."""
@@ -151,6 +158,18 @@ class Runner:
         if not edits:
             return examples
         return examples.with_texts(edited_at_random(examples.texts(), edits, np.random.default_rng(0)))
+
+    def _check_packing(self, spec: ModelSpec) -> None:
+        """A small network of our own, such as the one for word overlap, has no packed step to ask for."""
+        if not isinstance(spec, TransformerSpec):
+            return
+        try:
+            if spec.lora or self.deepspeed.stage == 3 or self.deepspeed.precision == "fp16":
+                raise Unsupported("it has no LoRA, ZeRO-3 or fp16")
+            with about("model"):
+                describe(Network(skeleton(spec.config, spec.allow_code), "model"), needs_head=True)
+        except Unsupported as reason:
+            raise reason.refusal() from None
 
     def _frozen(self, spec: ModelSpec, settings: Train) -> Frozen | None:
         """Another model than the run's own trains whole, unless it is pretrained and has more layers."""
@@ -199,11 +218,17 @@ class Runner:
                 f"The ranks do not see the same {self.output}, model or data. With several machines, "
                 "put them on a file system that all of them share."
             )
-        torch.manual_seed(settings.seed)
-        model = spec.build(settings.dropout, plan.start)
         batches = Batches(spec.collator(examples), self.task.gold_of(examples), plan)
-        job = Job(stage.name, batches, settings, self.deepspeed, self.files, work, frozen)
-        fit(model, job, keep=lambda weights: _save(trained, model, weights, work))
+        if settings.step == "packed" and not isinstance(spec, TransformerSpec):
+            settings = settings.overridden({"step": "auto"})
+        for reads_late in (True, False):
+            torch.manual_seed(settings.seed)
+            model = spec.build(settings.dropout, plan.start)
+            job = Job(stage.name, batches, settings, self.deepspeed, self.files, work, frozen, reads_late)
+            with suppress(LostDigits):
+                fit(model, job, keep=partial(_save, trained, model, work))
+                break
+            say(f"{stage.name}: CKA needs float64 here, so the stage goes back, and then waits in each step.")
         return trained
 
     def _assemble(self, stage: Stage, spec: ModelSpec, assembly: Assembly) -> Trained:
@@ -262,8 +287,12 @@ class Runner:
         return work
 
 
-def _save(trained: Trained, model: nn.Module, weights: dict[str, Tensor], work: Path) -> None:
-    with trained.drafting({}) as draft:
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(logits, labels, reduction="none")
+
+
+def _save(trained: Trained, model: nn.Module, work: Path, weights: dict[str, Tensor], step: str) -> None:
+    with trained.drafting({}, step=step) as draft:
         trained.spec.save(model, weights, draft)
         shutil.copy(work / LOG_FILE, draft / NOTES)
     trained.files.remove(work)

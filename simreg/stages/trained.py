@@ -62,14 +62,14 @@ class Trained:
         return predict_logits(model, collator, self.classes, self.name, rows, self.token_budget, self.frozen)
 
     @contextmanager
-    def drafting(self, logits: Mapping[str, np.ndarray]) -> Iterator[Path]:
+    def drafting(self, logits: Mapping[str, np.ndarray], **notes: str) -> Iterator[Path]:
         """A folder to save the model in, which then becomes this stage's."""
         with self.files.drafting(self.folder) as draft:
             (draft / NOTES).mkdir()
             yield draft
             for subject, values in logits.items():
                 np.save(logits_file(draft, subject), values)
-            record = {"key": self.key, "ranks": world.size(), "device": world.device().type}
+            record = {"key": self.key, "ranks": world.size(), "device": world.device().type, **notes}
             files = sorted(each.relative_to(draft).as_posix() for each in draft.rglob("*") if each.is_file())
             write_json(draft / NOTES / STAGE_FILE, record | {"files": files})
 

@@ -46,8 +46,11 @@ class CollapseWatch:
         self._patience = max(_LASTING_STEPS, _LASTING_SHARE * steps)
         self._since: int | None = None
 
+    def is_due(self, step: int) -> bool:
+        return (step - self._warmup_steps) % _EVERY_STEPS == 0
+
     def check(self, step: int, model: nn.Module) -> Collapse | None:
-        if step <= self._warmup_steps or (step - self._warmup_steps) % _EVERY_STEPS or len(self._rows) < 2:
+        if step <= self._warmup_steps or not self.is_due(step) or len(self._rows) < 2:
             return None
         logits = self._logits(model)
         margins = logits - logits.mean(1, keepdim=True)

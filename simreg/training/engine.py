@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from simreg.models.lora import has_adapter
 from simreg.ranks import world
+from simreg.regularizer.packed.weights import Gradient
 from simreg.settings import Train
 from simreg.training.ds_config import EngineConfig, import_deepspeed, load_without_code, refusals_explained
 from simreg.training.schedule import learning_rate_factor
@@ -61,6 +62,9 @@ class Engine:
         self._frozen = {} if self._is_adapter else {id(each): each.detach().cpu() for each in frozen}
         optimizer, self._clipping = _optimizer(model, config, settings), config.clipping
         self._norms: list[Tensor] = []
+        self._is_plain = config.stage == 0 and not any(config.entries[x]["enabled"] for x in ("bf16", "fp16"))
+        # All of the step's gradient, if it came in one piece.
+        self._flat_gradient: Tensor | None = None
         self._hook = optimizer.register_step_pre_hook(self._measure_and_clip)
         factor = partial(learning_rate_factor, steps=steps, warmup=settings.warmup)
         with refusals_explained(config.name):
@@ -100,7 +104,7 @@ class Engine:
     @contextmanager
     def update(self) -> Iterator[Callable[[Tensor], object]]:
         """Yields the backward function. Up to ZeRO-2, ranks reduce once, however many passes each made."""
-        engine, self._norms = self._engine, []
+        engine, self._norms, self._flat_gradient = self._engine, [], None
         for weight, gradient in self._dense_gradients:
             weight.grad = gradient.zero_()
         with engine.coalesce_grad_reduction() if engine.managed_gradient_accumulation() else nullcontext():
@@ -123,12 +127,27 @@ class Engine:
         if not (engine.was_step_applied() or may_skip):
             raise NonFiniteGradient
 
+    @property
+    def adopt(self) -> Callable[[Gradient], None] | None:
+        """Takes a finished gradient in place of a backward pass, where DeepSpeed has no work to do on it."""
+        return self._adopt if self._is_plain else None
+
+    def _adopt(self, gradient: Gradient) -> None:
+        self._flat_gradient = gradient.flat
+        for parameter, part in zip(gradient.parameters, gradient.parts, strict=True):
+            parameter.grad = part
+
     def gradient_norm(self) -> Tensor:
         """On the device. If it is not finite on any rank, the last update has spoilt the weights."""
         return world.total(sum(self._norms, torch.zeros((), device=world.device())))
 
     def _measure_and_clip(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         """Runs after reduction and unscaling, whatever the stage. Loss scaling skips overflows earlier."""
+        if (flat := self._flat_gradient) is not None:
+            self._norms.append(norm := flat.norm())
+            if self._clipping:
+                flat.mul_((self._clipping / (norm + 1e-6)).clamp(max=1.0))
+            return
         weights = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         norm = nn.utils.get_total_norm([weight.grad for weight in weights])
         self._norms.append(send(norm, world.device()))

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from simreg.console import progress_bar, say
@@ -15,19 +16,23 @@ from simreg.models.stack import train_only_top
 from simreg.models.used_rows import UsedRows
 from simreg.ranks import world
 from simreg.ranks.signals import stop_requests
-from simreg.regularizer import Regularizer, StepStats
-from simreg.regularizer.step import check_replays
+from simreg.regularizer.owned import Outcome, OwnedRegularizer
 from simreg.storage.layout import LOG_FILE
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch
 from simreg.training.engine import Engine, NonFiniteGradient
-from simreg.training.journal import Journal, Monitors
+from simreg.training.journal import Entry, Journal, Monitors
 from simreg.training.objective import Job, Objective
 from simreg.training.schedule import Draw, Schedule, seed_step
 
+Result = TypeVar("Result")
 
-def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -> None:
-    """Train from the last checkpoint, or from the start. The first rank gets to `keep` the final weights."""
+
+def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor], str], None]) -> None:
+    """Train from the last checkpoint, or from the start.
+
+    The first rank gets to `keep` the final weights, and the name of the step that trained them.
+    """
     settings, dtype = job.settings, job.deepspeed.weights_dtype
     schedule = Schedule.of(job.batches.plan, len(job.batches.gold), settings)
     config = job.deepspeed.resolve(settings, world.size())
@@ -38,48 +43,49 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
     # Under ZeRO-3 every rank must run every layer equally often.
     has_fast_paths = config.stage < 3
     objective = Objective(job, model, schedule, config, has_fast_paths)
-    # ZeRO takes each gradient away as it comes, and a GPU fills a dense one in no time.
-    sparse = config.stage == 0 and world.device().type == "cpu"
+    # ZeRO takes each gradient away as it comes, and a GPU or the packed step fills a dense one anyway.
+    sparse = config.stage == 0 and world.device().type == "cpu" and settings.step != "packed"
     used_rows = UsedRows.of(model, job.batches.collator, sparse) if has_fast_paths else None
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
 
     with ExitStack() as stack:
         engine = stack.enter_context(closing(Engine(model, config, settings, schedule.steps)))
         stack.enter_context(fast_products(world.device(), "bf16" in job.deepspeed.precision))
-        regularizers = objective.regularizers(engine.module)
         initial = job.batches.plan.state.initial if job.batches.plan.state else np.zeros(0)
         done, state = checkpoints.restore(engine, initial)
         if done:
             say(f"{job.name}: going on from step {done:,}")
-            # Cached rows differ from fresh ones in their last bits, so the cache is rebuilt as it was.
-            earlier = (draw for draw in islice(schedule, done) if draw.regularized)
-            with objective.running(regularizers.get(True)):
-                all(regularizers[True].prefetch(job.batches(draw, dtype)) for draw in earlier)
+        steps = _Steps(job, engine, objective.regularizer(engine.module))
+        steps.prepare(schedule, done)
         monitors = stack.enter_context(closing(Monitors(job.deepspeed.monitors, job.files.root, job.name)))
-        layers = regularizers[True].layer_pairs if True in regularizers else []
+        layers = steps.regularizer.layer_pairs
         journal = Journal(job.work / LOG_FILE, monitors, layers, done, job.batches.plan.has_labels)
         stop = stack.enter_context(stop_requests())
         advance = stack.enter_context(progress_bar(job.name, schedule.steps, done))
 
         for step, draw in enumerate(islice(schedule, done, None), start=done + 1):
-            lr, scale = engine.learning_rate, engine.loss_scale
+            logged = {"lr": engine.learning_rate, "weight": objective.weight if draw.regularized else None}
+            logged["loss_scale"] = engine.loss_scale
             try:
-                stats = _update(job, engine, objective, regularizers, draw, step, state)
+                outcome = steps.take(draw, step, state)
             except NonFiniteGradient:
-                raise InputError(
-                    f"The {job.name} model's loss or gradient is not finite at step {step:,}, so training "
-                    f"stopped, and that update is not kept. {_advice(job)}"
-                ) from None
-
-            state = job.batches.next_state(state, draw, stats.logits)
+                _read(journal, job)
+                raise _not_finite(job, step) from None
+            state = job.batches.next_state(state, draw, outcome.stats.logits)
             tokens = int(job.batches.collator.lengths[draw.rows].sum())
-            weight = objective.weight if draw.regularized else None
-            advance(journal.record(step, stats, tokens, lr=lr, weight=weight, loss_scale=scale))
-            with objective.running():
-                ending: BaseException | None = _judge(job, step, watch.check(step, engine.module))
+            journal.unread.append(Entry(step, outcome, engine.gradient_norm(), tokens, logged))
+
+            ending: BaseException | None = None
             if world.anywhere(stop.is_set()):
                 ending = Stopped(f"saved {job.name} at step {step:,}. The same command goes on from there.")
-            if step < schedule.steps and (ending or step % settings.save_steps == 0):
+            saves = step % settings.save_steps == 0
+            if ending or saves or step == schedule.steps or watch.is_due(step) or not _works_behind():
+                _read(journal, job)
+                with job.deepspeed.autocast(), objective.fast_paths():
+                    collapsed = _judge(job, step, watch.check(step, engine.module))
+                ending = ending or collapsed
+            advance(journal.remark)
+            if step < schedule.steps and (ending or saves):
                 checkpoints.save(engine, step, state)
                 if ending:
                     raise ending
@@ -87,53 +93,70 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor]], None]) -
         weights = engine.weights()
         if used_rows and weights:
             used_rows.restore(weights)
-        world.on_first(lambda: keep(weights))
+        world.on_first(lambda: keep(weights, "packed" if steps.regularizer.is_packed else "generic"))
         if world.anywhere(stop.is_set()):
             raise Stopped(f"{job.name} is finished and saved. The same command goes on from there.")
 
 
-def _update(
-    job: Job,
-    engine: Engine,
-    objective: Objective,
-    regularizers: dict[bool, Regularizer],
-    draw: Draw,
-    step: int,
-    state: np.ndarray,
-) -> StepStats:
-    """One update of the weights. A process that runs out of memory before it tries again with less."""
-    while True:
-        seed_step(job.settings.seed, step, world.rank())
-        batch, stats = job.batches(draw, job.deepspeed.weights_dtype, state), None
-        objective.mismatches.clear()
-        try:
-            with (
-                engine.update() as backward,
-                objective.running(regularizer := regularizers[draw.regularized]),
-            ):
-                stats = regularizer.backward(batch, through=backward)
-            return _on_host(stats, engine.gradient_norm(), objective.mismatches)
-        except (RuntimeError, MemoryError) as error:
-            # Other ranks, or ZeRO's shards, would hold a part of the abandoned step.
-            can_repeat = stats is None and world.size() == 1 and not engine.has_sharded_state
-            if not (can_repeat and is_out_of_memory(error)):
-                raise
-            change = objective.use_less_memory(regularizers, engine.module)
-            if change is None:
-                raise
-        say(f"warning: {job.name} ran out of memory at step {step:,}, and goes on {change}.")
+class _Steps:
+    """A process that runs out of memory before an update tries again with less."""
+
+    def __init__(self, job: Job, engine: Engine, regularizer: OwnedRegularizer) -> None:
+        self._job, self._engine, self.regularizer = job, engine, regularizer
+        self._batch = partial(job.batches, dtype=job.deepspeed.weights_dtype)
+        self._is_updating = False
+
+    def prepare(self, schedule: Schedule, done: int) -> None:
+        with self._job.deepspeed.autocast():
+            if self.regularizer.wants_packing:
+                draws = self._job.batches.largest(islice(schedule, done, None))
+                largest = {kind: self._batch(draw) for kind, draw in draws.items()}
+                self._within_memory(done + 1, partial(self.regularizer.prepare, largest))
+            self.regularizer.refill(self._batch(draw) for draw in islice(schedule, done) if draw.regularized)
+
+    def take(self, draw: Draw, step: int, state: np.ndarray) -> Outcome:
+        def update() -> Outcome:
+            seed_step(self._job.settings.seed, step, world.rank())
+            batch = self._batch(draw, state=state)
+            with self._engine.update() as backward, self._job.deepspeed.autocast():
+                outcome = self.regularizer.take(batch, draw.regularized, backward, self._engine.adopt)
+                self._is_updating = True
+            return outcome
+
+        return self._within_memory(step, update)
+
+    def _within_memory(self, step: int, action: Callable[[], Result]) -> Result:
+        while True:
+            self._is_updating = False
+            try:
+                return action()
+            except (RuntimeError, MemoryError) as error:
+                # Other ranks, or ZeRO's shards, would hold a part of the abandoned step.
+                can_repeat = world.size() == 1 and not (self._is_updating or self._engine.has_sharded_state)
+                if not (
+                    can_repeat and is_out_of_memory(error) and (change := self.regularizer.use_less_memory())
+                ):
+                    raise
+            say(f"warning: {self._job.name} ran out of memory at step {step:,}, and goes on {change}.")
 
 
-def _on_host(stats: StepStats, gradient_norm: Tensor, mismatches: list[Tensor]) -> StepStats:
-    """The step's one wait for the device. It comes after the update, but before anything is saved."""
-    assert stats.logits is not None
-    parts = gradient_norm, stats.loss, stats.cross_entropy, stats.similarity, stats.logits, *mismatches
-    read = torch.cat([each.flatten().float() for each in parts]).cpu().split([each.numel() for each in parts])
-    norm, loss, cross_entropy, similarity, logits, *mismatches = map(Tensor.view_as, read, parts)
-    check_replays(mismatches)
-    if not (norm + loss).isfinite():
-        raise NonFiniteGradient
-    return StepStats(loss, cross_entropy, similarity, logits, stats.chunks)
+def _works_behind() -> bool:
+    """Whether the device runs behind the host, so that reading a result means waiting for it."""
+    return world.device().type != "cpu"
+
+
+def _read(journal: Journal, job: Job) -> None:
+    try:
+        journal.read()
+    except NonFiniteGradient as error:
+        raise _not_finite(job, *error.args) from None
+
+
+def _not_finite(job: Job, step: int) -> InputError:
+    return InputError(
+        f"The {job.name} model's loss or gradient is not finite at step {step:,}, so training stopped, and "
+        f"that update is not kept. {_advice(job)}"
+    )
 
 
 def _judge(job: Job, step: int, collapse: Collapse | None) -> Exception | None:

@@ -1,4 +1,4 @@
-"""One stage's job, and its plan as the `Regularizer` objects that take its steps."""
+"""One stage's job, and its plan as the regularizer that takes its steps."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,23 +10,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from simreg.console import say
+from simreg.console import say, say_once
 from simreg.errors import InputError
 from simreg.models.lora import has_adapter, share_frozen_weights
 from simreg.models.lower_states import Frozen
 from simreg.models.spec import fast_paths_for
 from simreg.ranks import world
-from simreg.regularizer import Guide, Regularizer
-from simreg.regularizer.chunking import Budget
+from simreg.regularizer import Guide
 from simreg.regularizer.head import copy_head
 from simreg.regularizer.network import Network
+from simreg.regularizer.owned import OwnedRegularizer
 from simreg.settings import Train
 from simreg.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig, EngineConfig
 from simreg.training.schedule import GUIDE_INPUTS, Batches, Schedule, seed_step
 
-# Below this a chunk is one example, whatever the budget.
-_LEAST_TOKEN_BUDGET = 16
 _BATCHES_FOR_WEIGHT = 4
 # The width for which the default chunks were chosen.
 _BASE_WIDTH = 768
@@ -42,6 +40,8 @@ class Job:
     # Holds the log and the checkpoints until the stage is finished.
     work: Path
     frozen: Frozen | None = None
+    # Whether unbiased CKA's look for a long row is read with the log, in place of in each step.
+    reads_late: bool = True
 
 
 class Objective:
@@ -50,19 +50,23 @@ class Objective:
     def __init__(
         self, job: Job, model: nn.Module, schedule: Schedule, config: EngineConfig, has_fast_paths: bool
     ) -> None:
-        batches, settings, self._autocast = job.batches, job.settings, job.deepspeed.autocast
+        batches, settings = job.batches, job.settings
         self._fast_paths = [fast_paths_for(model, batches.collator, job.frozen)] if has_fast_paths else []
-        self._shared: dict[str, Any] = {
+        # Packed, padding costs little, and a narrow model's time goes to each chunk's overhead.
+        packing = self._fast_paths[0].packing if self._fast_paths else None
+        self._options: dict[str, Any] = {
+            "step": settings.step,
             "criterion": batches.plan.criterion,
             "token_budget": settings.token_budget,
             "micro_batch": config.micro_batch,
             "copy_head": False,
+            "chunk_factor": min(max(_BASE_WIDTH // packing.width, 1), 4) if packing else 1,
+            "reads_late": job.reads_late,
+            "tell": say_once,
         }
-        self._guide: Guide | None = None
-        self._options: dict[str, Any] = {}
+        self._guides: list[Guide] = []
+        self._layers: list[tuple[Any, Any]] = []
         self.weight = 0.0
-        # For each replayed chunk of the step in hand, whether it gave another result.
-        self.mismatches: list[torch.Tensor] = []
         regularization = batches.plan.regularization
         if regularization is None:
             return
@@ -81,12 +85,14 @@ class Objective:
                 # Nothing else would read its lower states, and it has a cache of its own.
                 other.lower = None
         inputs = GUIDE_INPUTS if regularization.guide_collator else None
-        self._guide, self._options = Guide(guide, inputs=inputs, same_tokenizer=True), regularization.options
+        self._guides = [Guide(guide, inputs=inputs, same_tokenizer=True)]
+        self._options |= regularization.options
         self.weight = 1.0 if regularization.weight is None else regularization.weight
-        unit = self.regularizers(model)
+        unit = self.regularizer(model)
+        self._layers = unit.layer_pairs
         if job.frozen and self._options.get("target") != "gradients":
             cut = len(Network(model, "model").stack) - job.frozen.top_layers
-            if all(isinstance(own, int) and own <= cut for own, _ in unit[True].layer_pairs):
+            if all(isinstance(own, int) and own <= cut for own, _ in self._layers):
                 raise InputError(
                     f"train.top_layers freezes the model up to layer {cut}, so the similarity would train "
                     "nothing. Put a higher layer in method.layers."
@@ -95,63 +101,36 @@ class Objective:
             seed_step(settings.seed, 0, world.rank())
             draws = islice((draw for draw in schedule if draw.regularized), _BATCHES_FOR_WEIGHT)
             samples = (batches(draw, torch.float32) for draw in draws)
-            with self.running(unit[True]):
-                self.weight = _automatic_weight(
-                    model, unit[False], unit[True], samples, regularization.gradient_ratio
-                )
+            with job.deepspeed.autocast():
+                self.weight = _automatic_weight(unit, samples, regularization.gradient_ratio)
             say(f"{job.name}: method.weight: auto is {self.weight:g}")
         guide.to(job.deepspeed.weights_dtype)
 
     @contextmanager
-    def running(self, step: Regularizer | None = None) -> Iterator[None]:
-        """In the run's precision, and without what `step` does not read. None reads only the logits."""
-        with self._autocast(), ExitStack() as stack:
-            pairs = step.layer_pairs if step else []
+    def fast_paths(self, is_regularized: bool = False) -> Iterator[None]:
+        """Without the work that such a step does not read. A plain one reads only the logits."""
+        with ExitStack() as stack:
+            pairs = self._layers if is_regularized else []
             gradients, tokens = self._options.get("target") == "gradients", self._options.get("tokens", "all")
             for side, fast_paths in enumerate(self._fast_paths):
                 stack.enter_context(fast_paths.applied([pair[side] for pair in pairs], gradients, tokens))
             yield
 
-    def regularizers(self, model: nn.Module) -> dict[bool, Regularizer]:
-        """The step for plain batches under False, and the step for regularized ones under True."""
-        steps = {False: Regularizer(model, [], **self._shared)}
-        if self._guide:
-            steps[True] = Regularizer(model, self._guide, weight=self.weight, **self._shared | self._options)
-        # Packed, padding costs little, and a narrow model's time goes to each chunk's overhead.
-        packing = self._fast_paths[0].packing if self._fast_paths else None
-        for step in steps.values():
-            step._for_trainer(min(max(_BASE_WIDTH // packing.width, 1), 4) if packing else 1, self.mismatches)
-        return steps
-
-    def use_less_memory(self, steps: dict[bool, Regularizer], model: nn.Module) -> str | None:
-        """Changes `steps`, and says how. None when there is nothing left to give up."""
-        budget, has_limit = self._shared["token_budget"], self._shared["micro_batch"] is not None
-        if True in steps and steps[True].keep_bytes and not (budget or has_limit):
-            steps[True].keep_bytes = 0
-            return "replaying chunks in place of keeping them, which gives the same weights"
-        half = int(budget or Budget.suited_to(world.device()).tokens) // 2
-        if half < _LEAST_TOKEN_BUDGET:
-            return None
-        self._shared["token_budget"] = half
-        steps.update(self.regularizers(model))
-        return f"with train.token_budget={half}"
+    def regularizer(self, model: nn.Module) -> OwnedRegularizer:
+        return OwnedRegularizer(
+            model, self._guides, weight=self.weight, fast_paths=self.fast_paths, **self._options
+        )
 
 
-def _automatic_weight(
-    model: nn.Module, plain: Regularizer, unit: Regularizer, batches: Iterable[dict[str, Any]], ratio: float
-) -> float:
+def _automatic_weight(unit: OwnedRegularizer, batches: Iterable[dict[str, Any]], ratio: float) -> float:
     """`unit` has weight 1. Measured once, before training: on biased examples the cross-entropy's gradient
     soon vanishes, and a weight that followed it would vanish too."""
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-
-    def norm(regularizer: Regularizer, batch: dict[str, Any]) -> float:
-        gradients = torch.autograd.grad(regularizer.loss(batch), parameters, allow_unused=True)
-        return float(nn.utils.get_total_norm([gradient for gradient in gradients if gradient is not None]))
-
     task = term = 0.0
     for batch in batches:
-        task += norm(plain, batch)
-        term += norm(unit, batch | {"weights": torch.zeros(len(batch["labels"]))})
+        task += unit.gradient_norm(batch, is_regularized=False)
+        term += unit.gradient_norm(
+            batch | {"weights": torch.zeros(len(batch["labels"]))}, is_regularized=True
+        )
     if not term > 0:
         raise InputError(
             "method.weight: auto found no gradient of the similarity to balance. Choose other method.layers "

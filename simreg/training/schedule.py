@@ -1,7 +1,7 @@
 """The rows of each step, and each rank's batch. The seed alone decides, so ranks and restarts agree."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, NamedTuple, Self
@@ -80,7 +80,11 @@ class Schedule:
 
 def seed_step(seed: int, step: int, rank: int) -> None:
     """A step's dropout follows from its number, so a checkpoint needs no generator state."""
-    torch.manual_seed(int(np.random.SeedSequence([seed, step, rank]).generate_state(1)[0]))
+    drawn = int(np.random.SeedSequence([seed, step, rank]).generate_state(1)[0])
+    # `torch.manual_seed` would record a traceback for each kind of device that is not in use.
+    torch.default_generator.manual_seed(drawn)
+    if world.device().type == "cuda":
+        torch.cuda.manual_seed(drawn)
 
 
 def learning_rate_factor(step: int, steps: int, warmup: float) -> float:
@@ -113,6 +117,20 @@ class Batches:
             batch[GUIDE_INPUTS] = cast(_read(plan.regularization.guide_collator, rows), dtype)
         return batch
 
+    def largest(self, draws: Iterable[Draw]) -> dict[bool, Draw]:
+        """The plain and the regularized draw that give this rank the most tokens."""
+        guide = self.plan.regularization and self.plan.regularization.guide_collator
+
+        def tokens(draw: Draw) -> int:
+            rows, readers = draw.rows[self._own_places(draw)], [self.collator, draw.regularized and guide]
+            return max(each.lengths[rows].sum() for each in readers if each)
+
+        most: dict[bool, tuple[int, Draw]] = {}
+        for draw in draws:
+            if (count := tokens(draw)) >= most.get(draw.regularized, (0,))[0]:
+                most[draw.regularized] = count, draw
+        return {kind: draw for kind, (_, draw) in most.items()}
+
     def next_state(self, state: np.ndarray, draw: Draw, logits: torch.Tensor | None) -> np.ndarray:
         """`logits` are this rank's."""
         if self.plan.state is None:
@@ -120,7 +138,7 @@ class Batches:
         losses, places = torch.zeros(len(draw.rows)), self._own_places(draw)
         if logits is not None and len(places):
             gold = torch.from_numpy(self.gold[draw.rows[places]])
-            losses[places] = F.cross_entropy(logits, gold, reduction="none")
+            losses[places] = F.cross_entropy(logits.float().cpu(), gold, reduction="none")
         return self.plan.state.updated(state, draw.rows, world.total(losses).double().numpy())
 
     def _own_places(self, draw: Draw) -> np.ndarray:

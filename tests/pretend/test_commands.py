@@ -93,12 +93,22 @@ def folder(tmp_path):
     return tmp_path
 
 
-def assert_waits_at_most(record):
-    """Apart from the first batch of each kind, on which the step tries what the model allows."""
+def assert_waits_at_most(record, most):
+    """Apart from the first batch of each kind, on which a generic step tries what the model allows."""
     steps = [step for each in record.trainings for step in each]
     usual = [step for step in steps if not any("invariance" in place for place in step)]
     assert len(usual) > len(steps) / 2
-    assert not [step for step in usual if step.total() > 2]
+    assert not [step for step in usual if step.total() > most]
+
+
+def assert_took_the_cards_step(folder, record, card):
+    steps = {each.parents[1]: read_json(each).get("step") for each in folder.rglob("stage.json")}
+    generic = {each.name for each, step in steps.items() if step == "generic"}
+    assert ("packed" in steps.values()) == (card == H100)
+    if card == H100:
+        # The network for word overlap, and the model that moves away from it.
+        assert generic <= {"bias", "main"} and [*steps.values()].count("packed") > 3 * len(generic)
+    assert_waits_at_most(record, 0 if card == H100 else 2)
 
 
 def test_no_command_is_left_out():
@@ -113,14 +123,14 @@ def test_every_command(folder, card, precision):
     (record,) = results_of(run_on, card, folder, COMMANDS)
     assert json.loads((folder / "words/run.json").read_text())["default_precision"] == precision
     assert (torch.bfloat16 in record.products) == bool(record.launches) == (card == H100)
-    assert_waits_at_most(record)
+    assert_took_the_cards_step(folder, record, card)
 
 
 @pytest.mark.parametrize(("card", "precision"), CARDS)
 def test_every_method(folder, card, precision):
     (record,) = results_of(run_on, card, folder, EVERY_METHOD)
     assert json.loads((folder / "run/run.json").read_text())["default_precision"] == precision
-    assert_waits_at_most(record)
+    assert_took_the_cards_step(folder, record, card)
 
 
 def stopped_and_resumed():
@@ -134,6 +144,7 @@ def test_fp16_and_resuming(folder):
     half = f"{TRAIN} bias.threshold=0 precision=fp16 output=half"
     results_of(run_on, H100, folder, [half, stopped_and_resumed])
     assert all("loss_scale" in each for each in log_of(folder / "half/main"))
+    assert read_json(folder / "half/main/simreg/stage.json")["step"] == "generic"
     assert [each["step"] for each in log_of(folder / "run/main")] == [1, 2, 3]
 
 
@@ -165,15 +176,15 @@ def test_on_a_real_gpu(folder, name):
     stages = [read_json(file) for file in folder.rglob("main/simreg/stage.json")]
     assert "cuda" in {each["device"] for each in stages}
     if name in ("commands", "methods"):
-        assert all(step.total() for each in record.trainings for step in each)
-        assert_waits_at_most(record)
+        assert record.waits
+        assert_took_the_cards_step(folder, record, H100)
 
 
 def test_two_ranks_train_what_one_does(folder):
     command = f"train small.yaml {SHORT} bias.threshold=0 precision=fp32 train.top_layers=1"
     for record in results_of(run_on, H100, folder, [command], ranks=2):
-        assert record.launches
-        assert_waits_at_most(record)
+        assert record.launches["replay"]
+        assert_waits_at_most(record, 0)
     shutil.move(folder / "run", folder / "two")
     with contextlib.chdir(folder):
         assert main(shlex.split(command)) == 0

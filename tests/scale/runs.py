@@ -27,7 +27,7 @@ RECIPE = {
     "train": {"epochs": 2, "batch_size": 8, "lr": 1e-2, "dropout": 0.1, "save_steps": 2, "token_budget": 64},
     "baseline": False,
 }
-STEP = "simreg.regularizer.Regularizer.backward"
+STEP = "simreg.regularizer.owned.OwnedRegularizer.take"
 # The calls of STEP before the main stage's first.
 BEFORE_MAIN = 16
 

@@ -46,7 +46,7 @@ def test_a_full_disk(tmp_path):
         (Mishap("torch.save", 2, nearly_full), ["step-000000002"]),
         (Mishap("simreg.stages.runner._save", 1, nearly_full), ["step-000000004", "step-000000006"]),
         (
-            Mishap("simreg.training.journal.Journal.record", 1, log_to_a_full_disk),
+            Mishap("simreg.training.journal.Journal.read", 1, log_to_a_full_disk),
             ["step-000000004", "step-000000006"],
         ),
     ]:

@@ -1,0 +1,45 @@
+"""A classifier's logits from the packed encoder, in float16, which has more digits than bf16."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from simreg.regularizer.batch import Batch
+from simreg.regularizer.device import on_device
+from simreg.regularizer.network import Network
+from simreg.regularizer.packed.batch import Unsupported, about, check_batch
+from simreg.regularizer.packed.checks import check_output, pass_over, sample_of
+from simreg.regularizer.packed.encoder import Encoder
+from simreg.regularizer.packed.families import describe
+from simreg_kernels.backends import encoder_kernels
+from simreg_kernels.encoder import twins
+
+
+class Scorer:
+    """For weights that do not change. It raises `Unsupported` for a model or a batch that it cannot take."""
+
+    def __init__(self, model: nn.Module, sample: Mapping[str, Tensor]) -> None:
+        network = self._network = Network(model, "model")
+        if (kernels := encoder_kernels("auto", network.device, torch.float16)) is twins:
+            raise Unsupported("Triton does not run on this device")
+        batch = self._parsed(sample)
+        with on_device(network.device), about(network.role):
+            self._encoder = Encoder(
+                describe(network, needs_head=True), torch.float16, kernels, is_trained=False
+            )
+            check_output(self._encoder, network, sample_of(batch))
+
+    @torch.no_grad()
+    def __call__(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """A state beyond float16's range gives logits that are not finite."""
+        depth = self._encoder.depth
+        with on_device(self._network.device):
+            run = pass_over(self._encoder, self._parsed(inputs))
+            top = run.forward(run.embed(), [depth], keeps_from=depth)[0][depth]
+            return run.logits(run.tokens.pooled(top, self._encoder.family.pooling))
+
+    def _parsed(self, inputs: Mapping[str, Tensor]) -> Batch:
+        labels = torch.zeros(len(next(iter(inputs.values()))), dtype=torch.long)
+        check_batch(batch := self._network.parse({**inputs, "labels": labels}, None))
+        return batch
