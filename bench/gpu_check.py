@@ -20,6 +20,13 @@ from bench.loss import machine
 
 PART_SECONDS = 540
 _TARGET = "8192x768_3_layers"
+_RIVALS = ["--ways", "textbook", "packed", "packed, recomputing", "train.py"]
+_STEP_PARTS = {
+    "step": ("A training step", ["--ways", "generic", *_RIVALS[1:]]),
+    "sizes": ("A step at other sizes", ["--shapes", "mini", "batch", "long", "large", *_RIVALS]),
+    "families": ("A step of the other families", ["--shapes", "deberta", "modernbert", "mpnet", *_RIVALS]),
+    "compiled": ("A step under torch.compile", ["--shapes", "base", "mini", "--ways", "compiled"]),
+}
 # What a rehearsal adds to each part's arguments, so that a CPU ends it soon. The last of a flag counts.
 _REHEARSAL = {
     "tests": ["-n", "0", "-k", "published"],
@@ -29,8 +36,8 @@ _REHEARSAL = {
     "breakdown": ["--tokens", "64"],
     "products": ["128", "--tokens", "128", "--layers", "1"],
     "routes": ["32"],
-    "step": ["--shape", "tiny"],
-    "equal": ["--shape", "tiny"],
+    "packed": ["-n", "0", "-k", "plain_steps"],
+    **{part: ["--shapes", "tiny", "--batches", "1"] for part in _STEP_PARTS},
     "training": ["--steps", "1"],
     "demo": ["train.max_steps=4", "bias.train.max_steps=4", "bias.threshold=0"],
     "mend": ["train.max_steps=4"],
@@ -83,6 +90,12 @@ def steps(folder: Path) -> dict[str, Step]:
             needs=["pytest", "xdist", "hypothesis"],
             prints_markdown=False,
         ),
+        "packed": Step(
+            "The packed step against float64",
+            ["pytest", "tests/packed", "-q", "--tb=short", "-k", "test_exact or real_gpu", "-n", "8"],
+            needs=["pytest", "xdist", *_TRAINER],
+            prints_markdown=False,
+        ),
         "commands": Step(
             "Every command and method",
             [
@@ -114,10 +127,10 @@ def steps(folder: Path) -> dict[str, Step]:
         "breakdown": Step("Where the loss's time goes", ["bench.loss.breakdown"]),
         "products": Step("Triton's products and the vendor's", ["bench.loss.vendor"]),
         "routes": Step("Routes", ["bench.loss.routes"]),
-        "step": Step("A training step", ["bench.step", "--bf16"], needs=["transformers"]),
-        "equal": Step(
-            "A step without padding", ["bench.step", "--bf16", "--equal-lengths"], ["transformers"]
-        ),
+        **{
+            part: Step(title, ["bench.step", *arguments], _TRAINER)
+            for part, (title, arguments) in _STEP_PARTS.items()
+        },
         "training": Step("A short training", ["bench.loss.training"], needs=["transformers"]),
     }
 

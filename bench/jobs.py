@@ -1,6 +1,6 @@
 """What users run, each as a process of its own and with its result checked: python -m bench.jobs JOB
 
-Without a GPU they run on the pretend one.
+Without a GPU they run on the pretend one, with the kernels' twins.
 """
 
 import argparse
@@ -15,16 +15,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from bench.gpu_pack import FEVER, SMALL_MODEL, packed_or
 from bench.loss.machine import ON_GPU
 
-_ON_DEVICE = [] if ON_GPU else ["-m", "bench.pretend_gpu"]
-_TARGETS, _BACKENDS = ("representations", "gradients"), ("triton", "torch")
+_PRETEND = ["bench.pretend_gpu", "--twins"]
+_ON_DEVICE = [] if ON_GPU else ["-m", *_PRETEND]
+_TARGETS, _STEPS = ("representations", "gradients"), ("packed", "generic")
 _ANIMALS = "fox,crow,otter"
-# Of a step's loss, between the two backends. Adam lets rounding grow from step to step.
-_TOLERANCE = 2e-2
+# In accuracy, between two runs that differ in their dropout.
+_NOISE = 0.02
 
 
 def run(*words: object) -> str:
@@ -39,7 +38,7 @@ def simreg(*words: object) -> str:
 
 
 def deepspeed(*words: object) -> str:
-    program = ["train.py"] if ON_GPU else ["--module", "bench.pretend_gpu", "train.py"]
+    program = ["train.py"] if ON_GPU else ["--module", *_PRETEND, "train.py"]
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     return run("-m", "deepspeed.launcher.runner", "--num_gpus=1", f"--master_port={port}", *program, *words)
@@ -91,7 +90,7 @@ def mend(folder: Path, keys: list[str]) -> None:
 
 
 def fever(folder: Path, keys: list[str]) -> None:
-    """The main job for each target, on the Triton kernels and again on the torch backend."""
+    """The main job for each target, on the packed step and again on the generic one, with other dropout."""
     data = Path(packed_or("fever", FEVER))
     recipe = {
         "model": packed_or("model", SMALL_MODEL),
@@ -101,31 +100,31 @@ def fever(folder: Path, keys: list[str]) -> None:
         "baseline": False,
     }
     (file := folder / "fever.yaml").write_text(json.dumps(recipe))
+    shared = ["bias.train.step=auto", "method.guide.train.step=auto"]
     first, *others = (
         [
             file,
-            f"method={{target: {target}, backend: {backend}}}",
-            f"output={folder / target / backend}",
+            f"method.target={target}",
+            f"train.step={step}",
+            f"output={folder / target / step}",
+            *shared,
             *keys,
         ]
         for target in _TARGETS
-        for backend in _BACKENDS
+        for step in _STEPS
     )
     deepspeed(*first)
-    side_by_side(deepspeed, *([*each, "--reuse", folder / _TARGETS[0] / _BACKENDS[0]] for each in others))
+    side_by_side(deepspeed, *([*each, "--reuse", folder / _TARGETS[0] / _STEPS[0]] for each in others))
     for target in _TARGETS:
-        losses = {}
-        for backend in _BACKENDS:
-            output = folder / target / backend
-            log = [json.loads(line) for line in (output / "main/simreg/log.jsonl").read_text().splitlines()]
-            losses[backend] = np.array([each["loss"] for each in log if "similarity" in each][:20])
-            accuracy = json.loads((output / "metrics.json").read_text())["main"]["dev"]["accuracy"]
-            print(f"- {target} on {backend}: {len(log)} steps, {accuracy:.1%} on dev.")
-        gap = abs(losses["triton"] - losses["torch"]).max() / abs(losses["torch"]).max()
-        steps = len(losses["torch"])
-        require(
-            gap < _TOLERANCE, f"{target}: the first {steps} regularized losses differ by at most {gap:.1e}"
-        )
+        accuracies = []
+        for step in _STEPS:
+            notes, metrics = folder / target / step / "main/simreg", folder / target / step / "metrics.json"
+            accuracies.append(json.loads(metrics.read_text())["main"]["dev"]["accuracy"])
+            count = len((notes / "log.jsonl").read_text().splitlines())
+            took = json.loads((notes / "stage.json").read_text())["step"]
+            require(took == step, f"{target}: {count} {step} steps end at {accuracies[-1]:.1%} on dev")
+        gap = abs(accuracies[0] - accuracies[1])
+        require(gap < _NOISE, f"{target}: the two steps' accuracies differ by {100 * gap:.1f} points")
 
 
 JOBS = {"demo": demo, "mend": mend, "fever": fever}

@@ -32,10 +32,10 @@ def live_parameters() -> dict[int, torch.Tensor]:
 
 def weights_in_training(arguments: list[str]) -> dict[str, Weights]:
     """Runs `simreg train`, and measures after each stage's first step."""
-    before, update, measured = live_parameters(), loop._update, {}
+    before, update, measured = live_parameters(), loop._Steps.take, {}
 
-    def update_and_measure(job: loop.Job, engine: Any, *others: Any) -> Any:
-        stats = update(job, engine, *others)
+    def update_and_measure(steps: Any, *others: Any) -> Any:
+        stats, job, engine = update(steps, *others), steps._job, steps._engine
         if job.name not in measured:
             held = sum(each.nbytes for place, each in live_parameters().items() if place not in before)
             own = engine.module.named_parameters()
@@ -43,7 +43,7 @@ def weights_in_training(arguments: list[str]) -> dict[str, Weights]:
             measured[job.name] = Weights(held, plain)
         return stats
 
-    with mock.patch.object(loop, "_update", update_and_measure):
+    with mock.patch.object(loop._Steps, "take", update_and_measure):
         if code := simreg(["train", *arguments]):
             raise SystemExit(code)
     return measured

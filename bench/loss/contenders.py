@@ -38,6 +38,10 @@ class Contender(NamedTuple):
         formula, z = self.formula(case), z.detach().requires_grad_()
         return Run(lambda: formula(z, h) if mask is None else formula(z[:, mask], h[:, mask]), [z])
 
+    def fits_a_graph(self, case: Case) -> bool:
+        """A formula picks its live rows by their mask, and the libraries read their results."""
+        return self.formula is None or not (case.masked or self.library)
+
     def flops(self, case: Case) -> int:
         """In the matrix products of forward plus backward."""
         if self.formula is None:

@@ -44,6 +44,20 @@ def best_seconds(call: Callable[[], object], rounds: int = 5) -> float:
     return min(seconds(call) for _ in range(rounds))
 
 
+def replayed_seconds(call: Callable[[], object]) -> float | None:
+    """As a CUDA graph, which leaves the host out. None if the graph's own memory does not fit."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    try:
+        with torch.cuda.stream(stream):
+            call()
+        with torch.cuda.graph(graph, stream=stream):
+            call()
+    except torch.OutOfMemoryError:
+        return None
+    return best_seconds(graph.replay)
+
+
 def product_rate() -> float:
     """Floating-point operations a second in a large matrix product."""
     size = 8192 if ON_GPU else 1536

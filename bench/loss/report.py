@@ -15,6 +15,7 @@ class Row:
     floor_seconds: float
     seconds: dict[bool, float]  # By whether the backward pass is included.
     peak_bytes: dict[bool, int]
+    replayed_seconds: float | None = None
 
 
 Rows = dict[tuple[str, str], Row]  # By the names of the case and the contender.
@@ -28,7 +29,9 @@ def write(results: Path, machine: str) -> str:
     for benchmark in benchmarks:
         info = benchmark["extra_info"]
         floor = max(info["least_flops"] / max(rates), info["least_bytes"] / info["copy_rate"])
-        row = Row(floor, {False: info["forward_seconds"]}, {False: info["forward_bytes"]})
+        row = Row(
+            floor, {False: info["forward_seconds"]}, {False: info["forward_bytes"]}, info["replayed_seconds"]
+        )
         rows[info["case"], info["contender"]] = row
         row.seconds[info["backward"]] = benchmark["stats"]["min"]
         row.peak_bytes[info["backward"]] = info["peak_bytes"]
@@ -44,8 +47,8 @@ def write(results: Path, machine: str) -> str:
 def _table(rows: Rows) -> str:
     lines = [
         "| Tokens × width | Contender | Forward ms | With backward ms | × SimReg | Roofline "
-        "| Forward MiB | With backward MiB |",
-        "|---|---|--:|--:|--:|--:|--:|--:|",
+        "| Forward MiB | With backward MiB | Replayed ms |",
+        "|---|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
     previous = None
     for (case, contender), row in rows.items():
@@ -58,6 +61,7 @@ def _table(rows: Rows) -> str:
             f"**{ratio}**" if both and ours and both < ours else ratio,
             f"{row.floor_seconds / both:.0%}" if both else "",
             *(_figure(row.peak_bytes.get(backward), 2**20) for backward in (False, True)),
+            _figure(row.replayed_seconds, 1e-3),
         ]
         lines.append(f"| {' | '.join(cells)} |")
         previous = case

@@ -88,6 +88,7 @@ def test_loss(benchmark: BenchmarkFixture, case: Case, contender: Contender) -> 
         rounds=rounds(expected),
     )
     benchmark.extra_info.update(
+        replayed_seconds=machine.replayed_seconds(both) if ON_GPU and contender.fits_a_graph(case) else None,
         case=case.name, contender=contender.name, backward=contender.has_gradient, peak_bytes=peak,
         forward_seconds=min(forward_seconds), forward_bytes=forward_bytes,
         least_flops=case.least_flops(), least_bytes=case.least_bytes(DTYPE),

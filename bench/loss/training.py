@@ -9,14 +9,21 @@ from bench.loss.machine import DEVICE, ON_GPU
 from bench.step.workload import SHAPES, Shape, build_batch, build_model
 
 # Ragged batches of about 1,300 tokens at width 256 take the moment route, and their first tokens the tiles.
-SHAPE = Shape(layers=4, width=256, examples=32, vocabulary=1000) if ON_GPU else SHAPES["tiny"]
+SHAPE = Shape(layers=4, width=256, heads=4, examples=32, vocabulary=1000) if ON_GPU else SHAPES["tiny"]
 TOLERANCE = 1e-3
 
 
 def losses(backend: str, target: str, tokens: str, steps: int) -> torch.Tensor:
     guide, model = build_model(SHAPE, 1, DEVICE).eval(), build_model(SHAPE, 0, DEVICE).train()
     regularizer = simreg.Regularizer(
-        model, guide, layers=[1, 2], target=target, tokens=tokens, backend=backend, copy_head=False
+        model,
+        guide,
+        layers=[1, 2],
+        target=target,
+        tokens=tokens,
+        backend=backend,
+        step="packed",
+        copy_head=False,
     )
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
     history = []

@@ -9,4 +9,3 @@ data:
 bias: {kind: lexical-overlap, threshold: 0.65}
 method: {name: simreg, target: representations, direction: toward, weight: 10, tokens: all}
 train: {epochs: 10, batch_size: 64, lr: 2e-5, warmup: 0.1, seed: 0}
-deepspeed: zero2

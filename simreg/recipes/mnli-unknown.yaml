@@ -11,4 +11,3 @@ data:
 bias: {kind: weak-model, model: google/bert_uncased_L-2_H-128_A-2}
 method: {name: simreg, target: representations, direction: toward, weight: 10, tokens: all}
 train: {epochs: 10, batch_size: 64, lr: 2e-5, warmup: 0.1, seed: 0}
-deepspeed: zero2

@@ -8,4 +8,3 @@ data:
 bias: {kind: synthetic, prevalence: 1.0, strength: 0.95, oracle: true, train: {max_steps: 1000}}
 method: {name: simreg, target: representations, direction: toward, weight: 10, tokens: all}
 train: {epochs: 10, batch_size: 64, lr: 2e-5, warmup: 0.1, seed: 0}
-deepspeed: zero2

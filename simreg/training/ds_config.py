@@ -214,6 +214,11 @@ class EngineConfig:
     # The norm to clip the gradient to. 0 where nothing is clipped, or DeepSpeed does it.
     clipping: float
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the optimizer updates the model's own float32 weights."""
+        return self.stage == 0 and not any(self.entries[half]["enabled"] for half in ("bf16", "fp16"))
+
 
 @contextmanager
 def refusals_explained(name: str) -> Iterator[None]:

@@ -15,6 +15,7 @@ from simreg.ranks import world
 from simreg.regularizer.packed.weights import Gradient
 from simreg.settings import Train
 from simreg.training.ds_config import EngineConfig, import_deepspeed, load_without_code, refusals_explained
+from simreg.training.optimizer import ShortcutAdamW, optimizer_for
 from simreg.training.schedule import learning_rate_factor
 from simreg_kernels.peers import send
 
@@ -60,11 +61,9 @@ class Engine:
         self._has_frozen = bool(frozen)
         # The engine may round them to half precision, and they are to be saved as they came.
         self._frozen = {} if self._is_adapter else {id(each): each.detach().cpu() for each in frozen}
-        optimizer, self._clipping = _optimizer(model, config, settings), config.clipping
+        optimizer, self._clipping = optimizer_for(model, config, settings), config.clipping
         self._norms: list[Tensor] = []
-        self._is_plain = config.stage == 0 and not any(config.entries[x]["enabled"] for x in ("bf16", "fp16"))
-        # All of the step's gradient, if it came in one piece.
-        self._flat_gradient: Tensor | None = None
+        self._shortcut = optimizer if isinstance(optimizer, ShortcutAdamW) else None
         self._hook = optimizer.register_step_pre_hook(self._measure_and_clip)
         factor = partial(learning_rate_factor, steps=steps, warmup=settings.warmup)
         with refusals_explained(config.name):
@@ -78,6 +77,8 @@ class Engine:
             # In half precision DeepSpeed has just taken a step on zero gradients, which Adam would count.
             optimizer.state.clear()
         self._engine.checkpoint_engine.load = load_without_code
+        # DeepSpeed's own walks the tree of modules, which takes longer than the rest of a replayed step.
+        self._engine.zero_grad = self._clear_gradients
         if world.size() == 1 and config.stage == 0:
             # Alone, the reduction would only copy every gradient out and back.
             self._engine.enable_backward_allreduce = False
@@ -104,7 +105,9 @@ class Engine:
     @contextmanager
     def update(self) -> Iterator[Callable[[Tensor], object]]:
         """Yields the backward function. Up to ZeRO-2, ranks reduce once, however many passes each made."""
-        engine, self._norms, self._flat_gradient = self._engine, [], None
+        engine, self._norms = self._engine, []
+        if self._shortcut:
+            self._shortcut.gradient = None
         for weight, gradient in self._dense_gradients:
             weight.grad = gradient.zero_()
         with engine.coalesce_grad_reduction() if engine.managed_gradient_accumulation() else nullcontext():
@@ -112,7 +115,7 @@ class Engine:
                 yield engine.backward if self._is_sharded else lambda loss: engine.backward(engine(loss))
             except BaseException:
                 # Leaving the block reduces any gradients, which the other ranks may not be waiting for.
-                self._model.zero_grad()
+                self._clear_gradients()
                 raise
         # A skipped step is routine in fp16, but only while a lower loss scale may cure it.
         may_skip = engine.fp16_enabled() and engine.dynamic_loss_scale()
@@ -130,12 +133,17 @@ class Engine:
     @property
     def adopt(self) -> Callable[[Gradient], None] | None:
         """Takes a finished gradient in place of a backward pass, where DeepSpeed has no work to do on it."""
-        return self._adopt if self._is_plain else None
+        return self._adopt if self._shortcut else None
 
     def _adopt(self, gradient: Gradient) -> None:
-        self._flat_gradient = gradient.flat
+        assert self._shortcut is not None
+        self._shortcut.gradient = gradient
         for parameter, part in zip(gradient.parameters, gradient.parts, strict=True):
             parameter.grad = part
+
+    def _clear_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
 
     def gradient_norm(self) -> Tensor:
         """On the device. If it is not finite on any rank, the last update has spoilt the weights."""
@@ -143,7 +151,8 @@ class Engine:
 
     def _measure_and_clip(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         """Runs after reduction and unscaling, whatever the stage. Loss scaling skips overflows earlier."""
-        if (flat := self._flat_gradient) is not None:
+        if self._shortcut and self._shortcut.gradient:
+            flat = self._shortcut.gradient.flat
             self._norms.append(norm := flat.norm())
             if self._clipping:
                 flat.mul_((self._clipping / (norm + 1e-6)).clamp(max=1.0))
@@ -202,14 +211,3 @@ def _whole(tensor: Tensor) -> Iterator[Tensor]:
     else:
         with deepspeed.zero.GatheredParameters([tensor]):
             yield tensor
-
-
-def _optimizer(model: nn.Module, config: EngineConfig, settings: Train) -> torch.optim.Optimizer:
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(
-        [group for group in groups if group["params"]], settings.lr, config.betas, config.epsilon, fused=True
-    )

@@ -25,14 +25,16 @@ def test_the_plain_formulas_are_right(kind, name, measure):
 def test_the_table_marks_a_loss(tmp_path):
     def entry(contender, seconds):
         info = {"case": Case(64).name, "contender": contender, "backward": True, "peak_bytes": 2**21}
-        info |= {"forward_seconds": 1e-3, "forward_bytes": 2**20}
+        info |= {"forward_seconds": 1e-3, "forward_bytes": 2**20, "replayed_seconds": 5e-4}
         rates = {"least_flops": 1e6, "least_bytes": 1e5, "product_rate": 1e9, "copy_rate": 1e9}
         return {"extra_info": info | rates, "stats": {"min": seconds}}
 
     results = tmp_path / "loss.json"
     entries = [entry("SimReg", 4e-3), entry("dense", 2e-3)]
     results.write_text(json.dumps({"benchmarks": entries}))
-    assert "| dense | 1.00 | 2.00 | **0.50** | 50% | 1.00 | 2.00 |" in report.write(results, "a machine")
+    assert "| dense | 1.00 | 2.00 | **0.50** | 50% | 1.00 | 2.00 | 0.50 |" in report.write(
+        results, "a machine"
+    )
     assert (tmp_path / "loss.png").stat().st_size > 0
 
 

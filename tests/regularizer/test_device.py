@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import nn
 
-from bench.step.counts import count
 from simreg import Regularizer
 from simreg.regularizer.rows import Rows
+from tests.regularizer.counts import Counts, count
 from tests.regularizer.models import build, ragged_batch
 
 
@@ -71,3 +71,12 @@ def test_means_of_bf16_rows_keep_the_differences_between_examples():
     values = (10 + torch.randn(400, 8, generator=torch.Generator().manual_seed(0))).bfloat16()
     means = Rows(values, [100] * 4).example_means().values
     torch.testing.assert_close(means.double(), values.double().view(4, 100, 8).mean(1), rtol=1e-6, atol=0)
+
+
+def test_counts_of_a_step_worked_by_hand():
+    weight = torch.zeros(4, 5, device="meta")
+
+    def prepare(rows):
+        return lambda: bool((rows.to("meta").T @ weight).relu().sum())
+
+    assert count(prepare, torch.zeros(4, 3)) == Counts(operations=4, flops=2 * 3 * 4 * 5, waits=2)

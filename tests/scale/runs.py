@@ -15,6 +15,7 @@ from itertools import count
 from typing import NamedTuple
 from unittest import mock
 
+from bench import pretend_gpu
 from simreg.cli.main import main
 from tests.scale.one_stage import allow_fp16, ragged_examples
 from tests.scale.processes import Launch
@@ -42,7 +43,9 @@ class Mishap(NamedTuple):
 
 
 class Run:
-    def __init__(self, folder, *overrides, ranks=1, rows=32):
+    def __init__(self, folder, *overrides, ranks=1, rows=32, on_gpu=False):
+        """`on_gpu` is the pretend one, with twins for kernels unless it is "kernels"."""
+        self.on_gpu = on_gpu
         folder.mkdir(parents=True, exist_ok=True)
         self.data, self.output, self.ranks = folder / "data.csv", folder / "run", ranks
         with self.data.open("w", newline="") as file:
@@ -52,7 +55,9 @@ class Run:
         self.arguments = [str(folder / "recipe.yaml"), *overrides]
 
     def start(self, *overrides, mishaps=()):
-        return Launch(_command, ["train", *self.arguments, *overrides], mishaps, ranks=self.ranks)
+        return Launch(
+            _command, ["train", *self.arguments, *overrides], mishaps, self.on_gpu, ranks=self.ranks
+        )
 
     def attempt(self, *overrides, mishaps=()):
         """The first rank's outcome."""
@@ -122,7 +127,7 @@ def assert_one_line(outcome, code, *phrases):
     assert all(phrase in last for phrase in phrases), last
 
 
-def _command(arguments, mishaps):
+def _command(arguments, mishaps, on_gpu):
     if "precision=fp16" in arguments:
         allow_fp16()
     with ExitStack() as patches:
@@ -132,6 +137,8 @@ def _command(arguments, mishaps):
         patches.enter_context(
             mock.patch("simreg.pipeline.cautions.save_figure", lambda _, path: path.touch())
         )
+        if on_gpu:
+            patches.enter_context(pretend_gpu.pretending(twins=on_gpu != "kernels"))
         for mishap in mishaps:
             if mishap.rank == int(os.environ["RANK"]):
                 patches.enter_context(mock.patch(mishap.where, _with_mishap(mishap)))

@@ -23,6 +23,7 @@ _ROW_BITS = 6
 _LEAST_SPAN = 64
 # From this many rows in sight, on average, attention takes its larger blocks.
 _WIDE_SIGHT = 128
+_NOTHING = torch.zeros(0, dtype=torch.uint8, device="cpu")
 _INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
 
 
@@ -79,19 +80,23 @@ class Tokens(NamedTuple):
         """On the host."""
         lengths = torch.tensor(batch.lengths + [0] * (slots - len(batch)))
         ends, examples = lengths.cumsum(0), torch.repeat_interleave(lengths)
-        starts, count, table = ends - lengths, len(examples), torch.zeros(7, rows, dtype=torch.int32)
-        own = cls._make([*table, (starts * (lengths > 0)).int(), lengths])
-        torch.arange(rows, out=own.first)
-        torch.add(own.first, 1, out=own.last)
-        positions = own.first[:count] - starts[examples]
-        own.positions[:count], own.examples[:count], own.live[:count] = positions, examples, 1
-        own.first[:count], own.last[:count] = starts[examples], ends[examples]
-        for row, name in ((own.ids, "input_ids"), (own.types, "token_type_ids")):
-            if (padded := batch.inputs.get(name)) is not None:
-                row[:count] = padded.cpu().take(examples * padded.shape[1] + positions)
-                # A table may hold only the tokens that the data uses.
-                row[count:] = row[0]
-        return own
+        starts, own, count = ends - lengths, torch.arange(rows), len(examples)
+        first, last = starts.take(examples), ends.take(examples)
+        positions = own[:count] - first
+        places = examples * batch.width + positions
+        ids, types = (
+            torch.zeros_like(places)
+            if (padded := batch.inputs.get(name)) is None
+            else padded.cpu().take(places)
+            for name in ("input_ids", "token_type_ids")
+        )
+        table = torch.zeros(7, rows, dtype=torch.int32)
+        # A dead row takes a live one's token, since a table may hold only those that the data uses.
+        table[0], table[3], table[4] = ids[0], own, own + 1
+        table[:, :count] = torch.stack(
+            [ids, types, positions, first, last, examples, torch.ones_like(places)]
+        )
+        return cls._make([*table.unbind(), (starts * lengths.sign()).int(), lengths])
 
     def pooled(self, states: Tensor, how: str) -> Tensor:
         """The rows of "all" tokens, or in float32 each example's "cls" token or its "mean"."""
@@ -138,12 +143,15 @@ def pack(fields: Fields, device: torch.device) -> tuple[Layout, Tensor]:
     """Fields that are on the device already stay there."""
     flat = [(group, name, each) for group, named in fields.items() for name, each in named.items()]
     layout = tuple((group, name, each.dtype, tuple(each.shape)) for group, name, each in flat)
-    buffer = torch.zeros(sum(_sizes(layout)), dtype=torch.uint8)
-    for place in (torch.device("cpu"), device):
-        buffer = send(buffer, place)
-        if pending := [(group, name, each) for group, name, each in flat if each.device == place]:
-            views = unpack(layout, buffer)
-            torch._foreach_copy_([views[group][name] for group, name, _ in pending], [x for *_, x in pending])
+    pieces = []
+    for (*_, each), size in zip(flat, _sizes(layout), strict=True):
+        pieces.append(each.reshape(-1).contiguous().view(torch.uint8) if each.is_cpu else _NOTHING)
+        if size > pieces[-1].shape[0]:
+            pieces.append(torch.zeros(size - pieces[-1].shape[0], dtype=torch.uint8))
+    buffer = send(torch.cat(pieces), device)
+    for group, name, each in flat:
+        if not each.is_cpu:
+            unpack(layout, buffer)[group][name].copy_(each)
     return layout, buffer
 
 

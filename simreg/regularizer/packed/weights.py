@@ -51,7 +51,9 @@ class Weights:
         self._copies: dict[torch.dtype, tuple[list[Tensor], list[Tensor]]] = {}
         self.layers = [self._of_layer(each) for each in family.layers]
         relative = (module for each in family.layers if each.relative for module in each.relative.modules)
-        outer = _parameters([*family.tables.values(), *family.below, *family.head, *relative])
+        modules = [*family.tables.values(), *family.below, *family.head, *relative]
+        self._named = {each: dict(each.named_parameters()) for each in modules if isinstance(each, nn.Module)}
+        outer = _parameters(modules)
         # Autograd sees only these. A parameter's own node may hold hooks, and a stream that is no graph's.
         self._leaves = {
             each: each.detach().requires_grad_(is_trained and each.requires_grad) for each in outer
@@ -96,7 +98,7 @@ class Weights:
 
     def run(self, module: nn.Module, x: Tensor | None) -> Tensor:
         """In float32 at least. An embedding gives its whole table for None."""
-        leaves = {name: self._leaves[each] for name, each in module.named_parameters()}
+        leaves = {name: self._leaves[each] for name, each in self._named[module].items()}
         if not isinstance(module, nn.Embedding):
             leaves = {name: each.to(self.precise) for name, each in leaves.items()}
         return (leaves["weight"] if x is None else torch.func.functional_call(module, leaves, x)).to(
@@ -125,7 +127,7 @@ class Weights:
         """Once in a step for each matrix."""
         if any(each in self._slots for each in matrix.parts):
             place = self._places.get(matrix.value)
-            if x.is_cuda and x.dtype != self.precise:
+            if not x.is_cpu and x.dtype != self.precise:
                 product = torch.mm(adjoint.T, x, out_dtype=self.precise, out=place)
             else:
                 product = torch.mm(adjoint.T.to(self.precise), x.to(self.precise), out=place)
