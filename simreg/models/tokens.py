@@ -49,11 +49,11 @@ class TokenCollator:
                 f"tokenizer of {tokenizer.name_or_path} has and the model has no embedding for. Use the "
                 "model's own tokenizer, or call resize_token_embeddings and save the model again."
             )
-        # Of the mapped file. A row takes several times as long through Arrow's own indexing.
-        self._views = {
-            name: [(each[name].values.to_numpy(), each[name].offsets.to_numpy()) for each in self._batches]
-            for name in self._padding
+        # Views of the mapped file. A row takes several times as long through Arrow's own indexing.
+        self._values = {
+            name: [each[name].values.to_numpy() for each in self._batches] for name in self._padding
         }
+        self._starts = np.concatenate([each["input_ids"].offsets.to_numpy()[:-1] for each in self._batches])
         self.lengths = np.concatenate(
             [pc.list_value_length(b["input_ids"]).to_numpy() for b in self._batches]
         )
@@ -64,17 +64,13 @@ class TokenCollator:
         if self._pad_left:
             live = live[:, ::-1]
         inputs = {"attention_mask": torch.from_numpy(live.astype(np.int64))}
+        starts = self._starts[rows]
+        places = np.stack([rows // _ROWS_AT_ONCE, starts, starts + lengths], axis=1).tolist()
         for name, padding in self._padding.items():
-            padded = np.full(live.shape, padding, dtype=np.int64)
-            padded[live] = np.concatenate(
-                [self._tokens(name, *divmod(row, _ROWS_AT_ONCE)) for row in rows.tolist()]
-            )
+            padded, values = np.full(live.shape, padding, dtype=np.int64), self._values[name]
+            padded[live] = np.concatenate([values[batch][start:end] for batch, start, end in places])
             inputs[name] = torch.from_numpy(padded)
         return inputs
-
-    def _tokens(self, name: str, batch: int, row: int) -> np.ndarray:
-        values, offsets = self._views[name][batch]
-        return values[offsets[row] : offsets[row + 1]]
 
     def _encode(
         self, examples: Examples, tokenizer: Any, fields: Sequence[Role], max_length: int, schema: pa.Schema

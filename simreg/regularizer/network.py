@@ -63,9 +63,13 @@ class Network:
             if name not in ("labels", "weights", "loss_inputs", *self.foreign_keywords)
             and (name in self.keywords or not isinstance(value, Mapping))
         }
+        return Batch.parse(entries, inputs, criterion, self._patch_size)
+
+    @cached_property
+    def _patch_size(self) -> int:
         config = getattr(self.pretrained, "config", None)
-        patch_size = getattr(getattr(config, "vision_config", config), "patch_size", None)
-        return Batch.parse(entries, inputs, criterion, patch_size if isinstance(patch_size, int) else 16)
+        size = getattr(getattr(config, "vision_config", config), "patch_size", None)
+        return size if isinstance(size, int) else 16
 
     @property
     def cls_is_last(self) -> bool:

@@ -47,14 +47,14 @@ class Choice:
         """What takes the step, or None where the generic one must."""
         if not self.is_wanted:
             return None
-        network, is_empty = self._network, has_no_rows(entries)
-        entries = ranks.own_or_borrowed(entries, network.device)
+        network, device, is_empty = self._network, self._network.device, has_no_rows(entries)
+        entries = ranks.own_or_borrowed(entries, device)
         readings: dict[str | None, Any] = {None: network.parse(entries, self._criterion)}
         for guide in (term.guide for term in self._terms if is_regularized and term.guide.inputs):
             readings[guide.inputs] = guide.parse(entries, self._criterion)
-        reason = self._why_not(readings, is_regularized)
+        reason = self._why_not(readings, is_regularized, Autocast.current(device))
         own = [int(bool(reason)), 0 if is_empty else int(network.label_count(readings[None]))]
-        refusals, labelled = map(sum, zip(*gather_numbers(own, ranks.group, network.device), strict=True))
+        refusals, labelled = map(sum, zip(*gather_numbers(own, ranks.group, device), strict=True))
         if refusals:
             reason = reason or "another rank cannot take it"
             if self.step == "packed":
@@ -65,8 +65,7 @@ class Choice:
         share = 0 if is_empty else ranks.size / max(labelled, 1)
         return partial(self.runner.take, readings, is_regularized, ranks, share)
 
-    def _why_not(self, readings: Readings, is_regularized: bool) -> str:
-        autocast = Autocast.current(self._network.device)
+    def _why_not(self, readings: Readings, is_regularized: bool, autocast: Autocast) -> str:
         if self._state is None or not (self._are_fixed or self._state == self._seen(autocast)):
             self._start_anew(autocast)
         if self.runner is None:
