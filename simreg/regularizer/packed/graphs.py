@@ -89,7 +89,9 @@ class Graphs:
                 if is_out_of_memory(error):
                     raise
                 self.has_failed = True
-                self._tell(f"The packed step runs without CUDA graphs: {str(error).splitlines()[0]}")
+                # The end of a spoilt capture says only that something went before.
+                cause = str(error.__context__ or error).partition("\n")[0]
+                self._tell(f"The packed step runs without CUDA graphs: {cause}")
         return run_eagerly(work(buffer), between) if self.has_failed else self._replays[key](buffer, between)
 
     def clear(self) -> None:
@@ -143,16 +145,25 @@ class Graphs:
         gc.disable()
         try:
             yield graph
-        except BaseException:
-            with suppress(RuntimeError):
-                graph.capture_end()
-            _release_generator()
-            raise
-        else:
-            graph.capture_end()
         finally:
-            if collects:
-                gc.enable()
+            try:
+                graph.capture_end()
+            except RuntimeError:
+                self._mend_after_capture()
+                raise
+            finally:
+                if collects:
+                    gc.enable()
+
+    def _mend_after_capture(self) -> None:
+        """A spoilt one leaves the allocator on its pool, and torch's generator refusing to draw."""
+        with suppress(RuntimeError, AttributeError):
+            torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
+        with suppress(RuntimeError):
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin(capture_error_mode="thread_local")
+            torch.zeros(1, device="cuda")
+            graph.capture_end()
 
     @contextmanager
     def _on_side_stream(self) -> Iterator[None]:
@@ -168,15 +179,6 @@ class Graphs:
 def _side_stream(device: torch.device) -> "torch.cuda.Stream":
     """One for all, since cuBLAS keeps a workspace for each stream."""
     return torch.cuda.Stream(device)
-
-
-def _release_generator() -> None:
-    """A spoilt capture may leave torch's generator refusing to draw, until some capture ends well."""
-    with suppress(RuntimeError):
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(capture_error_mode="thread_local")
-        torch.zeros(1, device="cuda")
-        graph.capture_end()
 
 
 def _agree(got: Tensor, wanted: Tensor) -> bool:
