@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from simreg.errors import InputError
 from simreg.regularizer import head
-from simreg.regularizer.batch import Criterion, has_no_rows
+from simreg.regularizer.batch import Criterion, has_no_rows, outside_inference
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.device import free_bytes
 from simreg.regularizer.guide import Guide, Measure
@@ -22,6 +22,7 @@ from simreg.regularizer.layers import Layer, Layers, default_settings
 from simreg.regularizer.network import Network
 from simreg.regularizer.packed.choice import STEPS, Choice
 from simreg.regularizer.packed.runner import Limits, Taken
+from simreg.regularizer.probation import GENTLE_WEIGHT, Probation
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.step import Deferred, Step, StepStats, check_replays
 from simreg.regularizer.term import build_term, one_of
@@ -33,7 +34,7 @@ _DEVICE_SHARE, _HOST_SHARE, _MOST_HOST_BYTES = 1 / 2, 1 / 8, 2**31
 
 
 class Regularizer:
-    """Mean cross-entropy plus the weighted similarity of a model to one or more frozen guides.
+    """A model's loss plus the weighted similarity of its layers to one or more frozen guides.
 
     Args:
         model: a Transformers model, or any module that takes the batch as keywords and returns logits.
@@ -41,7 +42,8 @@ class Regularizer:
         layers: numbers (0 is the embeddings), module names, or (model, guide) pairs.
         target: compare the layers' "representations", or the cross-entropy's "gradients" at them.
         direction: "toward" subtracts `weight` times the similarity from the loss, "away" adds it.
-        weight: None is 10 toward. Away it is 2, or 0.02 for gradients, over means at one layer.
+        weight: None is 10 toward, or 0.1 once the first batches show that the guide has not learnt their
+            labels. Away it is 2, or 0.02 for gradients, over means at one layer.
         measure: "coscor", "cka", or a function of the two matrices of rows that returns a scalar.
         tokens: one row for "all" tokens, or per example its "cls" token or its "mean".
         step: "packed" runs an encoder on fused kernels, or refuses with the reason. "generic" runs any
@@ -99,7 +101,7 @@ class Regularizer:
         if cache_bytes < 0:
             raise InputError(f"cache_bytes must be 0 or more, not {cache_bytes}.")
         self._network = Network(model, "model")
-        self._criterion = criterion
+        self.model, self.criterion = self._network.module, criterion
         self._token_budget, self._micro_batch = token_budget, micro_batch
         self.keep_bytes = keep_bytes
         self._process_group = process_group
@@ -111,10 +113,19 @@ class Regularizer:
         ]
         selections = list(dict.fromkeys(selection for term in self._terms for selection in term.selections))
         self._check = InvarianceCheck(self._network, selections, is_frozen=False, stop_early=False)
+        self._own_losses: dict[Hashable, bool] | None = None if self._owns_networks else {}
         self._plain_check = InvarianceCheck(self._network, [], is_frozen=False, stop_early=False)
         self._choice = Choice(
             step, self._network, self._terms, target, criterion, backend, self._tell, self._owns_networks
         )
+        # By its place, each guide to move toward whose weight nobody has chosen.
+        self._probations = {
+            place: Probation(term.guide, criterion)
+            for place, (term, given) in enumerate(zip(self._terms, guides, strict=True))
+            if term.signed_weight < 0
+            and weight is None
+            and not (isinstance(given, Guide) and given.weight is not None)
+        }
         readers = [self._network, *(term.guide.network for term in self._terms if term.guide.inputs is None)]
         named = frozenset[str]().union(*(each.keywords for each in readers))
         for each in readers:
@@ -165,18 +176,32 @@ class Regularizer:
 
     def loss(self, batch: Mapping[str, Any]) -> Tensor:
         """The loss as a tensor, for a trainer or loss scaler to backpropagate."""
-        ranks = Ranks(self._process_group)
-        return self._deferred(self._begin(batch, ranks, by_engine=False), ranks)
+        ranks, is_tracked = Ranks(self._process_group), torch.is_grad_enabled()
+        # Even the value of the gradient target needs autograd.
+        with torch.inference_mode(False), torch.set_grad_enabled(is_tracked):
+            return self._deferred(self._begin(outside_inference(batch), ranks, by_engine=False), ranks)
 
     def prefetch(self, batch: Mapping[str, Any]) -> bool:
         """Run only the guides on a batch, to fill the generic step's cache. False once it is full."""
         if not has_no_rows(batch):
-            order = self._network.parse(batch, self._criterion).longest_first()
+            order = self._network.parse(batch, self.criterion).longest_first()
             for term in self._terms:
-                term.guide.rows(batch, self._criterion, order, self._budget())
+                term.guide.rows(batch, self.criterion, order, self._budget())
         return any(term.guide.has_room for term in self._terms)
 
     def _begin(self, batch: Mapping[str, Any], ranks: Ranks, by_engine: bool) -> Step | Taken:
+        for place, probation in self._probations.items():
+            if (
+                self.model.training
+                and not probation.is_over
+                and probation.has_failed(batch, ranks, self._budget())
+            ):
+                self._terms[place] = replace(self._terms[place], signed_weight=-GENTLE_WEIGHT)
+                self._choice.forget()
+                self._tell(
+                    f"The guide does not predict these labels, so its weight falls to {GENTLE_WEIGHT}. More "
+                    "would keep the model from learning them. Fine-tune the guide, or pass a `weight`."
+                )
         packed = self._choice(batch, bool(self._terms), ranks)
         return packed(self._limits(), False) if packed else self._generic(batch, True, ranks, by_engine)
 
@@ -210,7 +235,9 @@ class Regularizer:
                 "The model's weights are sharded by ZeRO-3, which allows only target='representations', "
                 "with the engine's own backward pass. Use ZeRO stage 2 or DDP."
             )
-        return Step(check, terms, self._target, self._criterion, batch, self._budget(), ranks)
+        return Step(
+            check, terms, self._target, self.criterion, batch, self._budget(), ranks, self._own_losses
+        )
 
     def _bytes_to_keep(self, step: Step) -> float:
         if step.is_sharded:

@@ -27,6 +27,7 @@ class Batch:
     """Its tensors stay where the caller has them. Only a chunk that is about to run goes to the device."""
 
     inputs: dict[str, Any]
+    # What each row of logits is scored against, and so shifted already for a language model.
     labels: Tensor
     weights: Tensor | None
     criterion: Criterion | None
@@ -46,10 +47,10 @@ class Batch:
 
     @classmethod
     def parse(
-        cls, entries: Mapping[str, Any], inputs: dict[str, Any], criterion: Criterion | None, patch_size: int
-    ) -> Self:
+        cls, entries: Mapping[str, Any], labels: Tensor, inputs: dict[str, Any], criterion: Criterion | None,
+        patch_size: int,
+    ) -> Self:  # fmt: skip
         """`inputs` are those of the `entries` that the network is to get."""
-        labels = _labels(entries, criterion)
         count, has_token_labels = len(labels), labels.ndim == 2 and criterion is None
         live = entries.get("attention_mask")
         if live is not None:
@@ -104,6 +105,13 @@ class Batch:
     @property
     def has_token_labels(self) -> bool:
         return self.labels.ndim == 2 and self.criterion is None
+
+    @property
+    def label_count(self) -> Tensor:
+        """What the sum of its losses is divided by."""
+        if self.labels.is_floating_point() or (self.labels.ndim > 1 and not self.has_token_labels):
+            return torch.tensor(len(self))
+        return (self.labels != UNLABELLED).sum()
 
     @property
     def text_input(self) -> str | None:
@@ -170,6 +178,13 @@ def moved(value: Any, device: torch.device) -> Any:
     return send(value, device) if isinstance(value, Tensor) else value
 
 
+def outside_inference(value: Any) -> Any:
+    """Autograd refuses a tensor that was made in inference mode. Call it with that mode off."""
+    if isinstance(value, Mapping):
+        return {name: outside_inference(inner) for name, inner in value.items()}
+    return value.clone() if isinstance(value, Tensor) and value.is_inference() else value
+
+
 def has_no_rows(entries: Mapping[str, Any]) -> bool:
     return is_per_example(entries.get("labels"), 0)
 
@@ -210,8 +225,8 @@ def _as_tensor(value: Any, name: str) -> Tensor:
         raise InputError(f"batch['{name}'] must be a tensor, an array or an even list of numbers.") from None
 
 
-def _labels(entries: Mapping[str, Any], criterion: Criterion | None) -> Tensor:
-    labels = _as_tensor(entries.get("labels"), "labels")
+def labels_in(entries: Mapping[str, Any], name: str, criterion: Criterion | None) -> Tensor:
+    labels = _as_tensor(entries.get(name), name)
     if labels.ndim == 0 or (criterion is None and (labels.is_floating_point() or labels.ndim > 2)):
         raise InputError(
             "batch['labels'] must hold class numbers, one per example or one per token. "

@@ -58,6 +58,8 @@ class ChunkOutput(NamedTuple):
     # The cross-entropy of each label, as (examples, labels per example). The criterion's loss stands in
     # where the labels are not classes.
     label_losses: Tensor
+    # The model's own, if it was given the labels.
+    own_loss: Tensor | None
 
 
 def run_chunk(
@@ -80,7 +82,9 @@ def run_chunk(
             is_half = has_cross_entropy(chunk, logits) and logits.dtype == torch.float16
             states = _gradients(label_losses, states, is_half, create_graph)
     rows = [rows_of(network, states, selection, chunk, cls_is_last) for selection in selections]
-    return ChunkOutput(rows, logits, label_losses)
+    return ChunkOutput(
+        rows, logits, label_losses, network.loss_of(output) if "labels" in chunk.inputs else None
+    )
 
 
 def rows_of(

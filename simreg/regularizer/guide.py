@@ -105,7 +105,9 @@ class GuideReader:
         count = len(entries["labels"])
         if not is_per_example(own, count):
             raise InputError(f"batch['{self.inputs}'] must hold the same {count} examples as the batch.")
-        targets = {name: entries[name] for name in ("labels", "loss_inputs") if name in entries}
+        targets = {
+            name: entries[name] for name in ("labels", "shift_labels", "loss_inputs") if name in entries
+        }
         return self.network.parse(targets | dict(own), criterion)
 
     def _compute(self, batch: Batch, invariances: Invariances, budget: Budget) -> list[Rows]:

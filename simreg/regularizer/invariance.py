@@ -302,6 +302,8 @@ def undisturbed(network: Network) -> Iterator[None]:
         for module in network.module.modules():
             # ZeRO-3 keeps its own books in the modules' attributes.
             states = [module._buffers] if is_sharded else [vars(module), *vars(module).values()]
+            # Given labels, a Transformers model notes their kind in its config.
+            states.append(getattr(vars(module).get("config"), "__dict__", None))
             stack.callback(
                 _restore, [(state, state.copy()) for state in states if type(state) in (dict, OrderedDict)]
             )

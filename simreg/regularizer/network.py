@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from simreg.errors import InputError, suggest
-from simreg.regularizer.batch import UNLABELLED, Batch, Criterion
+from simreg.regularizer.batch import UNLABELLED, Batch, Criterion, labels_in
 from simreg.regularizer.layers import Layer, resolve_number
 
 REENTRANT_ADVICE = (
@@ -60,10 +60,15 @@ class Network:
         inputs = {
             name: value
             for name, value in entries.items()
-            if name not in ("labels", "weights", "loss_inputs", *self.foreign_keywords)
+            if name not in ("labels", "shift_labels", "weights", "loss_inputs", *self.foreign_keywords)
             and (name in self.keywords or not isinstance(value, Mapping))
         }
-        return Batch.parse(entries, inputs, criterion, self._patch_size)
+        labels = labels_in(entries, "shift_labels" if "shift_labels" in entries else "labels", criterion)
+        if labels.ndim == 2 and criterion is None and self.predicts_next_token:
+            if self.is_encoder_decoder:
+                raise InputError("Token-level labels need a decoder-only or encoder-only model.")
+            labels = labels if "shift_labels" in entries else F.pad(labels[:, 1:], (0, 1), value=UNLABELLED)
+        return Batch.parse(entries, labels, inputs, criterion, self._patch_size)
 
     @cached_property
     def _patch_size(self) -> int:
@@ -187,10 +192,21 @@ class Network:
     def logits_of(self, output: Any) -> Tensor:
         logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
         if isinstance(logits, tuple):
-            logits = logits[0]
+            # A loss comes before them.
+            logits = logits[int(len(logits) > 1 and getattr(logits[0], "ndim", None) == 0)]
         if not isinstance(logits, Tensor):
             raise InputError(f"The {self.role} returns no logits. Load it with its classification head.")
         return logits
+
+    def loss_of(self, output: Any) -> Tensor:
+        """From a forward pass that was given the labels."""
+        return (
+            output[0]
+            if isinstance(output, tuple)
+            else output["loss"]
+            if isinstance(output, Mapping)
+            else output.loss
+        )
 
     def cross_entropies(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss of each label, as (examples, labels per example); zero where there is none."""
@@ -208,22 +224,8 @@ class Network:
                 "each label needs a row of two or more class scores. Other targets need a `criterion`."
             )
         precise = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        losses = F.cross_entropy(precise.flatten(0, -2), self.targets(labels).flatten(), reduction="none")
+        losses = F.cross_entropy(precise.flatten(0, -2), labels.flatten(), reduction="none")
         return losses.view(len(labels), -1)
-
-    def label_count(self, batch: Batch) -> Tensor:
-        """What the sum of a batch's losses is divided by."""
-        if batch.labels.is_floating_point() or (batch.labels.ndim > 1 and not batch.has_token_labels):
-            return torch.tensor(len(batch))
-        return (self.targets(batch.labels) != UNLABELLED).sum()
-
-    def targets(self, labels: Tensor) -> Tensor:
-        """The label that each row of logits is scored against."""
-        if labels.ndim == 1 or not self.predicts_next_token:
-            return labels
-        if self.is_encoder_decoder:
-            raise InputError("Token-level labels need a decoder-only or encoder-only model.")
-        return F.pad(labels[:, 1:], (0, 1), value=UNLABELLED)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

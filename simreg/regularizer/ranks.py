@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from simreg.regularizer.batch import has_no_rows, moved, picker
-from simreg_kernels.peers import add_up, gather_numbers, gather_rows, scale_gradient
+from simreg_kernels.peers import add_up, gather_numbers, gather_rows, messenger, scale_gradient
 
 _BUCKET_BYTES = 2**25
 
@@ -40,7 +40,8 @@ class Ranks:
         with torch.no_grad():
             first = {} if has_no_rows(entries) else picker([0], len(entries["labels"]))(entries)
             box = [moved(first, torch.device("cpu"))]
-        dist.broadcast_object_list(box, group=self.group, group_src=empty.index(0))
+        place = messenger(self.group, device)
+        dist.broadcast_object_list(box, group=self.group, device=place, group_src=empty.index(0))
         return box[0] if has_no_rows(entries) else entries
 
     def average(self, gradients: list[Tensor | None], parameters: Sequence[Tensor]) -> list[Tensor | None]:

@@ -8,7 +8,7 @@ same arithmetic in the same order, so the gradient does not depend on which grap
 
 import math
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,12 +18,13 @@ import torch
 from torch import Tensor
 
 from simreg.errors import InputError
-from simreg.regularizer.batch import Criterion, has_no_rows
+from simreg.regularizer.batch import Batch, Criterion, has_no_rows
 from simreg.regularizer.chunking import Budget, cut, plan_chunks
 from simreg.regularizer.device import RandomState, graph_size, kernels_for
 from simreg.regularizer.forward import Autocast, run_chunk, task_losses_of
 from simreg.regularizer.hooks import LayerHooks
 from simreg.regularizer.invariance import InvarianceCheck
+from simreg.regularizer.own_loss import has_own_loss, targets_in
 from simreg.regularizer.ranks import Ranks
 from simreg.regularizer.rows import Rows, concatenate
 from simreg.regularizer.term import Term
@@ -34,6 +35,8 @@ _INSEPARABLE = (
     "in eval mode, or has an input that is not one value per example. "
     "So the batch runs as one chunk, whatever the budget."
 )
+_OWN_LOSS = "The model's own loss, such as one with class weights or a router's term, cannot"
+_CRITERION = "give a loss for each example as Regularizer(criterion=...)."
 REPLAY_ADVICE = (
     "The model gave another result when a chunk was replayed: it changed in between, or it draws random "
     "numbers outside torch's default generators. "
@@ -59,6 +62,22 @@ def check_replays(mismatches: Sequence[Tensor]) -> None:
         raise InputError(REPLAY_ADVICE)
 
 
+def _with_targets(batch: Batch, entries: Mapping[str, Any], budget: Budget) -> Batch:
+    """For a model with a loss of its own, which is one number for the whole batch."""
+    is_limited = budget.overhead is None or budget.examples < math.inf
+    if (
+        is_limited
+        and len(cut([batch.width + batch.other_tokens] * len(batch), budget._replace(overhead=None))) > 1
+    ):
+        raise InputError(
+            f"{_OWN_LOSS} run in chunks. Leave token_budget and micro_batch unset, or {_CRITERION}"
+        )
+    if batch.weights is not None and (batch.weights != batch.weights[0]).any():
+        raise InputError(f"{_OWN_LOSS} weigh examples. Leave `weights` out, or {_CRITERION}")
+    targets = targets_in(entries)
+    return replace(batch, inputs=batch.inputs | targets, per_example=batch.per_example | {*targets})
+
+
 class _ChunkLoss(NamedTuple):
     task_loss: Tensor
     rows: list[Rows]
@@ -75,9 +94,11 @@ class Step:
         entries: Mapping[str, Any],
         budget: Budget,
         ranks: Ranks,
+        own_losses: dict[Hashable, bool] | None,
     ) -> None:
+        """`own_losses` remembers for each layout whether the model has a loss of its own. None is no."""
         network = self._network = check.network
-        self.terms, self._selections, self._target, self._ranks = terms, check.selections, target, ranks
+        self.terms, self._selections, self._target, self._ranks = [*terms], check.selections, target, ranks
         self._autocast = Autocast.current(network.device)
 
         is_empty, is_sharded = has_no_rows(entries), network.is_sharded
@@ -86,6 +107,12 @@ class Step:
         batch = network.parse(entries, criterion)
         by_length = batch.longest_first()
         invariances = check(batch, ranks if is_sharded else None)
+        if own_losses is not None and criterion is None:
+            if (layout := (frozenset(entries), batch.has_token_labels)) not in own_losses:
+                own_losses[layout] = has_own_loss(network, batch, entries)
+            if own_losses[layout]:
+                batch = _with_targets(batch, entries, budget)
+                invariances, budget = invariances._replace(ignores_padding=False), Budget(math.inf, math.inf)
         batch, self._cls_is_last = invariances.applied_to(batch), invariances.cls_is_last
         plan = partial(plan_chunks, batch.sizes, budget, invariances.is_separable)
         chunks = plan()
@@ -97,8 +124,8 @@ class Step:
         if is_sharded:
             chunks = plan(*max(gather_numbers([len(chunks)], ranks.group, network.device)))
         self._chunks = [batch.take(rows).to(network.device) for rows in chunks]
-        labelled = network.label_count(batch) * (not is_empty)
-        self._label_count = ranks.sum(send(labelled, network.device)).clamp(min=1)
+        self._own_labels = send(batch.label_count * (not is_empty), network.device)
+        self._label_count = ranks.sum(self._own_labels).clamp(min=1)
         self._guide_rows = [
             term.guide.rows(entries, criterion, by_length, budget, not is_empty) for term in terms
         ]
@@ -187,12 +214,14 @@ class Step:
     def _forward(self, hooks: LayerHooks, index: int) -> _ChunkLoss:
         chunk = self._chunks[index]
         # With a graph even where it will be dropped: some operators have another backward without one.
-        rows, logits, label_losses = run_chunk(
+        rows, logits, label_losses, own_loss = run_chunk(
             hooks, self._selections, self._target, self._autocast, self._cls_is_last, chunk, create_graph=True
         )
         if index >= self._own_chunks:
             rows, losses, label_losses = [each.emptied() for each in rows], label_losses[:0], label_losses[:0]
             chunk, logits = replace(chunk, weights=None), logits[:0]
+        elif own_loss is not None:
+            losses = (own_loss * self._own_labels / len(chunk)).expand(len(chunk))
         else:
             losses = task_losses_of(chunk, logits, label_losses)
         task_loss = (losses if chunk.weights is None else losses * chunk.weights).sum() / self._label_count

@@ -74,6 +74,12 @@ def build_term(model: Network, guide: Guide, target: str, backend: str, cache_by
     if guide.weight is None or not 0 <= guide.weight < math.inf:
         raise InputError(f"weight must be 0 or more, not {guide.weight}; `direction` sets the sign.")
     network = Network(guide.model, "guide")
+    trained = {each for each in model.module.parameters() if each.requires_grad}
+    if network.module is model.module or not trained.isdisjoint(network.module.parameters()):
+        raise InputError(
+            "The guide shares trained weights with the model, so it would move with it. PEFT changes its "
+            "base in place. Load the guide anew, or make a copy.deepcopy before adding an adapter."
+        )
     if guide.inputs is None:
         _check_same_tokens(model, network, guide)
     elif tokens == "all":

@@ -53,7 +53,7 @@ class Choice:
         for guide in (term.guide for term in self._terms if is_regularized and term.guide.inputs):
             readings[guide.inputs] = guide.parse(entries, self._criterion)
         reason = self._why_not(readings, is_regularized, Autocast.current(device))
-        own = [int(bool(reason)), 0 if is_empty else int(network.label_count(readings[None]))]
+        own = [int(bool(reason)), 0 if is_empty else int(readings[None].label_count)]
         refusals, labelled = map(sum, zip(*gather_numbers(own, ranks.group, device), strict=True))
         if refusals:
             reason = reason or "another rank cannot take it"
@@ -64,6 +64,10 @@ class Choice:
         assert self.runner is not None
         share = 0 if is_empty else ranks.size / max(labelled, 1)
         return partial(self.runner.take, readings, is_regularized, ranks, share)
+
+    def forget(self) -> None:
+        """For terms that have changed."""
+        self._state = None
 
     def _why_not(self, readings: Readings, is_regularized: bool, autocast: Autocast) -> str:
         if self._state is None or not (self._are_fixed or self._state == self._seen(autocast)):
