@@ -47,6 +47,8 @@ class Train(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     step: Literal["auto", "packed", "generic"] = "auto"
     token_budget: int | None = Field(None, ge=1)
+    eval_steps: int | None = Field(None, ge=1)
+    patience: int | None = Field(None, ge=1)
     save_steps: int = Field(500, ge=1)
     on_collapse: Literal["stop", "warn"] = "stop"
     balance: Literal["none", "classes", "groups"] = "none"

@@ -3,7 +3,7 @@
 AdamW does nothing to the other rows but decay them, all by one factor. A spare row of ones records it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, Self
 
@@ -33,10 +33,10 @@ class UsedRows:
         self._hook = table.register_forward_pre_hook(lambda _, args: places[args[0]])
 
     @classmethod
-    def of(cls, model: nn.Module, collator: Collator, sparse: bool) -> Self | None:
+    def of(cls, model: nn.Module, collators: Sequence[Collator], sparse: bool) -> Self | None:
         """None for a model whose table must stay whole."""
-        tokens = (collator(rows)["input_ids"] for rows in each_batch(collator.lengths, None))
-        return cls(model, tokens, sparse) if only_looks_up_tokens(model, sample_of(collator)) else None
+        tokens = (each(rows)["input_ids"] for each in collators for rows in each_batch(each.lengths, None))
+        return cls(model, tokens, sparse) if only_looks_up_tokens(model, sample_of(collators[0])) else None
 
     def restore(self, weights: dict[str, Tensor]) -> None:
         """Makes the table whole again, in the model and in its trained `weights`."""

@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -12,26 +13,30 @@ import torch.distributed as dist
 from torch.distributed.distributed_c10d import _abort_process_group
 
 from simreg.errors import InputError
+from simreg.ranks.launchers import LOOPBACK, adopt_variables, is_one_machine, local_size
 from simreg_kernels.peers import messenger
 
 Result = TypeVar("Result")
 
-_LOOPBACK = "127.0.0.1"
-
 
 def join() -> None:
     """DeepSpeed needs a process group even for one process, which then opens no rendezvous port."""
-    os.environ.setdefault("LOCAL_RANK", "0")
+    adopt_variables()
     if dist.is_initialized():
         return
     own, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     backend = "gloo"
     if device().type == "cuda":
+        if device().index >= (count := torch.cuda.device_count()):
+            raise InputError(f"This machine has more ranks than its {count} GPUs. Launch one for each GPU.")
         # gloo carries what the host knows. Between machines it may need to be told its network interface.
-        backend = "cpu:gloo,cuda:nccl" if ranks > 1 and _is_one_machine() else "nccl"
+        backend = "cpu:gloo,cuda:nccl" if ranks > 1 and is_one_machine() else "nccl"
         torch.cuda.set_device(device())
     if ranks > 1:
-        dist.init_process_group(backend, store=_loopback_store(own, ranks), rank=own, world_size=ranks)
+        minutes = os.environ.get("DEEPSPEED_TIMEOUT")
+        timeout = timedelta(minutes=int(minutes)) if minutes else None
+        store = _loopback_store(own, ranks)
+        dist.init_process_group(backend, timeout=timeout, store=store, rank=own, world_size=ranks)
         _share_cores()
     else:
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
@@ -57,29 +62,25 @@ def joined() -> Iterator[None]:
         raise
 
 
-def _is_one_machine() -> bool:
-    return os.environ.get("MASTER_ADDR") in (_LOOPBACK, "localhost")
-
-
 def _loopback_store(own: int, ranks: int) -> dist.Store | None:
     """For ranks on one machine. torch's own meeting point would listen on every network interface."""
-    if not _is_one_machine() or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+    if not is_one_machine() or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return None
     port = int(os.environ["MASTER_PORT"])
     try:
-        listener = socket.create_server((_LOOPBACK, port)).detach() if own == 0 else None
+        listener = socket.create_server((LOOPBACK, port)).detach() if own == 0 else None
     except OSError as error:
         raise InputError(
             f"Cannot open port {port}: {os.strerror(error.errno or 0)}. "
             "Give the launcher another --master_port."
         ) from None
-    return dist.TCPStore(_LOOPBACK, port, ranks, is_master=own == 0, master_listen_fd=listener)
+    return dist.TCPStore(LOOPBACK, port, ranks, is_master=own == 0, master_listen_fd=listener)
 
 
 def _share_cores() -> None:
     """DeepSpeed's launcher leaves every rank with a thread for each core, and they then fight over them."""
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(torch.get_num_threads() // int(os.environ.get("LOCAL_SIZE", "1")), 1))
+        torch.set_num_threads(max(torch.get_num_threads() // local_size(), 1))
 
 
 def device() -> torch.device:
@@ -132,7 +133,7 @@ def on_first(action: Callable[[], Result]) -> Result:
             outcome[0] = action()
         except (InputError, OSError) as error:
             outcome[1] = error
-    dist.broadcast_object_list(outcome)
+    dist.broadcast_object_list(outcome, device=messenger(None, device()))
     if outcome[1] is not None:
         raise outcome[1]
     return outcome[0]

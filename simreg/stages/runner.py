@@ -224,7 +224,9 @@ class Runner:
         for reads_late in (True, False):
             torch.manual_seed(settings.seed)
             model = spec.build(settings.dropout, plan.start)
-            job = Job(stage.name, batches, settings, self.deepspeed, self.files, work, frozen, reads_late)
+            job = Job(
+                stage.name, batches, settings, self.deepspeed, self.files, work, frozen, None, reads_late
+            )
             with suppress(LostDigits):
                 fit(model, job, keep=partial(_save, trained, model, work))
                 break

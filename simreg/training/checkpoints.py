@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from simreg.console import say
 from simreg.errors import InputError
@@ -14,9 +15,12 @@ from simreg.ranks import world
 from simreg.storage.files import read_json, write_json
 from simreg.storage.layout import MANIFEST_FILE
 from simreg.storage.own_files import OwnFiles
+from simreg.training.ds_config import load_without_code
 from simreg.training.engine import Engine
+from simreg.training.stopping import Score, Stopping
 
 _KEPT = 2
+_BEST_FILE = "best.pt"
 
 
 class Checkpoints:
@@ -24,18 +28,18 @@ class Checkpoints:
         self._files, self._folder = files, folder
         self._newest = world.on_first(self._newest_whole)
 
-    def save(self, engine: Engine, step: int, state: np.ndarray) -> None:
+    def save(self, engine: Engine, step: int, state: np.ndarray, stopping: Stopping) -> None:
         target = self._folder / f"step-{step:09d}"
         draft = world.on_first(self._files.new_draft)
         try:
             engine.save_checkpoint(draft)
-            world.on_first(lambda: self._finish(draft, target, step, state))
+            world.on_first(lambda: self._finish(draft, target, step, state, stopping))
         except Exception:
             # On a full disk, the half that was written only takes room.
             shutil.rmtree(draft, ignore_errors=True)
             raise
 
-    def restore(self, engine: Engine, initial: np.ndarray) -> tuple[int, np.ndarray]:
+    def restore(self, engine: Engine, initial: np.ndarray, stopping: Stopping) -> tuple[int, np.ndarray]:
         """Load the newest whole checkpoint, if there is one. Returns the steps done and the stage's state."""
         newest = self._newest
         if newest is None:
@@ -47,10 +51,15 @@ class Checkpoints:
                 f"{manifest['ranks']} again, or delete {self._folder} to train this stage from its start."
             )
         engine.load_checkpoint(newest)
+        stopping.scores = [Score(*each) for each in manifest.get("scores", [])]
+        if world.rank() == 0 and _BEST_FILE in manifest["files"]:
+            stopping.best = load_without_code(str(newest / _BEST_FILE))
         return manifest["step"], np.array(manifest.get("state", initial))
 
-    def _finish(self, draft: Path, target: Path, step: int, state: np.ndarray) -> None:
-        manifest = {"step": step, "ranks": world.size(), "state": state.tolist()}
+    def _finish(self, draft: Path, target: Path, step: int, state: np.ndarray, stopping: Stopping) -> None:
+        if stopping.best:
+            torch.save(stopping.best, draft / _BEST_FILE)
+        manifest = {"step": step, "ranks": world.size(), "state": state.tolist(), "scores": stopping.scores}
         write_json(draft / MANIFEST_FILE, manifest | {"files": _checksums(draft.glob("*.pt"))})
         self._files.publish(draft, target)
         self._files.remove(*[folder for folder in self._saved() if folder <= target][_KEPT:])

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from simreg.errors import InputError
-from simreg.models.spec import each_batch, logits_of
+from simreg.models.spec import Collator, each_batch, logits_of
 from simreg.ranks import world
 from simreg.regularizer.network import Network
 from simreg.training.schedule import Batches, cast
@@ -52,7 +52,7 @@ class CollapseWatch:
     def check(self, step: int, model: nn.Module) -> Collapse | None:
         if step <= self._warmup_steps or not self.is_due(step) or len(self._rows) < 2:
             return None
-        logits = self._logits(model)
+        logits = logits_in_training(model, self._feed, self._rows, self._dtype)
         margins = logits - logits.mean(1, keepdim=True)
         if world.anywhere(bool((margins - margins.mean(0)).abs().max() < _LEAST_SPREAD)):
             symptom = "gives every example the same output"
@@ -65,11 +65,12 @@ class CollapseWatch:
         steps = step - self._since
         return Collapse(symptom, steps, self._patience <= steps < self._patience + _EVERY_STEPS)
 
-    def _logits(self, model: nn.Module) -> torch.Tensor:
-        """Every rank runs the whole sample, since under ZeRO-3 they must make the same passes."""
-        with Network(model, "model").evaluating():
-            parts = [
-                logits_of(model, cast(self._feed(self._rows[places]), self._dtype))
-                for places in each_batch(self._feed.lengths[self._rows], None)
-            ]
-        return torch.cat(parts).cpu()
+
+def logits_in_training(
+    model: nn.Module, collator: Collator, rows: np.ndarray, dtype: torch.dtype
+) -> torch.Tensor:
+    """Every rank runs all the rows, since under ZeRO-3 they must make the same passes."""
+    parts = [*each_batch(collator.lengths[rows], None)]
+    with Network(model, "model").evaluating():
+        logits = torch.cat([logits_of(model, cast(collator(rows[each]), dtype)) for each in parts]).cpu()
+    return logits[np.concatenate(parts).argsort()]

@@ -146,7 +146,7 @@ class DeepSpeedConfig:
         if not usable.get(self.precision, True):
             choices = " or ".join(name for name, works in usable.items() if works)
             raise InputError(f"DeepSpeed has no {self.precision} on this device. Set precision to {choices}.")
-        with refusals_explained(self.name):
+        with refusals_explained(self.name, config.entries | self.monitors):
             deepspeed.DeepSpeedConfig(copy.deepcopy(config.entries | self.monitors))
 
     def _agree(self, section: dict[str, Any], key: str, value: Any, prefix: str, recipe_key: str) -> None:
@@ -221,12 +221,19 @@ class EngineConfig:
 
 
 @contextmanager
-def refusals_explained(name: str) -> Iterator[None]:
+def refusals_explained(name: str, entries: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"])) or error.title
+        place = ".".join(map(str, problem["loc"]))
+        # DeepSpeed checks each section apart, and its error does not say which.
+        keys = (
+            key
+            for key, value in _dotted(entries)
+            if f".{key}".endswith(f".{place}") and value == problem["input"]
+        )
+        key = next(keys, place or error.title)
         raise InputError(f"DeepSpeed refuses {name}: {key}: {problem['msg']}.") from None
     except (
         ValueError,
@@ -235,6 +242,12 @@ def refusals_explained(name: str) -> Iterator[None]:
         import_deepspeed().DeepSpeedConfigError,
     ) as error:
         raise InputError(f"DeepSpeed refuses {name}: {' '.join(str(error).split())}") from None
+
+
+def _dotted(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        yield prefix + key, value
+        yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else ()
 
 
 def _take_monitors(name: str, entries: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -66,7 +66,7 @@ class Engine:
         self._shortcut = optimizer if isinstance(optimizer, ShortcutAdamW) else None
         self._hook = optimizer.register_step_pre_hook(self._measure_and_clip)
         factor = partial(learning_rate_factor, steps=steps, warmup=settings.warmup)
-        with refusals_explained(config.name):
+        with refusals_explained(config.name, config.entries):
             self._engine = import_deepspeed().initialize(
                 model=model if self._is_sharded else _Holder(model),
                 optimizer=optimizer,

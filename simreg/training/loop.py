@@ -19,11 +19,12 @@ from simreg.ranks.signals import stop_requests
 from simreg.regularizer.owned import Outcome, OwnedRegularizer
 from simreg.storage.layout import LOG_FILE
 from simreg.training.checkpoints import Checkpoints
-from simreg.training.collapse import Collapse, Collapsed, CollapseWatch
+from simreg.training.collapse import Collapse, Collapsed, CollapseWatch, logits_in_training
 from simreg.training.engine import Engine, NonFiniteGradient
 from simreg.training.journal import Entry, Journal, Monitors
 from simreg.training.objective import Job, Objective
 from simreg.training.schedule import Draw, Schedule, seed_step
+from simreg.training.stopping import Score, Stopping
 
 Result = TypeVar("Result")
 
@@ -45,14 +46,16 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor], str], Non
     objective = Objective(job, model, schedule, config, has_fast_paths)
     # ZeRO takes each gradient away as it comes, and a GPU or the packed step fills a dense one anyway.
     sparse = config.stage == 0 and world.device().type == "cpu" and settings.step != "packed"
-    used_rows = UsedRows.of(model, job.batches.collator, sparse) if has_fast_paths else None
+    collators = dict.fromkeys([job.batches.collator, (job.validation or job.batches).collator])
+    used_rows = UsedRows.of(model, [*collators], sparse) if has_fast_paths else None
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
+    stopping, eval_steps = Stopping(settings.patience), settings.eval_steps or schedule.epoch_steps
 
     with ExitStack() as stack:
         engine = stack.enter_context(closing(Engine(model, config, settings, schedule.steps)))
         stack.enter_context(fast_products(world.device(), "bf16" in job.deepspeed.precision))
         initial = job.batches.plan.state.initial if job.batches.plan.state else np.zeros(0)
-        done, state = checkpoints.restore(engine, initial)
+        done, state = checkpoints.restore(engine, initial, stopping)
         if done:
             say(f"{job.name}: going on from step {done:,}")
         steps = _Steps(job, engine, objective.regularizer(engine.module))
@@ -78,19 +81,29 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor], str], Non
             ending: BaseException | None = None
             if world.anywhere(stop.is_set()):
                 ending = Stopped(f"saved {job.name} at step {step:,}. The same command goes on from there.")
-            saves = step % settings.save_steps == 0
-            if ending or saves or step == schedule.steps or watch.is_due(step) or not _works_behind():
+            saves, is_last, score = step % settings.save_steps == 0, step == schedule.steps, None
+            if job.validation and (step % eval_steps == 0 or is_last):
+                score = _score(job, objective, engine)
+                logged["validation_score"], logged["validation_loss"] = score
+            if ending or saves or is_last or score or watch.is_due(step) or not _works_behind():
                 _read(journal, job)
+            if watch.is_due(step):
                 with job.deepspeed.autocast(), objective.fast_paths():
                     collapsed = _judge(job, step, watch.check(step, engine.module))
                 ending = ending or collapsed
             advance(journal.remark)
-            if step < schedule.steps and (ending or saves):
-                checkpoints.save(engine, step, state)
+            if score:
+                stopping.note(score, engine.weights)
+            if stopping.has_stalled and not is_last:
+                best = (stopping.best_place + 1) * eval_steps
+                say(f"{job.name}: stopped at step {step:,}, and keeps the weights of step {best:,}")
+                break
+            if not is_last and (ending or saves):
+                checkpoints.save(engine, step, state, stopping)
                 if ending:
                     raise ending
 
-        weights = engine.weights()
+        weights = stopping.best if stopping.patience and stopping.scores else engine.weights()
         if used_rows and weights:
             used_rows.restore(weights)
         world.on_first(lambda: keep(weights, "packed" if steps.regularizer.is_packed else "generic"))
@@ -138,6 +151,17 @@ class _Steps:
                 ):
                     raise
             say(f"warning: {self._job.name} ran out of memory at step {step:,}, and goes on {change}.")
+
+
+def _score(job: Job, objective: Objective, engine: Engine) -> Score:
+    """The first rank's, so that all ranks stop together."""
+    validation = job.validation
+    assert validation is not None
+    with job.deepspeed.autocast(), objective.fast_paths():
+        logits = logits_in_training(
+            engine.module, validation.collator, validation.rows, job.deepspeed.weights_dtype
+        )
+    return world.on_first(lambda: validation.score(logits.nan_to_num().double().numpy()))
 
 
 def _works_behind() -> bool:

@@ -24,6 +24,7 @@ from simreg.settings import Train
 from simreg.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig, EngineConfig
 from simreg.training.schedule import GUIDE_INPUTS, Batches, Schedule, seed_step
+from simreg.training.stopping import Validation
 
 _BATCHES_FOR_WEIGHT = 4
 # The width for which the default chunks were chosen.
@@ -40,6 +41,7 @@ class Job:
     # Holds the log and the checkpoints until the stage is finished.
     work: Path
     frozen: Frozen | None = None
+    validation: Validation | None = None
     # Whether unbiased CKA's look for a long row is read with the log, in place of in each step.
     reads_late: bool = True
 

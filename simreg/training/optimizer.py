@@ -17,7 +17,7 @@ class ShortcutAdamW(torch.optim.AdamW):
     gradient: Gradient | None = None
     _known: Gradient | None = None
 
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         if self.gradient is None or self.gradient is not self._known:
             usual: Any = torch.optim.AdamW.step
             # Once there has been a plain AdamW, its step runs the hooks too, which run around this one.

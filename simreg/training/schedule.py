@@ -37,8 +37,8 @@ class Schedule:
         self._settings, self._sampling = settings, sampling
         self._is_open_ended = bool(settings.max_steps)
         kinds = len(np.unique(regularized[used]))
-        self._batches = max(self._batches_in(len(self._used)), kinds)
-        self.steps = settings.max_steps or settings.epochs * self._batches
+        self.epoch_steps = max(self._batches_in(len(self._used)), kinds)
+        self.steps = settings.max_steps or settings.epochs * self.epoch_steps
 
     @classmethod
     def of(cls, plan: Plan, rows: int, settings: Train) -> Self:
@@ -63,7 +63,7 @@ class Schedule:
         parts = {bool(kind): random.permutation(used[kinds == kind]) for kind in np.unique(kinds)}
         if (
             not self._is_open_ended
-            and sum(self._batches_in(len(rows)) for rows in parts.values()) > self._batches
+            and sum(self._batches_in(len(rows)) for rows in parts.values()) > self.epoch_steps
         ):
             # The two parts' remainders fit in one batch, so the larger part hands its own over.
             larger = max(parts, key=lambda kind: len(parts[kind]))

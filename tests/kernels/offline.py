@@ -69,7 +69,7 @@ ENCODER_SUITES = {
 
 # Row counts on each route, and in one chunk or many, that Triton would specialise differently.
 FIRST_COUNTS = (100, 9000)
-LATER_COUNTS = (1, 2, 16, 127, 128, 1000, 1025, 4096, 8192, 8193, 81920, 131072)
+LATER_COUNTS = (0, 1, 2, 16, 127, 128, 1000, 1025, 4096, 8192, 8193, 81920, 131072)
 
 
 class AbsentGpu:
@@ -92,6 +92,9 @@ def run_case(count, measure, dtype, masked, widths):
     options = Options(measure, "auto", z_grad=True, h_grad=True)
     values, state = Call(zs, hs, options).forward(mask)
     Call(zs, hs, options).backward(values, state)
+    # Copied, these must get the strides that a longer slice of them gets.
+    by_column = [torch.empty(widths[0], 2**18, dtype=dtype, device="meta").T[:count]] * 3
+    Call(by_column, hs, options).forward(mask)
 
 
 def run_encoder_case(count, case):

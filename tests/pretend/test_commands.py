@@ -135,7 +135,7 @@ def test_every_method(folder, card, precision):
 
 def stopped_and_resumed():
     command = shlex.split(f"{TRAIN} bias.threshold=0 train.save_steps=1 train.top_layers=1")
-    with mock.patch("simreg.training.loop._judge", side_effect=[None] * 10 + [KeyboardInterrupt]):
+    with mock.patch("simreg.training.loop.seed_step", side_effect=[None] * 10 + [KeyboardInterrupt]):
         assert main(command) == 130
     return main(command)
 

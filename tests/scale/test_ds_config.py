@@ -66,7 +66,11 @@ def test_the_files_own_values_are_kept(tmp_path):
         ({"optimizer": {"type": "Lamb"}}, "another optimizer"),
         ({"scheduler": {"type": "OneCycle"}}, "scheduler OneCycle"),
         ({"zero_optimization": {"stage": "2"}}, "must be 0, 1, 2 or 3"),
-        ({"zero_optimization": {"stage": 2, "overlap_com": True}}, "DeepSpeed refuses .* overlap_com"),
+        (
+            {"zero_optimization": {"stage": 2, "overlap_com": True}},
+            "DeepSpeed refuses .* zero_optimization.overlap_com",
+        ),
+        ({"compile": {"disable": False}}, "DeepSpeed refuses .* compile.disable"),
         ({"comet": {"enabled": True}}, "pip install comet_ml"),
         ({"gradient_clipping": "1.0"}, "must be a number"),
         ("", "one JSON object"),

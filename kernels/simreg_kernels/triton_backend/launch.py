@@ -256,7 +256,9 @@ def _one_stride(layers: Sequence[Tensor]) -> tuple[Tensor, ...]:
     stride = (layers[0].stride(0), 1)
     if all(x.stride() == stride for x in layers):
         return tuple(layers)
-    return tuple(x.contiguous() for x in layers)
+    # `contiguous` leaves the strides of a tensor of 0 or 1 rows, or of 1 column, and Triton compiles a 1 in.
+    whole = (layers[0].shape[1], 1)
+    return tuple(x if x.stride() == whole else x.new_empty(x.shape).copy_(x) for x in layers)
 
 
 @cache
