@@ -11,8 +11,7 @@ from torch import Tensor
 
 from simreg_kernels.backends import Options, value_dtype
 from simreg_kernels.peers import Peers, send
-from simreg_kernels.torch_backend import layer, stacked
-from simreg_kernels.torch_backend.algebra import Outcome
+from simreg_kernels.torch_backend import layer
 from simreg_kernels.torch_backend.rows import live_rows
 
 
@@ -21,28 +20,17 @@ def state_sizes(
 ) -> list[tuple[int, torch.dtype]]:
     z, h = zs[0], hs[0]
     count, widths = z.shape[0], (z.shape[1], h.shape[1])
-    sizes = [layer.state_size(count, widths, mask is not None, options)] * len(zs)
-    return [
-        (size, value_dtype(z, h)) for size in (*sizes, stacked.state_size(len(zs), count, widths, options))
-    ]
+    return [(layer.state_size(count, widths, mask is not None, options), value_dtype(z, h))] * len(zs)
 
 
 def forward(
     zs: Sequence[Tensor], hs: Sequence[Tensor], mask: Tensor | None, options: Options
 ) -> tuple[Tensor, list[Tensor]]:
     live = live_rows(mask)
-    *states, shared = [
-        zs[0].new_empty(size, dtype=dtype) for size, dtype in state_sizes(zs, hs, mask, options)
-    ]
+    states = [zs[0].new_empty(size, dtype=dtype) for size, dtype in state_sizes(zs, hs, mask, options)]
     with torch.inference_mode():
-        values = stacked.forward(zs, hs, options, shared) if live is None else None
-        if values is None:
-            shared.zero_()
-            values = layer.forward([*zip(zs, hs, strict=True)], live, options, states)
-        else:
-            for state in states:
-                layer.mark(state.zero_(), Outcome.STACKED)
-    return _like(shared, values), [*states, shared]
+        values = layer.forward([*zip(zs, hs, strict=True)], live, options, states)
+    return _like(states[0], values), states
 
 
 def has_lost_digits(
@@ -55,9 +43,7 @@ def forward_across_ranks(
     zs: Sequence[Tensor], hs: Sequence[Tensor], options: Options, peers: Peers
 ) -> tuple[Tensor, list[Tensor]]:
     values, states = [], []
-    for pair, (size, dtype) in zip(
-        zip(zs, hs, strict=True), state_sizes(zs, hs, None, options), strict=False
-    ):
+    for pair, (size, dtype) in zip(zip(zs, hs, strict=True), state_sizes(zs, hs, None, options), strict=True):
         for precision in (dtype, torch.float64):
             state = zs[0].new_empty(size, dtype=precision)
             (value,) = layer.attempt([pair], None, options, [state], peers)
@@ -79,11 +65,8 @@ def backward(
     live = live_rows(mask)
     grads = [[x.new_empty(x.shape) for x in (zs, hs)[side]] for side in options.grad_sides]
     with torch.inference_mode():
-        if layer.outcome_of(state[0]) is Outcome.STACKED:
-            stacked.backward(grad, zs, hs, options, state[-1], grads)
-        else:
-            for upstream, z, h, saved, *outs in zip(grad, zs, hs, state[: len(zs)], *grads, strict=True):
-                layer.backward(upstream, (z, h), live, options, saved, outs)
+        for upstream, z, h, saved, *outs in zip(grad, zs, hs, state, *grads, strict=True):
+            layer.backward(upstream, (z, h), live, options, saved, outs)
     return [out for side in grads for out in side]
 
 

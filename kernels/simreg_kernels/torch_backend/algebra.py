@@ -30,8 +30,6 @@ class Outcome(IntEnum):
     FLAT = 1
     NAN = 2
     NEEDS_FLOAT64 = 3
-    STACKED = 4
-    REGULAR_IN_BF16 = 5
 
 
 class Variation(NamedTuple):

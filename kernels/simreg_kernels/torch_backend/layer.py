@@ -14,9 +14,7 @@ from torch import Tensor
 
 from simreg_kernels.backends import Options, larger
 from simreg_kernels.peers import Peers
-from simreg_kernels.torch_backend import bf16_moments
 from simreg_kernels.torch_backend.algebra import Outcome, Variation, classify, cross_weight
-from simreg_kernels.torch_backend.bf16_moments import Bf16Moments
 from simreg_kernels.torch_backend.moments import Moments
 from simreg_kernels.torch_backend.rows import Side, live_count, remove_radial_part, rows_in, scale_and_centre
 from simreg_kernels.torch_backend.tiles import Tiles
@@ -71,13 +69,11 @@ def attempt(
     products = (_products(pair, live, options, states[0].dtype, peers) for pair in pairs)
     if pairs[0][0].is_cpu:
         # One layer at a time stays in the cache.
-        return [
-            _finish(each, each.sums, options, state) for each, state in zip(products, states, strict=True)
-        ]
+        return [_value(each, each.sums, options, state) for each, state in zip(products, states, strict=True)]
     queued = list(products)
     sums = torch.stack([each.sums for each in queued]).cpu()
     return [
-        _finish(each, read, options, state) for each, read, state in zip(queued, sums, states, strict=True)
+        _value(each, read, options, state) for each, read, state in zip(queued, sums, states, strict=True)
     ]
 
 
@@ -88,22 +84,11 @@ def _products(
     sides = [scale_and_centre(x, live, measure.unit_rows, precision, peers) for x in pair]
     if _route(sides[0].count, [side.width for side in sides], options) is Tiles:
         return Tiles(sides, measure)
-    if peers is None and bf16_moments.suits(sides, measure) and _is_far_from_one(sides, options):
-        return Bf16Moments(sides, measure)
     return Moments(sides, measure, peers)
 
 
-def _finish(products: Tiles | Moments, sums: Tensor, options: Options, state: Tensor) -> float | None:
-    """From a route's products, and their `sums` on the host, to the value and the state."""
-    value = _value(products, sums, options, state)
-    if value is None and isinstance(products, Bf16Moments):
-        exact = Moments(products.sides, options.measure)
-        return _value(exact, exact.sums, options, state)
-    return value
-
-
 def _value(products: Tiles | Moments, sums: Tensor, options: Options, state: Tensor) -> float | None:
-    """None if the products need more precision."""
+    """From a route's products, and their `sums` on the host, to the state and the value, if it is precise."""
     (cross, variations), sides, measure = products.measured(sums), products.sides, options.measure
     if isinstance(products, Moments) and _needs_float64(variations, state):
         return _without_factors(state, Outcome.NEEDS_FLOAT64)
@@ -116,26 +101,24 @@ def _value(products: Tiles | Moments, sums: Tensor, options: Options, state: Ten
     if options.grad_sides:
         sizes = _part_sizes(type(products), sides[0].count, [side.width for side in sides], options)
         _, scales, means, *factors, unused = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
-        mark(state, Outcome.REGULAR_IN_BF16 if isinstance(products, Bf16Moments) else outcome)
+        _mark(state, outcome)
         torch.cat([side.scale for side in sides], out=scales.unsqueeze(1))
         torch.cat([side.mean for side in sides], out=means)
         for side, factor in zip(options.grad_sides, factors, strict=True):
             alpha = -value / variations[side].squared_norm(measure)
             products.write_factor(factor, side, alpha, beta, variations[side].kept_mean(measure))
-            if isinstance(products, Bf16Moments) and not products.is_accurate(side, factor):
-                return None
         if unused.numel():
             unused.zero_()
     return value
 
 
-def mark(state: Tensor, outcome: Outcome) -> None:
+def _mark(state: Tensor, outcome: Outcome) -> None:
     """Also on the host, so that the backward pass need not wait for the device."""
     state[:1].fill_(outcome)
     vars(state)["outcome"] = outcome
 
 
-def outcome_of(state: Tensor) -> Outcome:
+def _outcome_of(state: Tensor) -> Outcome:
     """A state that was copied on its way, as offloading does, has only its first number to say."""
     known = vars(state).get("outcome")
     return Outcome(int(state[0])) if known is None else known
@@ -150,13 +133,13 @@ def backward(
     grads: Sequence[Tensor],
 ) -> None:
     """Writes `upstream` times the value's gradient to `grads`, one for each side in `options.grad_sides`."""
-    outcome = outcome_of(state)
+    outcome = _outcome_of(state)
     widths = [x.shape[1] for x in pair]
     count = live_count(pair[0], live)
     if outcome == Outcome.NEEDS_FLOAT64:
         state = state.new_empty(state.shape, dtype=torch.float64)
         forward([pair], live, options, [state])
-        outcome = outcome_of(state)
+        outcome = _outcome_of(state)
 
     if live is not None or outcome == Outcome.FLAT:
         for grad in grads:
@@ -164,10 +147,10 @@ def backward(
     if outcome == Outcome.NAN:
         for grad in grads:
             grad[slice(None) if live is None else live] = math.nan
-    if outcome not in (Outcome.REGULAR, Outcome.REGULAR_IN_BF16):
+    if outcome != Outcome.REGULAR:
         return
 
-    route = Bf16Moments if outcome == Outcome.REGULAR_IN_BF16 else _route(count, widths, options)
+    route = _route(count, widths, options)
     sizes = _part_sizes(route, count, widths, options)
     _, scales, means, *factors, _ = state.split_with_sizes([*sizes, state.numel() - sum(sizes)])
     frames = zip(pair, scales.view(2, count, 1).unbind(), means.split_with_sizes(widths), strict=True)
@@ -188,14 +171,6 @@ def _route(count: int, widths: Sequence[int], options: Options) -> type[Tiles] |
     return Tiles if options.on_tiles(count, tile_limit(sum(widths))) else Moments
 
 
-def _is_far_from_one(sides: Sequence[Side], options: Options) -> bool:
-    """Whether the similarity of a few rows leaves hope for bf16 products."""
-    few = sides[0].take(bf16_moments.sample(sides[0].count))
-    value_only = Options(options.measure, "tiles", z_grad=False, h_grad=False)
-    (value,) = forward([[side.x for side in sides]], few.live, value_only, [few.mean.new_empty(0)])
-    return 0 < value < bf16_moments.MAX_SIMILARITY
-
-
 def _part_sizes(
     route: type[Tiles] | type[Moments], count: int, widths: Sequence[int], options: Options
 ) -> list[int]:
@@ -204,7 +179,7 @@ def _part_sizes(
 
 
 def _without_factors(state: Tensor, outcome: Outcome) -> float | None:
-    mark(state.zero_(), outcome)
+    _mark(state.zero_(), outcome)
     return {Outcome.NAN: math.nan, Outcome.FLAT: 0.0}.get(outcome)
 
 

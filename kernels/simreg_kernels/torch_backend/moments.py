@@ -28,8 +28,6 @@ from simreg_kernels.torch_backend.rows import Side, chunks
 class Moments:
     """The second moments of the centred rows of z and h, set side by side. It is read as `Tiles` is."""
 
-    operands: torch.dtype | None = None  # Of the large products, where not the working precision.
-
     def __init__(self, sides: Sequence[Side], measure: Measure, peers: Peers | None = None) -> None:
         z, h = sides
         self.sides, self.measure = sides, measure
@@ -74,18 +72,11 @@ class Moments:
         terms = like.new_empty(2, ROW_TERMS, sides[0].count)
         weighted = like.new_zeros(2, ROW_TERMS, joint_width)
         for span, joint in _joint_chunks(sides):
-            self._add_products(joint, first=span.start == 0)
+            lower_gram(self.moments, joint.T, accumulate=span.start > 0)
             norms = torch.stack([torch.linalg.vector_norm(joint[:, s], dim=1) for s in self.columns])
             terms[..., span] = row_terms(norms.square_(), scale[:, span])
             weighted.flatten(0, 1).addmm_(terms.flatten(0, 1)[:, span], joint)
         return terms, weighted
-
-    def _add_products(self, joint: Tensor, first: bool) -> None:
-        lower_gram(self.moments, joint.T, accumulate=not first)
-
-    @staticmethod
-    def _add_product(y: Tensor, joint: Tensor, matrix: Tensor) -> Tensor:
-        return y.addmm_(joint, matrix)
 
     @staticmethod
     def factor_size(count: int, width: int, joint_width: int) -> int:
@@ -93,24 +84,23 @@ class Moments:
 
     def write_factor(self, out: Tensor, side: int, alpha: float, beta: float, kept_mean: float) -> None:
         columns, others = self.columns[side], self.columns[1 - side]
-        matrix, bias, w = unpack(out, columns.stop - columns.start, self.moments.shape[0])
+        matrix, bias, w = _unpack(out, columns.stop - columns.start, self.moments.shape[0])
         torch.mul(self.moments[columns, columns], alpha, out=matrix[columns])
         torch.mul(self.moments[others, columns], beta, out=matrix[others])
         torch.add(alpha * self.biases[side, columns], self.biases[1 - side, columns], alpha=beta, out=bias)
         torch.add(alpha * (self.row_sums[side] + kept_mean), self.row_sums[1 - side], alpha=beta, out=w)
 
-    @classmethod
+    @staticmethod
     def gradient(
-        cls, sides: Sequence[Side], side: int, factor: Tensor, out: Tensor | None
+        sides: Sequence[Side], side: int, factor: Tensor, out: Tensor | None
     ) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Yields a span, its c and its y, which lies in `out` if that is given."""
         widths = [each.width for each in sides]
-        matrix, bias, w = unpack(factor, widths[side], sum(widths))
-        matrix = matrix.to(cls.operands or matrix.dtype)
+        matrix, bias, w = _unpack(factor, widths[side], sum(widths))
         for span, joint in _joint_chunks(sides):
             c = joint.split(widths, dim=1)[side]
             y = torch.addcmul(bias, c, w[span, None], value=-1, out=None if out is None else out[span])
-            yield span, c, cls._add_product(y, joint, matrix)
+            yield span, c, y.addmm_(joint, matrix)
 
 
 def _joint_chunks(sides: Sequence[Side]) -> Iterator[tuple[slice, Tensor]]:
@@ -125,6 +115,6 @@ def _joint_chunks(sides: Sequence[Side]) -> Iterator[tuple[slice, Tensor]]:
         yield span, joint
 
 
-def unpack(factor: Tensor, width: int, joint_width: int) -> tuple[Tensor, Tensor, Tensor]:
+def _unpack(factor: Tensor, width: int, joint_width: int) -> tuple[Tensor, Tensor, Tensor]:
     matrix, bias, w = factor.tensor_split([joint_width * width, (joint_width + 1) * width])
     return matrix.view(joint_width, width), bias, w

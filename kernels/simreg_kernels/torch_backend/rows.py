@@ -49,10 +49,6 @@ class Side:
     def mean_trace(self, count: int) -> Tensor:
         return count * self.mean.dot(self.mean)
 
-    def take(self, rows: Tensor) -> "Side":
-        """Some of the live rows, with the mean of all."""
-        return Side(self.x, rows if self.live is None else self.live[rows], self.scale[rows], self.mean)
-
     def centred(self, span: slice, out: Tensor | None = None) -> Tensor:
         rows = _read(self.x, self.live, span, self.mean.dtype, out)
         return torch.addcmul(self.mean.neg(), rows, rows_in(self.scale, span), out=out)
@@ -118,7 +114,7 @@ def live_count(x: Tensor, live: Tensor | None) -> int:
     return x.shape[0] if live is None else live.shape[0]
 
 
-def squares_fit(norms: Tensor) -> bool:
+def _squares_fit(norms: Tensor) -> bool:
     """Whether rows of these lengths can be multiplied as they are. Not so with a zero or a NaN."""
     limits, (low, high) = torch.finfo(norms.dtype), torch.aminmax(norms)
     return low.item() > limits.tiny**0.35 and high.item() < limits.max**0.45
@@ -139,7 +135,7 @@ def _inverse_norms(rows: Tensor, out: Tensor) -> Tensor:
     limits = torch.finfo(rows.dtype)
     norms = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
     # On a GPU, asking would cost more than the careful way.
-    if rows.is_cpu and squares_fit(norms):
+    if rows.is_cpu and _squares_fit(norms):
         return torch.reciprocal(norms, out=out)
     # Some squares may leave the dtype's range: measure each row in units of its largest entry.
     peak = rows.abs().amax(dim=1, keepdim=True).clamp_(min=limits.tiny)

@@ -16,7 +16,7 @@ from simreg_kernels.torch_backend.products import lower_gram, mirror
 from simreg_kernels.torch_backend.rows import Side
 
 
-def centre_rsms(grams: Tensor, is_zero: Tensor | bool, measure: Measure) -> None:
+def _centre_rsms(grams: Tensor, is_zero: Tensor, measure: Measure) -> None:
     """Turns the Gram matrices (..., n, n) of centred rows into the measure's centred RSMs, in place."""
     count, sq_norm = grams.shape[-1], grams.diagonal(dim1=-2, dim2=-1)
     if measure is not Measure.PLAIN_CKA:
@@ -43,7 +43,7 @@ class Tiles:
 
         sq_norm = both.diagonal(dim1=1, dim2=2)
         traces, lengths = sq_norm.sum(dim=1), torch.linalg.vector_norm(sq_norm, dim=1)
-        centre_rsms(both, torch.cat([side.scale for side in sides]).view(2, count) == 0, measure)
+        _centre_rsms(both, torch.cat([side.scale for side in sides]).view(2, count) == 0, measure)
         cross = torch.mul(*self.rsms).sum().expand(2)
         inners = torch.linalg.vector_norm(both, dim=2).square_().sum(dim=1)
         mean_traces = torch.stack([side.mean_trace(count) for side in sides])
