@@ -23,14 +23,7 @@ def send(value: Tensor, device: torch.device) -> Tensor:
     """A plain copy from the host would first wait for all the work that the device has queued."""
     if not value.is_cpu or device.type == "cpu":
         return value.to(device)
-    sent = (value.pin_memory() if device.type == "cuda" else value).to(device, non_blocking=True)
-    vars(sent)["as_sent"] = value
-    return sent
-
-
-def as_sent(value: Tensor) -> Tensor:
-    """An input on the host. If it came by `send`, that takes no wait."""
-    return vars(value)["as_sent"] if "as_sent" in vars(value) else value.cpu()
+    return (value.pin_memory() if device.type == "cuda" else value).to(device, non_blocking=True)
 
 
 def messenger(group: "dist.ProcessGroup | None", device: torch.device) -> torch.device:

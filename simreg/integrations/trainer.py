@@ -43,7 +43,7 @@ class SimRegTrainer(Trainer):
         self._set_signature_columns_if_needed()
         self._guide_columns: frozenset[str] = regularizer.guide_input_names
         self._signature_columns: list[str] = [*self._signature_columns, *sorted(self._guide_columns)]
-        self._network = Network(self.model, "model")
+        self._network: Network = Network(self.model, "model")
         # The loss is a mean over one micro-batch. Only with this off does Trainer divide it by their number.
         self.model_accepts_loss_kwargs = False
 

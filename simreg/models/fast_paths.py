@@ -1,4 +1,4 @@
-"""Work that a forward pass can skip. Each saving is tried first, and kept only if it changes no result."""
+"""Work that a CPU can skip. Each saving is tried first, and kept only if it changes no result."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import masking_utils
 
-from simreg.errors import is_out_of_memory
 from simreg.models.cpu_products import gains_from_onednn, onednn_linear
 from simreg.models.dropout import dropout_of
 from simreg.models.lower_states import Frozen, LowerStates
@@ -18,9 +16,7 @@ from simreg.models.packing import Packing
 from simreg.models.stack import running_as, stack_of
 from simreg.regularizer.layers import Layer
 from simreg.regularizer.network import Network
-
-# The relative difference that rounding explains, in float32.
-_TOLERANCE = 1e-4
+from simreg.regularizer.trial import LEAST_LOGIT, TOLERANCES, attempt, difference
 
 
 class FastPaths:
@@ -33,12 +29,12 @@ class FastPaths:
         self.reads_first_token = False
         # Modules that run in a quicker way.
         self._forwards: dict[nn.Module, Callable] = {}
+        # A GPU has the packed step, and without it is bound by launches, which these would only add to.
+        if self._network.device.type != "cpu":
+            return
         if frozen and frozen.top_layers < len(self._layers):
             lower = LowerStates(model, frozen)
             self.lower = lower if self._agrees(lower.applied()) else None
-        # A GPU is bound by launches, which the rest would only add to.
-        if self._network.device.type != "cpu":
-            return
         for each in model.modules():
             if type(each) is nn.Dropout and not each.inplace:
                 self._forwards[each] = partial(dropout_of, each)
@@ -62,8 +58,6 @@ class FastPaths:
         with ExitStack() as stack:
             for module, forward in self._forwards.items():
                 stack.enter_context(running_as(module, forward))
-            if self._network.device.type != "cpu":
-                stack.enter_context(_masks_unread())
             if are_numbers and self.lower and all(each >= self.lower.cut + gradients for each in numbers):
                 stack.enter_context(self.lower.applied())
                 start = self.lower.cut
@@ -83,23 +77,16 @@ class FastPaths:
         places = live[1].nonzero()[:, 0]
         network, alone = self._network, {name: each[1:, places] for name, each in self._sample.items()}
         with torch.no_grad(), network.evaluating():
-            try:
-                got, wanted = (
-                    network.logits_of(network.module(**each))[-1] for each in (self._sample, alone)
-                )
-            except (RuntimeError, IndexError):
-                return False
-        return bool((got - wanted).abs().max() <= _TOLERANCE * wanted.abs().max().clamp(min=0.1))
+            found = attempt(
+                lambda: [network.logits_of(network.module(**x))[-1] for x in (self._sample, alone)]
+            )
+        return not isinstance(found, Exception) and _is_near(found[0], found[1], LEAST_LOGIT)
 
     def _agrees(self, saving: AbstractContextManager) -> bool:
-        plain = self._plain
-        try:
-            pairs = zip(self._results(saving), plain, strict=True)
-            return all((got - wanted).norm() <= _TOLERANCE * wanted.norm() for got, wanted in pairs)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            return False
+        plain, found = self._plain, attempt(lambda: self._results(saving))
+        return not isinstance(found, Exception) and all(
+            _is_near(*each) for each in zip(found, plain, strict=True)
+        )
 
     @cached_property
     def _plain(self) -> list[Tensor]:
@@ -115,17 +102,8 @@ class FastPaths:
         return [each.cpu() for each in (logits, *firsts)]
 
 
-@contextmanager
-def _masks_unread() -> Iterator[None]:
-    """Transformers would wait for the device in each pass, to ask whether the batch has any padding."""
-    masks = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS
-    usual = masks["sdpa"]
-    never = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
-    masks["sdpa"] = lambda *args, **options: usual(*args, **options | never)
-    try:
-        yield
-    finally:
-        masks["sdpa"] = usual
+def _is_near(got: Tensor, wanted: Tensor, least_size: float = 0.0) -> bool:
+    return difference(got, wanted, least_size) <= TOLERANCES[torch.float32]
 
 
 def _may_pack(network: Network) -> bool:

@@ -1,10 +1,9 @@
-"""The output of a model's frozen lower layers, computed once for each row and shared between models."""
+"""The output of a model's frozen lower layers, computed once for each row and shared. For a CPU."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from hashlib import blake2b
 from typing import Any
 
 import torch
@@ -12,21 +11,9 @@ from torch import Tensor, nn
 
 from simreg.models.identity import weights_digest
 from simreg.models.stack import below, input_of, running_as, stack_of
-from simreg.regularizer.cache import TENSOR_OVERHEAD_BYTES
-from simreg.regularizer.device import free_bytes
+from simreg.regularizer.cache import RowCache, example_keys
 from simreg.regularizer.network import Network
-from simreg_kernels.peers import as_sent, send
-
-# Of a GPU's free memory. It computes a state again about as fast as it could fetch one from the host.
-_GPU_SHARE = 1 / 8
-
-
-@dataclass
-class StateCache:
-    """On the model's device. Once full it stays as it is: under shuffling, evicting would gain nothing."""
-
-    states: dict[Hashable, Tensor] = field(default_factory=dict, repr=False)
-    used_bytes: int = 0
+from simreg.regularizer.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -34,8 +21,7 @@ class Frozen:
     """All of a model below its `top_layers`."""
 
     top_layers: int
-    cache: StateCache
-    budget_bytes: float
+    cache: RowCache
 
 
 class LowerStates:
@@ -44,11 +30,6 @@ class LowerStates:
         self._layers = stack_of(model)
         self.cut = len(self._layers) - frozen.top_layers
         self._state: Tensor | None = None
-        self._budget_bytes, device = frozen.budget_bytes, self._network.device
-        if device.type != "cpu":
-            self._budget_bytes = min(
-                self._budget_bytes, frozen.cache.used_bytes + _GPU_SHARE * free_bytes(device)
-            )
         # How many values a lower layer returns beside its state. None where it returns the state alone.
         self._extras: int | None = None
         with self._layers[0].register_forward_hook(self._note_output):
@@ -75,46 +56,20 @@ class LowerStates:
         return self._state if self._extras is None else (self._state, *[None] * self._extras)
 
     def _look_up(self, model: Any, args: tuple, inputs: dict[str, Tensor]) -> None:
-        self._state, cache, device = None, self._frozen.cache, self._network.device
-        host = {name: as_sent(value) for name, value in sorted(inputs.items())}
-        live = host["attention_mask"].bool()
-        # Tokens and their places, without the padding after them.
-        ends = (live * torch.arange(1, live.shape[1] + 1)).amax(1).clamp(min=1).tolist()
-        rows = torch.stack(list(host.values()), dim=1).numpy()
-        keys = [
-            (self.digest, model.dtype, blake2b(row[:, :end].tobytes(), digest_size=16).digest())
-            for row, end in zip(rows, ends, strict=True)
-        ]
-        states = {key: cache.states[key] for key in keys if key in cache.states}
-        missing = list({key: row for row, key in enumerate(keys) if key not in states}.values())
-        # A row that runs alone gets the same bits whichever stage meets it first, as resuming needs.
-        # A GPU would idle, and is not deterministic anyway.
-        for group in [[row] for row in missing] if device.type == "cpu" else filter(None, [missing]):
-            own = [ends[row] for row in group]
-            computed = self._compute(
-                {name: send(each[group, : max(own)], device) for name, each in host.items()}
-            )
-            packed = computed.flatten(0, 1).index_select(0, send(_places(own, max(own)), device))
-            new = dict(zip((keys[row] for row in group), packed.split(own), strict=True))
-            states |= new
-            if (
-                cache.used_bytes + (size := packed.nbytes + TENSOR_OVERHEAD_BYTES * len(own))
-                <= self._budget_bytes
-            ):
-                cache.states.update(new.items())
-                cache.used_bytes += size
-        packed = torch.cat([states[key] for key in keys])
-        padded = packed.new_zeros(live.numel(), packed.shape[1])
-        self._state = padded.index_copy_(0, send(_places(ends, live.shape[1]), device), packed).unflatten(
-            0, live.shape
-        )
+        self._state, batch = None, self._network.parse_unlabelled(inputs)
+        keys = [(self.digest, model.dtype, each) for each in example_keys(batch, with_targets=False) or ()]
+
+        def compute(rows: list[int]) -> list[Rows]:
+            # A row that runs alone gets the same bits whichever stage meets it first, as resuming needs.
+            states = [self._compute(batch.take([row]).inputs)[0] for row in rows]
+            return [Rows(torch.cat(states), [*map(len, states)])]
+
+        ((values, counts),) = self._frozen.cache.rows(keys, compute, self._network.device)
+        state = values.new_zeros(len(batch), batch.width, values.shape[1])
+        state[torch.arange(batch.width) < torch.tensor(counts)[:, None]] = values
+        self._state = state
 
     def _compute(self, inputs: dict[str, Tensor]) -> Tensor:
         """Outside autocast, so that scoring can share the result. `forward` skips the model's own hooks."""
-        with torch.no_grad(), torch.autocast(self._network.device.type, enabled=False):
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return input_of(self._layers[self.cut], partial(self._model.forward, **inputs))
-
-
-def _places(lengths: list[int], width: int) -> Tensor:
-    """Of each row's first tokens, in a flattened batch of this width."""
-    return (torch.arange(width) < torch.tensor(lengths)[:, None]).flatten().nonzero()[:, 0]

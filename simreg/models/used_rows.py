@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from simreg.models.spec import Collator, each_batch, sample_of
 from simreg.regularizer.forward import nodes_before
-from simreg.regularizer.invariance import undisturbed
 from simreg.regularizer.network import Network
+from simreg.regularizer.trial import undisturbed
 
 
 class UsedRows:

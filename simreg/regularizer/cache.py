@@ -1,7 +1,7 @@
-"""A guide's rows, kept per example so that later epochs skip the guide."""
+"""Rows of a guide or of frozen layers, kept by each example's content so that later epochs skip the work."""
 
 import pickle
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -12,63 +12,91 @@ from torch.utils._pytree import tree_map_only
 from simreg.regularizer.batch import Batch, picker
 from simreg.regularizer.device import free_bytes
 from simreg.regularizer.rows import Rows
+from simreg_kernels.peers import send
 
 # What Python and torch spend on each small tensor, beyond its numbers.
-TENSOR_OVERHEAD_BYTES = 512
+_TENSOR_OVERHEAD_BYTES = 512
 # Of the device's free memory. What the cache holds beyond that goes to the host.
 _DEVICE_SHARE = 1 / 8
 
 
-class FeatureCache:
+class RowCache:
     """Fills up and then stays as it is: under shuffling, evicting would gain nothing."""
 
-    def __init__(self, budget_bytes: int) -> None:
+    def __init__(self, budget_bytes: float = 0) -> None:
         self.budget_bytes = budget_bytes
-        self.used_bytes = 0
-        self.is_full = budget_bytes == 0
+        self.clear(torch.device("cpu"))
+
+    @property
+    def is_full(self) -> bool:
+        return self._has_overflowed or not self.budget_bytes
+
+    def clear(self, device: torch.device) -> None:
+        self.entries: dict[Hashable, list[Tensor]] = {}
+        self._used_bytes, self._has_overflowed = 0, False
+        self._device_bytes = _DEVICE_SHARE * free_bytes(device)
+
+    def rows(
+        self, keys: Sequence[Hashable], compute: Callable[[list[int]], list[Rows]], device: torch.device
+    ) -> list[Rows]:
+        """Of each layer. `compute` gets the places of the keys that are missing."""
+        found = {place: self.entries[key] for place, key in enumerate(keys) if key in self.entries}
+        if missing := [place for place in range(len(keys)) if place not in found]:
+            computed = compute(missing)
+            self._put([keys[place] for place in missing], computed)
+            if not found:
+                return computed
+            found |= zip(missing, _by_example(computed), strict=True)
+        return [
+            Rows(torch.cat([send(example, device) for example in examples]), list(map(len, examples)))
+            for examples in zip(*(found[place] for place in range(len(keys))), strict=True)
+        ]
+
+    def _put(self, keys: Sequence[Hashable], layers: Sequence[Rows]) -> None:
+        size = sum(rows.values.nbytes + _TENSOR_OVERHEAD_BYTES * len(keys) for rows in layers)
+        self._has_overflowed |= self._used_bytes + size > self.budget_bytes
+        if self.is_full:
+            return
+        self._used_bytes += size
+        if self._used_bytes > self._device_bytes:
+            # The host never reads these, and the copies back are queued behind this one.
+            layers = [Rows(x.to("cpu", non_blocking=x.is_cuda), counts) for x, counts in layers]
+        self.entries.update(zip(keys, _by_example(layers), strict=True))
+
+
+class GuideCache(RowCache):
+    """Empties itself when the guide changes."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        super().__init__(budget_bytes)
         self.is_guide_fixed = False
-        self._entries: dict[bytes, list[Tensor]] = {}
         self._made_by: Hashable = None
         # A few values of each of the guide's tensors, and whether they have differed since. On its device.
         self._watched: list[Tensor] = []
         self._sample = self._has_moved = torch.zeros(0)
-        self._device_bytes = 0.0
 
-    def look_up(self, keys: Sequence[bytes], guide: nn.Module, settings: Hashable) -> dict[int, list[Tensor]]:
-        """The entries, by their place among the keys. The cache empties itself if the guide has changed."""
+    def watch(self, keys: Sequence[Hashable], guide: nn.Module, settings: Hashable) -> None:
+        """Before these keys are looked up."""
         tensors = [*guide.parameters(), *guide.buffers()]
         made_by = (settings, *((tensor.data_ptr(), tensor._version) for tensor in tensors))
-        # Updates through `.data`, as in a moving average, leave the version counter alone.
-        if made_by != self._made_by:
+        if is_new := made_by != self._made_by:
             self._watched = [*map(_last_bytes, tensors)]
+        # Updates through `.data`, as in a moving average, leave the version counter alone.
         sample = _joined(self._watched)
-        if made_by != self._made_by:
-            self._start_anew(made_by, sample)
-        self._has_moved = self._has_moved | (sample != self._sample).any()
-        found = {place: self._entries[key] for place, key in enumerate(keys) if key in self._entries}
+        if not is_new:
+            self._has_moved = self._has_moved | (sample != self._sample).any()
         # Reading that flag waits for the device, so it is read only when an entry is about to be used.
-        if found and not self.is_guide_fixed and self._has_moved:
-            self._start_anew(made_by, sample)
-            return {}
-        return found
+        if is_new or (not (self.is_guide_fixed or self.entries.keys().isdisjoint(keys)) and self._has_moved):
+            self.clear(sample.device)
+            self._made_by, self._sample, self._has_moved = (
+                made_by,
+                sample,
+                sample.new_zeros((), dtype=torch.bool),
+            )
 
-    def put(self, keys: Sequence[bytes], layers: Sequence[Rows]) -> None:
-        size = sum(rows.values.nbytes + TENSOR_OVERHEAD_BYTES * len(keys) for rows in layers)
-        self.is_full = self.is_full or self.used_bytes + size > self.budget_bytes
-        if self.is_full:
-            return
-        self.used_bytes += size
-        values = [rows.values for rows in layers]
-        if self.used_bytes > self._device_bytes:
-            # The host never reads these, and the copies back are queued behind this one.
-            values = [each.to("cpu", non_blocking=each.is_cuda) for each in values]
-        pieces = [each.split(rows.counts) for each, rows in zip(values, layers, strict=True)]
-        self._entries.update((key, [piece[i] for piece in pieces]) for i, key in enumerate(keys))
 
-    def _start_anew(self, made_by: Hashable, sample: Tensor) -> None:
-        self._entries, self.used_bytes, self.is_full, self._made_by = {}, 0, False, made_by
-        self._sample, self._has_moved = sample, sample.new_zeros((), dtype=torch.bool)
-        self._device_bytes = _DEVICE_SHARE * free_bytes(sample.device)
+def _by_example(layers: Sequence[Rows]) -> list[list[Tensor]]:
+    return [*map(list, zip(*(rows.values.split(rows.counts) for rows in layers), strict=True))]
 
 
 def _last_bytes(tensor: Tensor) -> Tensor:

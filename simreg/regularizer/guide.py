@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from simreg.errors import InputError
 from simreg.regularizer.batch import Batch, Criterion, is_per_example
-from simreg.regularizer.cache import FeatureCache, example_keys
+from simreg.regularizer.cache import GuideCache, example_keys
 from simreg.regularizer.chunking import Budget
 from simreg.regularizer.device import kernels_for
 from simreg.regularizer.forward import Autocast, Selection, run_chunk
@@ -20,7 +20,6 @@ from simreg.regularizer.invariance import InvarianceCheck, Invariances
 from simreg.regularizer.layers import Layers
 from simreg.regularizer.network import Network
 from simreg.regularizer.rows import Rows, concatenate
-from simreg_kernels.peers import send
 
 # (model rows, guide rows) -> a scalar
 Measure = Callable[[Tensor, Tensor], Tensor]
@@ -53,7 +52,7 @@ class GuideReader:
         self.inputs = inputs
         self.selections = selections
         self._target = target
-        self.cache = FeatureCache(cache_bytes)
+        self.cache = GuideCache(cache_bytes)
         self._check = InvarianceCheck(network, selections, is_frozen=True, stop_early=target != "gradients")
 
     @property
@@ -80,21 +79,11 @@ class GuideReader:
         if keys is None:
             return self._compute(batch, invariances, budget)
 
-        found = self.cache.look_up(keys, self.network.module, Autocast.current(self.network.device))
-        missing = [row for row in range(len(batch)) if row not in found]
-        if missing:
-            computed = self._compute(batch.take(missing), invariances, budget)
-            self.cache.put([keys[row] for row in missing], computed)
-            if not found:
-                return computed
-            pieces = [rows.values.split(rows.counts) for rows in computed]
-            found |= {row: [piece[i] for piece in pieces] for i, row in enumerate(missing)}
-        by_selection = zip(*(found[row] for row in range(len(batch))), strict=True)
         device = self.network.device
-        return [
-            Rows(torch.cat([send(example, device) for example in examples]), list(map(len, examples)))
-            for examples in by_selection
-        ]
+        self.cache.watch(keys, self.network.module, Autocast.current(device))
+        return self.cache.rows(
+            keys, lambda rows: self._compute(batch.take(rows), invariances, budget), device
+        )
 
     def parse(self, entries: Mapping[str, Any], criterion: Criterion | None) -> Batch:
         if self.inputs is None:

@@ -4,11 +4,8 @@ A step reorders examples, runs them apart and drops their padding. Most networks
 name nor a config says which. So the first batch of each layout lends three examples to a few forward passes.
 """
 
-import random
-import sys
-from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -16,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from simreg.errors import InputError, is_out_of_memory
+from simreg.errors import InputError
 from simreg.regularizer.batch import Batch
 from simreg.regularizer.device import RandomState, kernels_for
 from simreg.regularizer.forward import Autocast, Selection, rows_of
@@ -24,15 +21,11 @@ from simreg.regularizer.hooks import LayerHooks
 from simreg.regularizer.layers import Layer
 from simreg.regularizer.network import Network
 from simreg.regularizer.ranks import Ranks
-from simreg_kernels.peers import gather_numbers, send
+from simreg.regularizer.trial import LEAST_LOGIT, TOLERANCES, attempt, difference, undisturbed
+from simreg_kernels.peers import gather_numbers
 
-# The relative difference that rounding explains between passes of different shapes. Float64 models often
-# normalise in float32.
-TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 # Passes of one shape round alike, so they show a far smaller effect.
 _SAME_SHAPE_SHARE = 1e-2
-# Logits may be near zero by chance, and their rounding errors are not.
-LEAST_LOGIT = 0.1
 # Under ZeRO-3 every rank makes this many passes, whichever it needs.
 _MOST_PASSES = 13
 
@@ -140,12 +133,10 @@ class _Trial:
         """None if the network fails on this batch, as it may when an input was cut that should not be."""
         self.passes += 1
         layers = self._layers if exit_early else self._layers + self._top
-        try:
-            output, states = self._run(batch.to(self._network.device), layers, exit_early)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
+        ran = attempt(lambda: self._run(batch.to(self._network.device), layers, exit_early))
+        if isinstance(ran, Exception):
             return None
+        output, states = ran
         rows: dict[Layer, Sequence[Tensor]] = {}
         for layer in states:
             # A layer that the user chose must line up with the batch in every shape.
@@ -269,69 +260,7 @@ class _Trial:
         return output, states
 
 
-def difference(got: Tensor, wanted: Tensor, least_size: float = 0.0) -> float:
-    if got.shape != wanted.shape:
-        return torch.inf
-    got, wanted = got.double(), wanted.double()
-    size = max(float(wanted.norm()), least_size * wanted.numel() ** 0.5, sys.float_info.min)
-    return float((got - wanted).norm().nan_to_num(torch.inf)) / size
-
-
 def _may_use_tf32(module: nn.Module) -> bool:
     """It has float16's precision, and is cuDNN's default."""
     has_cudnn = any(isinstance(each, nn.RNNBase | nn.modules.conv._ConvNd) for each in module.modules())
     return has_cudnn or torch.backends.cuda.matmul.fp32_precision == "tf32"
-
-
-@contextmanager
-def undisturbed(network: Network) -> Iterator[None]:
-    """No graph, and afterwards the same random states, buffers and attributes.
-
-    A forward pass can change its module for good: BigBird gives up sparse attention on one short input.
-    """
-    with ExitStack() as stack:
-        stack.enter_context(torch.no_grad())
-        stack.enter_context(RandomState(network.device).restored())
-        stack.callback(random.setstate, random.getstate())
-        numpy = sys.modules.get("numpy")
-        if numpy:
-            stack.callback(numpy.random.set_state, numpy.random.get_state())
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        is_sharded, generator = network.is_sharded, torch.Generator().manual_seed(0)
-        for module in network.module.modules():
-            # ZeRO-3 keeps its own books in the modules' attributes.
-            states = [module._buffers] if is_sharded else [vars(module), *vars(module).values()]
-            # Given labels, a Transformers model notes their kind in its config.
-            states.append(getattr(vars(module).get("config"), "__dict__", None))
-            stack.callback(
-                _restore, [(state, state.copy()) for state in states if type(state) in (dict, OrderedDict)]
-            )
-            module._buffers.update(
-                {name: each.clone() for name, each in module._buffers.items() if each is not None}
-            )
-        # A weight that starts at zero hides a path that training will open.
-        for module, name in () if is_sharded else _zero_weights(network.module):
-            weight = module.get_parameter(name)
-            drawn = 0.1 * torch.randn(weight.shape, generator=generator, device="cpu")
-            module._parameters[name] = nn.Parameter(send(drawn.to(weight.dtype), weight.device))
-        yield
-
-
-def _zero_weights(root: nn.Module) -> list[tuple[nn.Module, str]]:
-    """In one wait for the device. cuDNN would move a recurrent layer's weights next to a replaced one."""
-    used = {
-        (module, name): weight.any()
-        for module in root.modules()
-        for name, weight in module._parameters.items()
-        if weight is not None and weight.requires_grad and not isinstance(module, nn.RNNBase)
-    }
-    first = next(iter(used.values()), None)
-    flags = [] if first is None else torch.stack([each.to(first) for each in used.values()]).tolist()
-    return [place for place, is_used in zip(used, flags, strict=True) if not is_used]
-
-
-def _restore(saved: list[tuple[dict, dict]]) -> None:
-    for state, content in saved:
-        state.clear()
-        state.update(content)

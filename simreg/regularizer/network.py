@@ -70,6 +70,11 @@ class Network:
             labels = labels if "shift_labels" in entries else F.pad(labels[:, 1:], (0, 1), value=UNLABELLED)
         return Batch.parse(entries, labels, inputs, criterion, self._patch_size)
 
+    def parse_unlabelled(self, inputs: Mapping[str, Tensor]) -> Batch:
+        return self.parse(
+            {**inputs, "labels": torch.zeros(len(next(iter(inputs.values()))), dtype=torch.long)}, None
+        )
+
     @cached_property
     def _patch_size(self) -> int:
         config = getattr(self.pretrained, "config", None)

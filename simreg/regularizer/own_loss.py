@@ -5,19 +5,17 @@ so a few examples are tried, and the two losses are compared in value and in the
 """
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from itertools import cycle, islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from simreg.errors import is_out_of_memory
 from simreg.regularizer.batch import Batch, moved, picker
 from simreg.regularizer.device import kernels_for
 from simreg.regularizer.forward import Autocast
-from simreg.regularizer.invariance import difference, undisturbed
 from simreg.regularizer.network import Network
+from simreg.regularizer.trial import attempt, difference, undisturbed
 
 _SAMPLE, _MOST_CLASSES = 3, 64
 
@@ -48,25 +46,25 @@ def _try(network: Network, sample: Batch, targets: dict[str, Tensor]) -> tuple[b
     """Also the number of classes, or 0 for a model that fails on its labels or returns no loss."""
     device, has_graph = network.device, not network.is_sharded
     labels = sample.labels if sample.has_token_labels else targets["labels"].long()
-    with ExitStack() as stack:
-        for context in (undisturbed(network), Autocast.current(device).off(), kernels_for(network.module, 0)):
-            stack.enter_context(context)
-        stack.enter_context(torch.set_grad_enabled(has_graph))
-        try:
-            output = network.module(**moved(sample.inputs | targets, device))
-            own, logits = network.loss_of(output), network.logits_of(output)
-            plain = network.cross_entropies(logits, labels.to(device)).sum() / (labels >= 0).sum()
-            pairs = [(own, plain)]
-            if (
-                logits.requires_grad
-                and (found := torch.autograd.grad(own, logits, allow_unused=True)[0]) is not None
-            ):
-                pairs.append((found, torch.autograd.grad(plain, logits)[0]))
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
+
+    def compared() -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        output = network.module(**moved(sample.inputs | targets, device))
+        own, logits = network.loss_of(output), network.logits_of(output)
+        plain = network.cross_entropies(logits, labels.to(device)).sum() / (labels >= 0).sum()
+        found = torch.autograd.grad(own, logits, allow_unused=True)[0] if logits.requires_grad else None
+        gradients = [] if found is None else [(found, torch.autograd.grad(plain, logits)[0])]
+        return logits, [(own, plain), *gradients]
+
+    with (
+        undisturbed(network),
+        Autocast.current(device).off(),
+        kernels_for(network.module, derivatives=0),
+        torch.set_grad_enabled(has_graph),
+    ):
+        if isinstance(found := attempt(compared), Exception):
             return False, 0
-    if not plain.isfinite():
+    logits, pairs = found
+    if not pairs[0][1].isfinite():
         return False, logits.shape[-1]
     # A confident model's loss and gradient are near zero, and their rounding errors are not.
     least_sizes = 1.0, float((labels >= 0).sum() * logits.numel()) ** -0.5

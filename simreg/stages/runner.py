@@ -17,12 +17,13 @@ from simreg.console import say
 from simreg.data.edits import edited_at_random
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.lower_states import Frozen, StateCache
+from simreg.models.lower_states import Frozen
 from simreg.models.pretrained import skeleton
 from simreg.models.spec import ModelSpec
 from simreg.models.stack import stack_of
 from simreg.models.transformer import TransformerSpec
 from simreg.ranks import world
+from simreg.regularizer.cache import RowCache
 from simreg.regularizer.network import Network
 from simreg.regularizer.packed.batch import Unsupported, about
 from simreg.regularizer.packed.families import describe
@@ -63,7 +64,7 @@ class Runner:
     is_dry: bool = False
     trained: dict[str, Trained] = field(default_factory=dict)
     # For `train.top_layers`. A runner made by `dataclasses.replace` shares it.
-    lower_states: StateCache = field(default_factory=StateCache)
+    lower_states: RowCache = field(default_factory=RowCache)
 
     @property
     def output(self) -> Path:
@@ -188,7 +189,8 @@ class Runner:
         elif depth < top:
             has = f"only {depth}" if depth else "no single stack of layers to cut in two"
             raise InputError(f"train.top_layers is {top}, and the model has {has}.")
-        return Frozen(top, self.lower_states, settings.cache_gib * 2**30)
+        self.lower_states.budget_bytes = settings.cache_gib * 2**30
+        return Frozen(top, self.lower_states)
 
     def _train(self, stage: Stage, spec: ModelSpec, examples: Examples, plan: Plan) -> Trained:
         settings = self.settings.overridden(plan.train)

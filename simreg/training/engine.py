@@ -57,6 +57,8 @@ class Engine:
         # An adapter's frozen base is read from its source, so `weights` leaves it out.
         self._is_adapter = has_adapter(model)
         self._parameters = list(model.parameters())
+        # DeepSpeed adds others, which `close` takes off.
+        self._own_attributes = [set(vars(each)) for each in self._parameters]
         frozen = [each for each in self._parameters if not each.requires_grad]
         self._has_frozen = bool(frozen)
         # The engine may round them to half precision, and they are to be saved as they came.
@@ -198,8 +200,11 @@ class Engine:
         engine = self._engine
         engine.destroy()
         self._hook.remove()
-        for each in (engine.basic_optimizer, engine.optimizer, engine, *self._parameters):
+        for each in (engine.basic_optimizer, engine.optimizer, engine):
             vars(each).clear()
+        for parameter, own in zip(self._parameters, self._own_attributes, strict=True):
+            for name in vars(parameter).keys() - own:
+                delattr(parameter, name)
 
 
 @contextmanager

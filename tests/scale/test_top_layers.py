@@ -11,10 +11,11 @@ from transformers.models.bert.modeling_bert import BertEmbeddings, BertSelfAtten
 
 from simreg.data.examples import Examples
 from simreg.errors import InputError
-from simreg.models.lower_states import Frozen, StateCache
+from simreg.models.lower_states import Frozen
 from simreg.models.spec import fast_paths_for
 from simreg.models.stack import stack_of, train_only_top
 from simreg.ranks import world
+from simreg.regularizer.cache import RowCache
 from simreg.settings import Lora, NewModel, Train
 from simreg.stages.runner import Runner
 from simreg.stages.stage import Stage
@@ -140,8 +141,8 @@ def test_the_memory_limit_holds_and_changes_no_bit(task, tmp_path):
         (trained_by(each, Stage("main")).folder / "model.safetensors").read_bytes() for each in (ample, tight)
     ]
     assert files[0] == files[1]
-    assert 0 < sum(each.nbytes for each in tight.lower_states.states.values()) <= 8e3
-    assert len(tight.lower_states.states) < ROWS / 2
+    assert 0 < sum(each.nbytes for (each,) in tight.lower_states.entries.values()) <= 8e3
+    assert len(tight.lower_states.entries) < ROWS / 2
 
 
 def test_half_precision_saves_the_lower_layers_unrounded(task, tmp_path):
@@ -192,7 +193,7 @@ def test_cached_states_give_the_plain_gradient_or_step_aside(family):
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     assert set(stack_of(model)[1].parameters()) < set(trained)
     assert not any(each.requires_grad for name, each in model.named_parameters() if "embeddings" in name)
-    fast_paths = fast_paths_for(model, collator, Frozen(1, StateCache(), 1e9))
+    fast_paths = fast_paths_for(model, collator, Frozen(1, RowCache(1e9)))
     # FNet mixes its padding in, so a row has no state of its own.
     assert (fast_paths.lower is None) == (family == "fnet")
     wanted = torch.autograd.grad(model(**collator.inputs).logits.square().sum(), trained)

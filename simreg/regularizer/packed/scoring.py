@@ -40,6 +40,5 @@ class Scorer:
             return run.logits(run.tokens.pooled(top, self._encoder.family.pooling))
 
     def _parsed(self, inputs: Mapping[str, Tensor]) -> Batch:
-        labels = torch.zeros(len(next(iter(inputs.values()))), dtype=torch.long)
-        check_batch(batch := self._network.parse({**inputs, "labels": labels}, None))
+        check_batch(batch := self._network.parse_unlabelled(inputs))
         return batch
