@@ -145,7 +145,7 @@ def main(target, suite):
             for case in SUITES.get(suite, ()):
                 run_case(count, *case)
             for case in ENCODER_SUITES.get(suite, ()):
-                run_encoder_case(min(count, 8193), case)
+                run_encoder_case(min(max(count, 1), 8193), case)
 
     triton.JITFunction.run, Launcher.__call__ = compile_only, noted
     run_suite(FIRST_COUNTS)
