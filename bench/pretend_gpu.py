@@ -265,6 +265,7 @@ def _answer_as_cuda(capability: tuple[int, int]) -> None:
     for name in ("is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype"):
         _around(torch, name, lambda run, *args: run(*("cpu" if each == "cuda" else each for each in args)))
     Tensor.pin_memory, Tensor.record_stream = _pinned, lambda *_: None
+    torch._C._cuda_endAllocateToPool = lambda device, pool: None
     Graph.refuse, Graph.on_replay = _refuse, lambda: record.launches.update(["replay"])
 
 

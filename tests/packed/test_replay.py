@@ -1,13 +1,16 @@
 """Steps that are replayed as graphs on the pretend GPU, each group in a process of its own."""
 
+import os
 import warnings
 from unittest import mock
 
 import pytest
 import torch
+from transformers import TrainingArguments
 
 from bench import pretend_gpu
 from simreg import Regularizer
+from simreg.integrations.trainer import SimRegTrainer
 from simreg.ranks import world
 from simreg.regularizer.packed import encoder, runner
 from simreg.regularizer.packed.step import Step
@@ -247,3 +250,31 @@ def test_a_replay_on_a_real_gpu(family, target):
         found, again = (replayed_on_another_batch(family, target, pretend_gpu.record)[0] for _ in range(2))
     assert (found[1] == again[1]).all()
     assert error_of(found, family, [batch_for(build(family, 0), SECOND)], [3], target) < 1e-5
+
+
+@mock.patch("accelerate.PartialState.default_device", torch.device("cuda", 0))
+def in_the_transformers_trainer(folder):
+    del os.environ["LOCAL_RANK"]
+    with pretend_gpu.pretending(twins=True) as record, warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*packed")
+        model, guide = build("deberta-v3", 0), build("bert", 1).cuda()
+        batch = batch_for(model, SECOND * 2)
+        rows = [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+        settings = {
+            "per_device_train_batch_size": 4,
+            "bf16": True,
+            "optim": "adamw_torch",
+            "logging_steps": 1,
+        }
+        arguments = TrainingArguments(folder, save_strategy="no", dataloader_pin_memory=False, **settings)
+        trainer = SimRegTrainer(
+            model=model, args=arguments, train_dataset=rows, regularizer=Regularizer(model, guide)
+        )
+        trainer.train()
+    assert not record.refusals and torch.bfloat16 in record.products
+    return record.launches["replay"], [each["similarity"] for each in trainer.state.log_history[:-1]]
+
+
+def test_the_transformers_trainer_takes_it_by_default(tmp_path):
+    ((replays, similarities),) = results_of(in_the_transformers_trainer, tmp_path)
+    assert replays > len(similarities) == 9 and similarities[-1] > 0

@@ -157,7 +157,7 @@ class Graphs:
 
     def _mend_after_capture(self) -> None:
         """A spoilt one leaves the allocator on its pool, and torch's generator refusing to draw."""
-        with suppress(RuntimeError, AttributeError):
+        with suppress(RuntimeError):
             torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
         with suppress(RuntimeError):
             graph = torch.cuda.CUDAGraph()
