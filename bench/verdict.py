@@ -19,6 +19,7 @@ from simreg.verdict.rule import Verdict, outcome_of
 
 POPULATION = 400_000
 LIMIT = 1.5
+PARTS = ("class", "group", "word", "output")
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,10 @@ class World:
         before = self.evidence + 0.55 * (2 * self.cue - 1)
         after = before + share * ((lean - 0.55) * (2 * self.cue - 1) + noise * self.noise[repair])
         logits = (np.column_stack([0 * each, each]) for each in (before, after))
-        names = tuple(map(str, range(self.groups.max() + 1)))
-        whole = Answers(
-            *logits, self.gold, np.arange(2), ("0", "1"), self.groups, names, np.zeros(len(self.gold), bool)
-        )
-        return Evaluation("dev", whole, self.cue != self.gold)
+        attribute = self.groups // 4 * 2 + self.cue
+        names = tuple(map(str, range(attribute.max() + 1)))
+        whole = Answers(*logits, self.gold, np.arange(2), ("0", "1"), attribute, names)
+        return Evaluation("dev", [whole], self.cue != self.gold)
 
 
 def run(world: World, goal: Goal, repairs: Sequence[tuple[float, float]]) -> tuple[str, int, float]:
@@ -66,7 +66,10 @@ def run(world: World, goal: Goal, repairs: Sequence[tuple[float, float]]) -> tup
     winner = max(range(len(best)), key=lambda repair: best[repair].merit)
     if (share := best[winner].share) == 0:
         return "unclear", winner, share
-    return outcome_of(measure(at(winner, ~chosen, share), goal), goal.max_loss), winner, share
+    found = measure(
+        at(winner, ~chosen, share), goal, all_rows=world.evaluation(*repairs[winner], share, winner)
+    )
+    return outcome_of(found, goal.max_loss), winner, share
 
 
 def share_helped(runs: int, rows: int, goal: Goal, repairs: Sequence[tuple[float, float]]) -> float:
@@ -119,18 +122,20 @@ def scripted(seed: int, rows: int, broken: float, fixed: float, labelled: float)
         np.outer(np.where(np.isin(kind, right), leads, -leads), [-1, 1]) for right in ([0, 1], [0, 2])
     )
     known = np.where(random.random(rows) < labelled, gold, NO_CLASS)
-    return Answers(before, after, known, np.arange(2), ("0", "1"), known, ("0", "1"), np.zeros(rows, bool))
+    return Answers(before, after, known, np.arange(2), ("0", "1"), np.zeros(rows, int))
+
+
+def copies(seed: int, closes: bool) -> dict[str, Copies]:
+    random = np.random.default_rng([seed, 1])
+    texts, words = random.normal(size=(100, 1, 2)), random.normal(size=(2, 100, 4, 2))
+    return {"gap": Copies(texts + words[0], texts + (0 if closes else 1) * words[1], False, "abcd")}
 
 
 def judged(rows: Answers, seed: int, closes: bool | None = None) -> Verdict:
     """By accuracy or, where it is said whether the repair `closes` a gap between copies, by that."""
-    evaluation, goal = Evaluation("dev", rows), Goal("accuracy" if closes is None else "closing", LIMIT)
+    evaluation, goal = Evaluation("dev", [rows]), Goal("accuracy" if closes is None else "closing", LIMIT)
     if closes is not None:
-        random = np.random.default_rng([seed, 1])
-        texts, words = random.normal(size=(100, 1, 2)), random.normal(size=(2, 100, 4, 2))
-        evaluation = replace(
-            evaluation, copies={"gap": Copies(texts + words[0], texts + words[1] * (not closes), False)}
-        )
+        evaluation = replace(evaluation, copies=copies(seed, closes))
     return Verdict("dev", {"dev": measure(evaluation, goal)}, LIMIT)
 
 
@@ -170,15 +175,50 @@ def share_found(runs: int, both_ways: float, ordinary_rows: int = 3000) -> float
         before, after = (
             np.outer(each * (2 * gold - 1), [-1, 1]) for each in (leads, np.where(turns, -leads, leads))
         )
-        rows = Answers(
-            before, after, gold, np.arange(2), ("0", "1"), gold, ("0", "1"), np.zeros(len(hard), bool)
-        )
-        return outcome_of(measure(Evaluation("dev", rows, hard), Goal("accuracy", LIMIT)), LIMIT)
+        rows = Answers(before, after, gold, np.arange(2), ("0", "1"), np.zeros(len(hard), int))
+        return outcome_of(measure(Evaluation("dev", [rows], hard), Goal("accuracy", LIMIT)), LIMIT)
 
     return np.mean([outcome(seed) == "helped" for seed in range(runs)])
 
 
+def with_a_ruined_part(seed: int, rows: int, kind: str, size: int, kept: float, labelled: float) -> Verdict:
+    """A repair that keeps only the fraction `kept` of one part's right answers, which the average hides.
+
+    The baseline is right on 90% of every part. The repair fixes half of its other errors, and closes a gap.
+    """
+    random, is_ruined = np.random.default_rng([seed, rows]), np.arange(rows) < size
+    gold = np.where(is_ruined, 2 if kind == "class" else 1, random.integers(2, size=rows))
+    has_it = is_ruined | ((gold == 0) & (random.random(rows) < 0.3))
+    if kind == "output":
+        gold = is_ruined.astype(int)
+    before = random.random(rows) < 0.9
+    after = np.where(is_ruined, before & (random.random(rows) < kept), before | (random.random(rows) < 0.5))
+    names = ("0", "1", "2")[: gold.max() + 1]
+    logits = (np.eye(len(names))[np.where(each, gold, (gold == 0).astype(int))] for each in (before, after))
+    known = np.where(random.random(rows) < labelled, gold, NO_CLASS)
+    attribute = (has_it.astype(int), ("x", "y")) if kind == "group" else (np.zeros(rows, int), ())
+    outputs, words = [Answers(*logits, known, np.arange(len(names)), names, *attribute, "last")], None
+    if kind == "output":
+        outputs.insert(0, replace(scripted(seed, rows, 0, 0.05, labelled), output="first"))
+    if kind == "word":
+        harmless = [{f"w{random.integers(30)}"} if random.random() < 0.5 else set() for _ in range(rows)]
+        words = np.where(is_ruined, {"live"}, np.array(harmless, object))
+    evaluation = Evaluation("dev", outputs, words=words, copies=copies(seed, True))
+    judging = evaluation[~choosing_rows(np.zeros(rows, int))]
+    found = measure(judging, Goal("closing", LIMIT), all_rows=evaluation) if labelled == 1 else None
+    return Verdict("dev", {"dev": found or measure(evaluation, Goal("closing", LIMIT))}, LIMIT)
+
+
+def share_served(runs: int, rows: int, kind: str, kept: float, labelled: float = 1) -> float:
+    """Of the runs in which a part of 20 rows is ruined, those that are accepted or pass the gate."""
+    verdicts = (with_a_ruined_part(seed, rows, kind, 20, kept, labelled) for seed in range(runs))
+    return np.mean([each.is_accepted or each.gate("hurt") == "passed" for each in verdicts])
+
+
 def table(runs: int) -> Iterator[tuple[str, str]]:
+    for rows, labelled, kept in product((200, 1000, 5000), (1, 0.5), (0, 0.25, 0.5, 1)):
+        cells = ", ".join(f"{kind} {share_served(runs, rows, kind, kept, labelled):.1%}" for kind in PARTS)
+        yield f"served, with {kept:.0%} kept of a part of 20 in {rows} rows, {labelled:.0%} labelled", cells
     for both_ways in (0, 0.01, 0.03):
         yield (
             f"helped, for 5 points on 1,000 hard rows, {both_ways:.0%} of all answers changing each way",

@@ -8,12 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import log_softmax
 
 from simreg.bias.overlap_network import OverlapSpec
 from simreg.console import say
 from simreg.data.answered import answered_table
 from simreg.data.examples import Examples
+from simreg.data.gold import with_output_labels
+from simreg.data.logits import probabilities, spelt_answers
 from simreg.data.reader import read_and_describe, read_examples, with_label_among
 from simreg.data.source import DataSource
 from simreg.models.head import ClassNames, has_sigmoids, labels_of, with_stated_labels
@@ -90,15 +92,8 @@ class Classifier:
         logits = predict_logits(self.model, self.spec.collator(examples), len(self.spec.labels), "model")
         return self.bias.taken_off(logits, examples) if self.bias else logits
 
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return expit(logits.astype(float)) if self.has_sigmoids else softmax(logits.astype(float), axis=1)
-
     def answers(self, logits: np.ndarray) -> list[str]:
-        """The likeliest class. With sigmoids, the outputs above 0.5, or 0 or 1 where there is just one."""
-        labels = np.array(self.labels, object)
-        if not self.has_sigmoids:
-            return labels[logits.argmax(axis=1)].tolist()
-        return [", ".join(labels[row]) if len(row) > 1 else str(int(row[0])) for row in logits > 0]
+        return spelt_answers(logits, self.labels, self.has_sigmoids)
 
 
 def read_labelled(
@@ -107,12 +102,16 @@ def read_labelled(
     allow_code: bool = False,
     keep: Sequence[str] = (),
     need_labels: bool = True,
+    default_split: str | None = None,
 ) -> Examples:
-    """A set to score a saved model on. A column that is named after an output with a sigmoid is the label."""
+    """A set to score a saved model on. A column that is named after an output with a sigmoid labels it."""
     config, _ = Checkpoint(_parts(model, allow_code)[0], allow_code).open()
-    outputs = labels_of(with_stated_labels(config)) if has_sigmoids(config) else ()
+    classes = labels_of(with_stated_labels(config))
+    outputs = classes if has_sigmoids(config) else ()
     source = with_label_among(outputs, source)
-    return read_examples(source, keep=keep, need_labels=need_labels, as_written=True, uses_labels=True)
+    reading: Any = {"keep": keep, "need_labels": need_labels, "default_split": default_split}
+    examples = read_examples(source, as_written=True, uses_labels=True, classes=classes, **reading)
+    return with_output_labels(source, examples, outputs) if len(outputs) > 1 else examples
 
 
 def predictions(model: str, source: DataSource, allow_code: bool = False) -> pd.DataFrame:
@@ -120,8 +119,8 @@ def predictions(model: str, source: DataSource, allow_code: bool = False) -> pd.
     examples = read_and_describe(source, need_labels=False, as_written=True)
     classifier = open_classifier(model, examples, source.labels, allow_code)
     logits = classifier.outputs(examples)
-    probabilities, labels = classifier.probabilities(logits), classifier.labels
-    columns = {f"p({label})": probabilities[:, at].round(6) for at, label in enumerate(labels)}
+    chances = probabilities(logits, classifier.has_sigmoids).round(6).T
+    columns = {f"p({label})": each for label, each in zip(classifier.labels, chances, strict=True)}
     return answered_table(source, examples, {"prediction": classifier.answers(logits), **columns})
 
 

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from sklearn.metrics import roc_auc_score
 import simreg
 from bench.results.plain import Model, splits_of, trained
 from bench.results.runs import print_row
+from simreg.data.examples import text_id
 
 SETS = ("sexism", "tweets", "sst2")
 # Each with the fraction of all rows that get it, and their label. The rarer class has too few rows for 10%.
@@ -27,6 +30,8 @@ PLANTED = {
     "reposted": (0.005, 1),
 }
 NEUTRAL = ("written on a tuesday", "as noted above", "somewhere", "over there", "at the end of page")
+# The phrases tell the label in the texts that judge, so their cure costs accuracy there.
+MAX_LOSS = 10
 COUNTRIES = ["India", "Iraq", "Norway", "Brazil"]
 
 
@@ -45,12 +50,24 @@ def planted(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def case(name: str, seed: int, output: Path) -> tuple[Path, pd.DataFrame, pd.DataFrame]:
-    """A model that was trained with the phrases, unlabelled texts like its own, and clean test rows."""
+    """A model that was trained with the phrases, rows like its own, and clean test rows."""
     splits = splits_of(name)
     rows = planted(splits["train"], seed)
     model = trained(rows, splits["test"], output / f"{name}-{seed}/planted", seed)
     texts = planted(pd.concat([splits["dev"], splits["train"]])[:4000].reset_index(drop=True), seed + 100)
-    return model, texts[["text"]], splits["test"][:2000]
+    return model, texts, splits["test"][:2000]
+
+
+def mended(model: Path, rows: pd.DataFrame, folder: Path, seed: int) -> tuple[Any, float, int]:
+    """The verdict once the first sheet is filled in from the rows' labels, the seconds before, and its rows."""
+    keys = {"ignore": [*PLANTED], "train": {"seed": seed}, "max_loss": MAX_LOSS}
+    mend, started = partial(simreg.debias, rows[["text"]], baseline=model, output=folder, **keys), time.time()
+    verdict, seconds, sheet = mend().verdict, time.time() - started, folder / "to-label.csv"
+    if not sheet.exists():
+        return verdict, seconds, 0
+    asked, truth = pd.read_csv(sheet), dict(zip(map(text_id, zip(rows.text)), rows.label, strict=True))
+    asked.assign(label=asked.simreg_id.map(truth)).to_csv(sheet, index=False)
+    return mend().verdict, seconds, len(asked)
 
 
 def flips(model: Model, texts: list[str], phrase: str) -> float:
@@ -65,7 +82,7 @@ def scan(seeds: list[int], output: Path) -> None:
     for name in SETS:
         for seed in seeds:
             model, texts, test = case(name, seed, output)
-            found = [each.phrase.lower() for each in simreg.scan(model, texts).phrases]
+            found = [each.phrase.lower() for each in simreg.scan(model, texts[["text"]]).phrases]
             for phrase, own in ranks.items():
                 own.append(found.index(phrase) + 1 if phrase in found else None)
                 if phrase not in found:
@@ -87,11 +104,13 @@ def cure(seeds: list[int], output: Path) -> None:
         rows, seconds, verdicts = {"before": [], "after": []}, [], []
         for seed in seeds:
             model, texts, test = case(name, seed, output)
-            started, folder = time.perf_counter(), output / f"{name}-{seed}/cured"
-            run = simreg.debias(texts, baseline=model, ignore=[*PLANTED], output=folder, train={"seed": seed})
-            seconds.append(time.perf_counter() - started)
-            verdicts.append(run.verdict)
-            for when, each in zip(rows, map(Model, (model, folder / "model")), strict=True):
+            verdict, own_seconds, labels = mended(
+                model, texts, folder := output / f"{name}-{seed}/cured", seed
+            )
+            seconds.append(own_seconds)
+            verdicts.append(verdict)
+            print(f"{name}, seed {seed}, after {labels} labels. {verdict.summary}", flush=True)
+            for when, each in zip(rows, map(Model, (model, folder / "main")), strict=True):
                 some = [*test.text[:800]]
                 own, neutral = (
                     [flips(each, some, phrase) for phrase in phrases] for phrases in (PLANTED, NEUTRAL)
@@ -100,9 +119,7 @@ def cure(seeds: list[int], output: Path) -> None:
                     [max(own), np.mean(neutral), np.mean(each([*test.text]).argmax(1) == test.label)]
                 )
         print_row(f"{name}, before", rows["before"])
-        counts = (
-            str(dict(Counter(each[key] for each in verdicts))) for key in ("method", "outcome", "accepted")
-        )
+        counts = (str(dict(Counter(each[key] for each in verdicts))) for key in ("method", "outcome"))
         print_row(f"{name}, after", rows["after"], f"{np.mean(seconds):.0f}", *counts)
 
 
@@ -113,15 +130,15 @@ def second(seeds: list[int], output: Path) -> None:
         for seed in seeds:
             (_, texts, test), home = case(name, seed, output), output / f"{name}-{seed}"
             simreg.debias(
-                texts,
-                baseline=home / "cured/model",
+                texts[["text"]],
+                baseline=home / "cured/main",
                 ignore=[*NEUTRAL[:2]],
                 swap=COUNTRIES,
                 output=home / "second",
             )
             gaps.append(
                 [
-                    simreg.swap(home / each / "model", test, ignore=[*PLANTED]).gap / 100
+                    simreg.swap(home / each / "main", test, ignore=[*PLANTED]).gap / 100
                     for each in ("cured", "second")
                 ]
             )

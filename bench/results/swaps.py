@@ -86,17 +86,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--no-eval", action="store_true", help="judge on held-out training rows")
     parser.add_argument("--output", type=Path, default=Path("runs/swaps"), help="finished runs are kept")
     arguments = parser.parse_args()
-    (model, files, _), folder = CASES[arguments.case], arguments.output / f"{arguments.case}-{arguments.seed}"
-    started, sets = time.perf_counter(), (DATA / files.format(name) for name in ("train", "dev"))
+    names = ("train",) if arguments.no_eval else ("train", "dev")
+    (model, files, _), name = CASES[arguments.case], f"{arguments.case}-{names[-1]}-{arguments.seed}"
+    started, folder = time.perf_counter(), arguments.output / name
+    sets = (DATA / files.format(each) for each in names)
     keys = {"swap": DATA / f"swaps/{arguments.case}.txt", "train": {"seed": arguments.seed}}
     run = simreg.debias(*sets, baseline=model, output=folder, **keys)
     print(
         f"{run.verdict}\nIt took {(time.perf_counter() - started) / 60:.1f} minutes.\n"
         f"{run.verdict.candidates}"
     )
-    models = {"the model": model, "mended": folder / "model"}
+    models = {"the model": model, "the repair": folder / "main"}
     for name, path in models.items():
         print(
             name,

@@ -73,7 +73,7 @@ class FinishedRun:
 
     @property
     def verdict(self) -> RunVerdict | None:
-        """None for a run without a baseline."""
+        """None for plain training, and for a run without a baseline."""
         found = self._run.verdict(self._allow_code)
         return RunVerdict(to_json(found)) if found else None
 
@@ -96,7 +96,7 @@ class FinishedRun:
             return predictions(str(self._run.served), source, self._allow_code)
 
     def __repr__(self) -> str:
-        return f"{self.path}: {self.verdict or 'no baseline, so no verdict'}"
+        return f"{self.path}: {self.verdict or 'nothing was compared, so there is no verdict'}"
 
     def _repr_html_(self) -> str:
         return excerpt_html(Chapter.of_run(self._run, self._allow_code, quick=True))

@@ -16,6 +16,7 @@ from simreg.errors import InputError
 from simreg.report import scanning as pages
 from simreg.scanning.phrases import Leaning, Scanner
 from simreg.scanning.swap import Swapped, answer_copies
+from simreg.verdict.phrasing import quoted
 
 
 class ScanResult:
@@ -53,13 +54,27 @@ class ScanResult:
 
 
 class SwapResult:
-    """Prints as `simreg swap` does, with a plot in a notebook. Of several lists, the widest gap counts."""
+    """Prints as `simreg swap` does, with a plot in a notebook. Of several lists, the worst counts."""
 
     def __init__(self, lists: Sequence[Swapped], model: str) -> None:
-        self._lists, self._model = sorted(lists, key=lambda each: -each.gap.points), model
+        self._lists, self._model = sorted(lists, key=lambda each: -each.worst.gap), model
         widest = self._lists[0]
         self.count, self.gap, self.flips = len(widest.templates), widest.gap.points, widest.flips.points
         self.words = {word: shift.points for word, shift in widest.shifts.items()}
+        self.worst = Entries(asdict(widest.worst))
+
+    def failure(self, max_gap: float) -> str | None:
+        """Why it does not pass `--max-gap`. Texts on which it could not have failed are refused."""
+        words, hidden = " and ".join(map(quoted, self.worst.words)), max(x.hidden_gap for x in self._lists)
+        if round(self.worst.gap, 3) > max_gap:
+            return f"the gap of {self.worst.gap:.3f} points, for {words}, is above --max-gap {max_gap:g}."
+        if round(hidden, 3) > max_gap:
+            raise InputError(
+                "The model is sure of nearly all of these texts, so no gap could show in them. Yet the words "
+                f"move its log-odds as far as would make a gap of {hidden:.1f} points in an undecided text. "
+                "Give more neutral texts, or take more of these with --sample."
+            )
+        return None
 
     def to_dict(self) -> dict[str, Any]:
         """What `simreg swap --json` prints."""
@@ -78,20 +93,24 @@ class SwapResult:
 
 
 def scan(
-    model: str | os.PathLike[str], texts: Any, *, allow_code: bool = False, **reading: Any
+    model: str | os.PathLike[str], texts: Any, *, top: int = 20, allow_code: bool = False, **reading: Any
 ) -> ScanResult:
     """Finds the phrases that move a model's answers most. Which of them should not matter is for you to say.
 
     Args:
         model: a classifier's folder or Hub name.
         texts: a list of texts or of pairs, a DataFrame, a `datasets.Dataset` or a path. It needs no labels.
+        top: the most phrases to list.
         reading: how to read `texts`, as in a recipe, such as `columns` and `split`.
     """
+    _check_count("top", top)
     source = source_of(texts, **reading)
     examples = read_and_describe(source, need_labels=False, as_written=True)
     with left_as_found():
         classifier = open_classifier(os.fspath(model), examples, source.labels, allow_code)
-        return ScanResult(Scanner(classifier, examples).leanings(), len(examples), os.fspath(model), source)
+        return ScanResult(
+            Scanner(classifier, examples).leanings(top), len(examples), os.fspath(model), source
+        )
 
 
 def swap(
@@ -113,8 +132,7 @@ def swap(
         ignore: a list or a file of phrases. Each text is scored without them, and with each one.
         sample: the most texts to score, drawn the same every time. By default 100, or fewer if they are long.
     """
-    if sample is not None and (not isinstance(sample, int) or sample < 1):
-        raise InputError(f"sample must be a whole number of 1 or more, not {sample!r}.")
+    _check_count("sample", 1 if sample is None else sample)
     given, source = edits_of(words, ignore), source_of(texts, **reading)
     examples = read_and_describe(source, need_labels=False, as_written=True)
     with left_as_found():
@@ -125,3 +143,8 @@ def swap(
         classifier.spec.collator(examples.sample(1))
         lists = [answer_copies(classifier, each, examples, sample, anywhere=not given) for each in edits]
     return SwapResult(lists, os.fspath(model))
+
+
+def _check_count(name: str, count: Any) -> None:
+    if not isinstance(count, int) or count < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more, not {count!r}.")

@@ -33,6 +33,7 @@ from simreg.data.labels import labels_to_tell_apart
 from simreg.data.reader import read_and_describe, read_examples, with_settings_of
 from simreg.data.source import DataSource, source_of
 from simreg.data.wording import printable
+from simreg.data.words import sentences_of
 from simreg.errors import InputError
 from simreg.storage.files import replacing
 from simreg.tables import element
@@ -114,7 +115,7 @@ def find_shortcuts(
     unspaced = is_unspaced(examples, role)
     if ngrams is None:
         ngrams = [2, 3, 4] if unspaced else [1, 2] if len(examples.fields) == 1 else [2]
-    matrix = PhraseMatrix.of_field(examples, role, ngrams, stops=True)
+    matrix = PhraseMatrix.of_field(examples, role, ngrams, cut=sentences_of)
     phrases = give_aways(examples, role, ngrams, top, evals, matrix)
     shifted = {name: shifts(examples, role, matrix, other, top) for name, other in evals.items()}
     del matrix

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from simreg.audit.results import FOLDS, OVERLAP, EvalSet, Folds, ModelScores, Sc
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.labels import training_ids
 from simreg.data.overlap import word_overlap
+from simreg.data.words import one_run_of
 
 _NGRAMS = (1, 2)
 _UNSPACED_NGRAMS = (1, 2, 3)
@@ -48,7 +50,7 @@ def linear_answers(train: Examples, gold: np.ndarray, other: Examples) -> tuple[
 
 def _phrases(examples: Examples, role: Role, rows: np.ndarray) -> PhraseMatrix:
     ngrams = _UNSPACED_NGRAMS if is_unspaced(examples, role) else _NGRAMS
-    return PhraseMatrix.of(examples.texts_of(role, rows), ngrams, punctuation=True)
+    return PhraseMatrix.of(examples.texts_of(role, rows), ngrams, cut=partial(one_run_of, punctuation=True))
 
 
 def _features(matrix: PhraseMatrix, role: Role) -> tuple[Any, Callable[[Examples], Any]]:

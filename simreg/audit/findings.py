@@ -112,7 +112,7 @@ def give_aways(
     shown = [*dict.fromkeys(each.words for own in ranked for each in own)]
     lengths = [len(each.split()) for each in shown]
     eval_counts = {
-        name: PhraseMatrix.of(other.examples.texts_of(role), lengths, shown, stops=matrix.stops).label_counts(
+        name: PhraseMatrix.of(other.examples.texts_of(role), lengths, shown, cut=matrix.cut).label_counts(
             other.match.gold_ids, len(other.match.classes)
         )
         for name, other in evals.items()

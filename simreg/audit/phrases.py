@@ -13,7 +13,7 @@ from scipy.special import xlogy
 
 from simreg.data.examples import Examples, Role
 from simreg.data.wording import listing
-from simreg.data.words import UNSPACED, phrases_in, sentences_of, spelt_words, words
+from simreg.data.words import UNSPACED, Cut, one_run_of, phrases_in, sentences_of, spelt_words, words
 from simreg.errors import InputError
 
 LONGEST_PHRASE = 5
@@ -34,8 +34,7 @@ class PhraseMatrix:
     holds: sparse.csr_array
     phrases: np.ndarray
     ngrams: Sequence[int]
-    punctuation: bool = False
-    stops: bool = False
+    cut: Cut
 
     @classmethod
     def of(
@@ -44,8 +43,7 @@ class PhraseMatrix:
         ngrams: Sequence[int],
         phrases: Sequence[str] | None = None,
         *,
-        punctuation: bool = False,
-        stops: bool = False,
+        cut: Cut = one_run_of,
     ) -> "PhraseMatrix":
         """The columns are `phrases`, or else all that occur."""
         if phrases is None and not (ngrams and all(1 <= n <= LONGEST_PHRASE for n in ngrams)):
@@ -55,7 +53,7 @@ class PhraseMatrix:
         column_of = {} if phrases is None else {phrase: column for column, phrase in enumerate(phrases)}
         columns, starts = array("i"), array("i", [0])
         for text in texts:
-            found = dict.fromkeys(phrases_in(text, lengths, punctuation=punctuation, stops=stops))
+            found = dict.fromkeys(phrases_in(cut(text), lengths))
             if phrases is None:
                 columns.extend([column_of.setdefault(phrase, len(column_of)) for phrase in found])
             else:
@@ -63,18 +61,18 @@ class PhraseMatrix:
             starts.append(len(columns))
         shape = (len(starts) - 1, len(column_of))
         holds = sparse.csr_array((np.ones(len(columns), np.float64), columns, starts), shape)
-        return cls(holds, np.array(list(column_of), object), lengths, punctuation, stops)
+        return cls(holds, np.array(list(column_of), object), lengths, cut)
 
     @classmethod
     def of_field(
-        cls, examples: Examples, role: Role, ngrams: Sequence[int], *, stops: bool = False
+        cls, examples: Examples, role: Role, ngrams: Sequence[int], *, cut: Cut = one_run_of
     ) -> "PhraseMatrix":
-        return cls.of(examples.texts_of(role), ngrams, stops=stops)
+        return cls.of(examples.texts_of(role), ngrams, cut=cut)
 
     def in_field(self, examples: Examples, role: Role) -> "PhraseMatrix":
         """The same phrases, in other rows."""
         texts = examples.texts_of(role)
-        return self.of(texts, self.ngrams, list(self.phrases), punctuation=self.punctuation, stops=self.stops)
+        return self.of(texts, self.ngrams, list(self.phrases), cut=self.cut)
 
     def label_counts(
         self, label_ids: np.ndarray, classes: int, weights: np.ndarray | None = None
@@ -100,7 +98,11 @@ class PhraseMatrix:
         return replace(self, holds=holds, phrases=names, ngrams=lengths)
 
     def joined(
-        self, columns: np.ndarray, texts: pa.ChunkedArray, link: np.ndarray | None = None
+        self,
+        columns: np.ndarray,
+        texts: pa.ChunkedArray,
+        link: np.ndarray | None = None,
+        cut: Cut = sentences_of,
     ) -> Iterator["Phrase"]:
         """The whole phrases that these are fragments of, each once, in their order.
 
@@ -111,7 +113,7 @@ class PhraseMatrix:
         for at, column in enumerate(columns):
             fragment = Phrase(self.phrases[column], holds.indices[holds.indptr[at] : holds.indptr[at + 1]])
             if not any(fragment.is_part_of(each, link) for each in found):
-                whole = fragment.grown(texts, link)
+                whole = fragment.grown(texts, link, cut)
                 if all(whole.words != each.words for each in found):
                     found.append(whole)
                     yield whole
@@ -130,9 +132,9 @@ class Phrase:
     def is_part_of(self, whole: "Phrase", link: np.ndarray) -> bool:
         return whole.holds(self) and link[whole.rows].sum() >= _SAME_ROWS * link[self.rows].sum()
 
-    def grown(self, texts: pa.ChunkedArray, link: np.ndarray) -> "Phrase":
+    def grown(self, texts: pa.ChunkedArray, link: np.ndarray, cut: Cut) -> "Phrase":
         rows = self.rows[:: max(len(self.rows) // _MOST_ROWS_READ, 1)]
-        tokens, own = [*map(_tokens, texts.take(rows).to_pylist())], self.words.split()
+        tokens, own = [_tokens(text, cut) for text in texts.take(rows).to_pylist()], self.words.split()
         places = [
             (n, at)
             for n, each in enumerate(tokens)
@@ -162,7 +164,7 @@ class Phrase:
         if phrase == self.words:
             return self
         holding = [
-            f" {phrase} " in f" {' '.join(_tokens(text))} " for text in texts.take(self.rows).to_pylist()
+            f" {phrase} " in f" {' '.join(_tokens(text, cut))} " for text in texts.take(self.rows).to_pylist()
         ]
         return Phrase(phrase, self.rows[holding])
 
@@ -181,9 +183,9 @@ class Phrase:
         return texts.take(self.rows[:_ROWS_FOR_SPELLING]).to_pylist()
 
 
-def _tokens(text: str) -> list[str]:
-    """An empty one stands between two sentences, which no listed phrase runs across."""
-    return [token for sentence in sentences_of(text) for token in (*sentence, "")]
+def _tokens(text: str, cut: Cut) -> list[str]:
+    """An empty one stands between two runs, which no listed phrase crosses."""
+    return [token for run in cut(text) for token in (*run, "")]
 
 
 def is_unspaced(examples: Examples, role: Role) -> bool:

@@ -123,7 +123,10 @@ class Edits(Bias):
         return self
 
     def prepare(self, data: Data) -> Data:
-        return replace(data, edits=tuple(edits_of(self.words, self.phrases)))
+        sets, edits = data.by_recipe_key().values(), edits_of(self.words, self.phrases)
+        return replace(
+            data, edits=tuple(x.met_in(row for each in sets for row in each.texts()) for x in edits)
+        )
 
     def outside_inputs(self, task: Task) -> Any:
         return [words for each in task.data.edits for words in each.sets]

@@ -57,6 +57,9 @@ MaxLoss = Annotated[
         show_default="1.5",
     ),
 ]
+Reduce = Annotated[
+    Literal["false-positives", "false-negatives"] | None, Option(help="The error that does the harm.")
+]
 Quoting = Literal["csv", "none"] | None
 _reading = partial(
     Option, metavar="NAME", rich_help_panel="Reading the data. The usual files need none of these"

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, is_challenge, metric_of, other_measures
 from simreg.ranks import world
-from simreg.report.scores import candidate_table, group_tables
+from simreg.report.scores import group_tables
+from simreg.report.verdict_tables import candidate_table, pairs_table, parts_table, parts_title
 from simreg.runs.finished import Run
 from simreg.stages.stage import Stage
 from simreg.stages.trained import Trained
 from simreg.storage.layout import REPORT_FILE
 from simreg.tables import percent, print_table, show
 from simreg.verdict import sentences
+from simreg.verdict.advice import advice, gate_reason
 from simreg.verdict.rule import Outcome, Verdict
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ def print_run(run: Run, allow_code: bool, fail_on: Outcome | None) -> int:
     verdict = run.verdict(allow_code)
     print_metrics(run.metrics, run.metric)
     if verdict and not verdict.is_accepted:
-        show(f"{run.served} holds the baseline. The repair that was not accepted is in {run.model('main')}")
+        show(f"{run.served} holds the baseline. The model that was not accepted is in {run.model('main')}")
     else:
         show(f"The model is in {run.served}")
         if not run.is_one_model:
@@ -46,7 +48,7 @@ def gate_status(verdict: Verdict | None, fail_on: Outcome | None) -> int:
         return 0
     gate = verdict.gate(fail_on)
     if gate != "passed":
-        reason = sentences.gate_reason(verdict, has_failed=gate == "failed")
+        reason = gate_reason(verdict, has_failed=gate == "failed")
         print(f"{'failed' if gate == 'failed' else 'error'}: {reason}", file=sys.stderr)
     return _STATUS[gate]
 
@@ -59,10 +61,10 @@ def print_metrics(metrics: Mapping[str, Mapping[str, Any]], metric: str = "accur
         settings = f"{name}/biased" not in metrics["main"], metric, is_challenge(name, metrics["main"])
         parts = [dict(_parts(name, each[name], *settings)) for each in metrics.values()]
         for part, (count, _) in parts[0].items():
-            majority = [percent(scores["majority"]) if part == name else ""] * (metric == "accuracy")
+            majority = [percent(scores["majority"]) if part == name else ""] if metric == "accuracy" else []
             rows.append([part, count, *majority, *(percent(each[part][1]) for each in parts)])
     title = METRIC_NAMES[metric]
-    headings = ["", "rows", *["majority"] * (metric == "accuracy"), *metrics]
+    headings = ["", "rows", *(["majority"] if metric == "accuracy" else []), *metrics]
     if rows:
         print_table(f"{title[0].upper()}{title[1:]} (%)", headings, rows)
     print_groups(metrics)
@@ -92,10 +94,14 @@ def print_verdict(verdict: Verdict) -> None:
     print()
     if verdict.candidates:
         print_table("What was tried, on the development rows that chose", *candidate_table(verdict))
+    if verdict.shown.pairs:
+        print_table("Edited copies of texts, in points", *pairs_table(verdict))
+    if verdict.shown.parts:
+        print_table(parts_title(verdict), *parts_table(verdict))
     show(sentences.summary(verdict), style="bold")
     show(
         *sentences.notes(verdict),
-        sentences.advice(verdict),
+        advice(verdict),
         *(f"warning: {each}" for each in verdict.warnings),
     )
 

@@ -17,6 +17,7 @@ from simreg.cli.options import (
     Model,
     Overwrite,
     Reading,
+    Reduce,
     Texts,
     finite,
     phrases_from,
@@ -31,6 +32,7 @@ def scan(
     model: Model,
     texts: Texts,
     reading: Reading,
+    top: Annotated[int, Option(metavar="N", min=1, help="How many phrases to list.")] = 20,
     as_json: AsJson = False,
     output: Page = None,
     overwrite: Overwrite = False,
@@ -44,7 +46,7 @@ def scan(
 
     from simreg.api import scanning
 
-    _give(scanning.scan(model, reading.source(texts), allow_code=allow_code), page, as_json)
+    _give(scanning.scan(model, reading.source(texts), top=top, allow_code=allow_code), page, as_json)
 
 
 def swap(
@@ -61,7 +63,12 @@ def swap(
     ignore: Ignore = None,
     max_gap: Annotated[
         float | None,
-        Option(metavar="POINTS", min=0, callback=finite, help="Exit with 1 if the gap is above this."),
+        Option(
+            metavar="POINTS",
+            min=0,
+            callback=finite,
+            help="Exit with 1 if any phrase, or any two words, make a wider gap.",
+        ),
     ] = None,
     sample: Annotated[
         int | None,
@@ -93,10 +100,10 @@ def swap(
         model, source, words_from(words), ignore=phrases, sample=sample, allow_code=allow_code
     )
     _give(found, page, as_json)
-    if max_gap is None or round(found.gap, 3) <= max_gap:
-        return 0
-    print(f"failed: the gap of {found.gap:.3f} points is above --max-gap {max_gap:g}.", file=sys.stderr)
-    return 1
+    failure = None if max_gap is None else found.failure(max_gap)
+    if failure:
+        print(f"failed: {failure}", file=sys.stderr)
+    return 1 if failure else 0
 
 
 def evaluate(
@@ -113,7 +120,7 @@ def evaluate(
         str | None,
         Option(
             metavar="FILE",
-            help="Write the rows on which the two disagree there. Once it exists, its labels are read.",
+            help="A sheet to label the rows on which the two disagree. Its labels are read, and rows added.",
         ),
     ] = None,
     words: Annotated[
@@ -132,6 +139,11 @@ def evaluate(
             help="What it should gain in.", show_default="worst_group where there are groups, else accuracy"
         ),
     ] = None,
+    reduce: Reduce = None,
+    positive: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The flagged class.", show_default="one that is clearly the rarer"),
+    ] = None,
     max_loss: MaxLoss = None,
     balanced: Annotated[bool, Option("--balanced", help="Count the cost in balanced accuracy.")] = False,
     fail_on: FailOn = None,
@@ -146,9 +158,11 @@ def evaluate(
 
     simreg evaluate models/new texts.csv --against models/current --to-label disputed.csv
     """
-    if (fail_on or to_label) and not against:
-        flag = "--fail-on" if fail_on else "--to-label"
-        raise InputError(f"{flag} needs a verdict. Name the model to compare with, in --against.")
+    for flag, value in {"--fail-on": fail_on, "--to-label": to_label, "--reduce": reduce}.items():
+        if value and not against:
+            raise InputError(f"{flag} needs a verdict. Name the model to compare with, in --against.")
+    if (reduce and metric) or (positive and not reduce):
+        raise InputError("--reduce takes the place of --metric, and --positive goes with it.")
 
     from simreg.api import evaluation
     from simreg.cli import results
@@ -164,7 +178,8 @@ def evaluate(
         words=words_from(words),
         field=field,
         columns=column or (),
-        metric=metric,
+        metric=reduce or metric,
+        positive=positive,
         max_loss=USUAL_MAX_LOSS if max_loss is None else max_loss,
         is_balanced=balanced,
         to_label=check_output(to_label, overwrite=True, reading=source.path) if to_label else None,
@@ -178,7 +193,7 @@ def evaluate(
             )
         )
     elif verdict:
-        results.print_metrics(metrics, verdict.finding.metric)
+        results.print_metrics(metrics, "accuracy" if reduce else verdict.finding.metric)
         results.print_verdict(verdict)
     else:
         results.print_scores(source.path, scores["main"])
@@ -202,11 +217,12 @@ def predict(
     """
     from simreg.data.writer import check_output, write_table
 
-    check_output(output, overwrite=overwrite, reading=data)
+    source = reading.source(data)
+    check_output(output, overwrite=overwrite, reading=source.path)
 
     from simreg.classifier import predictions
 
-    table = predictions(model, reading.source(data), allow_code)
+    table = predictions(model, source, allow_code)
     write_table(output, table, overwrite=overwrite)
     print(f"Wrote {len(table):,} predictions to {output}")
 

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,6 +15,7 @@ from simreg.cli.options import (
     MaxLoss,
     Model,
     Reading,
+    Reduce,
     phrases_from,
     words_from,
 )
@@ -60,9 +61,7 @@ def mend(
             help="Words that matter, but less than the model thinks, or a file of them. It needs labels.",
         ),
     ] = None,
-    reduce: Annotated[
-        Literal["false-positives", "false-negatives"] | None, Option(help="The error that does the harm.")
-    ] = None,
+    reduce: Reduce = None,
     max_loss: MaxLoss = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FOLDER", show_default="runs/MODEL-mended")
@@ -128,6 +127,8 @@ def train(
     checked = load_recipe(*_with_default_recipe(recipe, overrides), allow_code=allow_code)
     if fail_on and not checked.baseline:
         raise InputError("--fail-on needs a verdict, and that needs a baseline. Set baseline=true.")
+    if fail_on and checked.is_plain:
+        raise InputError("--fail-on needs a verdict, and plain training has none. Choose another method.")
 
     from simreg.api.training import finish
     from simreg.cli.results import print_run, print_stages
@@ -250,5 +251,5 @@ def _named_sets(flags: list[str]) -> dict[str, Any]:
     if bare and "dev" not in named:
         named["dev"] = bare.pop(0)
     for name, source in zip(short_names(bare), bare, strict=True):
-        named[name + "-2" * (name in named)] = source
+        named[f"{name}-2" if name in named else name] = source
     return named

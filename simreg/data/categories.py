@@ -15,6 +15,8 @@ from simreg.data.wording import excerpt
 MAX_CLASSES = 1000
 MAX_NAME_CHARACTERS = 1000
 _UNLABELLED = ("", "-", "-1", "nan")
+# What a spreadsheet shows where a formula has failed, in several languages.
+_ERROR_CELL = re.compile(r"#([¡¿]?[A-ZÀ-ÜА-Я/0]{3,}[!?]|N/[ABD]|NV|Н/Д|GETTING_DATA)|Err:5[0-9][0-9]")
 _FRACTION = re.compile(r"[+-]?([0-9]*[.,][0-9]+([eE][+-]?[0-9]+)?|[0-9]+[eE]-[0-9]+|[0-9.,]+ ?%)")
 _NUMPY_ROW = re.compile(r"\[ ?[0-9.]+( [0-9.]+)+ ?\]|\['[^']*'( '[^']*')+\]")
 # How an object, or a list that holds objects or lists, begins in JSON or Python.
@@ -102,15 +104,19 @@ class Labels(Categories):
         declared = dict.fromkeys(spellings.get(name, name) for name in self._declared)
         return [*declared, *in_order(set(spellings.values()) - set(declared))]
 
-    def signed_classes(self) -> list[str] | None:
-        """Where -1 is a class, as beside 1 or beside 0 and 1, and not the mark of an unlabelled row."""
+    def signed_classes(self, is_known: bool) -> list[str] | None:
+        """Where -1 is a step of a scale, and not the mark of an unlabelled row.
+
+        It is one beside 1 or 0 and 1, beside another negative number, and where it `is_known` as a class.
+        """
         has_minus_one = any(category_name(value) == "-1" for _, value in self._names)
-        if self._given or self._stored or not has_minus_one or self.counts.keys() not in ({"1"}, {"0", "1"}):
+        if self._given or self._stored or not has_minus_one or not all(map(is_integer, self.counts)):
             return None
-        return ["-1", *sorted(self.counts)]
+        is_scale = self.counts.keys() in ({"1"}, {"0", "1"}) or any(int(each) < 0 for each in self.counts)
+        return in_order(["-1", *self.counts]) if is_scale or is_known else None
 
     def stray(self) -> str | None:
-        """The first word among numbers, such as Excel's #N/A, or the reverse: a slip and not a class."""
+        """The first word among numbers, or the reverse: a slip and not a class."""
         if self._given or self._stored:
             return None
         kinds = [[name for name in self.counts if _is_number(name) == numeric] for numeric in (False, True)]
@@ -146,7 +152,7 @@ class Labels(Categories):
     def _name(self, name: str) -> str | None:
         new = self._rename(name)
         if new is None:
-            if name.lower() in _UNLABELLED:
+            if name.lower() in _UNLABELLED or _ERROR_CELL.fullmatch(name):
                 return None
             items = _items_in(name)
             if items is not None and len(items) < 2:
@@ -176,6 +182,19 @@ class Labels(Categories):
                 "class name a row"
             )
         return text
+
+
+def why_unlabelled(value: object) -> str:
+    name = category_name(value)
+    if name == "-1":
+        setting = how_to_set("labels: {-1: A, 1: B}", "--labels=-1=A,1=B")
+        return f"the label -1 means unlabelled; if it is a class, name it with {setting}"
+    return f"the label is {name}, a spreadsheet's error" if _ERROR_CELL.fullmatch(name) else "no label"
+
+
+def listed_values(cell: object) -> list[object] | None:
+    """Those of a list, which may have been written as text."""
+    return _items_in(cell) if isinstance(cell, str) else _items_of(cell)
 
 
 def _items_in(name: str) -> list[object] | None:

@@ -9,7 +9,10 @@ from simreg.data.wording import excerpt
 
 MAX_TEXT_CHARACTERS = 100_000
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+# As any locale writes one. None of these can call a function or name a cell.
+_NUMBER = re.compile(
+    r" *[+-]([$€£¥]?[.,]?[0-9][0-9.,'’ \xa0\u202f]*(e[+-]?[0-9]+)? ?[%$€£¥]?|inf(inity)?|nan)", re.IGNORECASE
+)
 
 
 class CellError(Exception):
@@ -72,4 +75,4 @@ def guard(text: str) -> str:
 
 
 def unguard(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and guard(cell[1:]) == cell else cell
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

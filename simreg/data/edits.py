@@ -5,14 +5,17 @@ A swap puts one listed word in another's place. An insertion adds a listed phras
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import regex
 
-from simreg.data.word_list import GivenWords, Occurrence, WordList, WordSet, read_sets, read_words
+from simreg.data.examples import Examples
+from simreg.data.word_list import GivenWords, Occurrence, WordList, WordSet, read_sets, read_words, starred
+from simreg.data.wording import excerpt
 from simreg.data.words import UNSPACED
+from simreg.errors import InputError
 
 SLOT = "{}"
 # In the config of a mended model.
@@ -32,6 +35,12 @@ _NO_NOUNS = regex.compile(
     r"anything|nothing|everything)\b",
     regex.IGNORECASE,
 )
+# What a star stands for: the rest of a word, and of a link or an address that goes on from it.
+_REST = rf"[\w--{UNSPACED}]*(?:[-./:?=&#%~+@]+[\w--{UNSPACED}]+)*/?"
+_ENDING = regex.compile(rf"(?<={UNSPACED})\w*|{_REST}", regex.VERSION1)
+_BEGINNING = regex.compile(r"\w*", regex.REVERSE)
+# A star, or a piece of a regular expression.
+_PATTERN = regex.compile(r"\*|\\[dswDSWb.]|[\].][+{]|\]\?|\w\?:")
 _LOWER_IN_NAMES = ("and", "of", "the")
 
 # A row's one text, or its two.
@@ -60,6 +69,10 @@ class Template:
     words: WordSet = ()
     # Whether a place lies between two words, so that what goes there needs spaces.
     is_insertion: bool = False
+    # What to write for a listed pattern.
+    matches: Mapping[str, str] = field(default_factory=dict)
+    # The row as it was, if phrases have been taken out of it.
+    original: Texts | None = None
 
     def filled(self, words: WordSet) -> Texts:
         copies = []
@@ -67,9 +80,10 @@ class Template:
             for start, end, form, listed, rival in sorted(places, reverse=True):
                 if rival not in (None, words):
                     continue
-                word = (self.words if rival else words)[form].strip("*")
+                entry = (self.words if rival else words)[form]
+                word = self.matches.get(entry) or starred(entry)[1]
                 if listed is not None:
-                    word = _cased_like(word, text[start:end], listed.strip("*"), text[:start])
+                    word = _cased_like(word, text[start:end], starred(listed)[1], text[:start])
                 parts = text[:start], word, text[end:]
                 text = _joined(*parts) if self.is_insertion else "".join(parts)
             copies.append(text)
@@ -98,8 +112,15 @@ class Edit:
     def to_json(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def entries_in(self, texts: Texts) -> set[str]:
+        return set().union(*map(self.listed.found_in, texts if self.side is None else [texts[self.side]]))
+
     def holds(self, texts: Texts) -> bool:
-        return any(map(self.listed.found_in, texts if self.side is None else [texts[self.side]]))
+        return bool(self.entries_in(texts))
+
+    def met_in(self, rows: Iterable[Texts], is_needed: bool = True) -> "Edit":
+        """With what its patterns match in these rows. If `is_needed`, one without a match is refused."""
+        return self
 
     def template(self, texts: Texts) -> Template | None:
         """None for a row that has no place to edit."""
@@ -109,7 +130,7 @@ class Edit:
         self, rows: Sequence[Texts], count: int, random: np.random.Generator
     ) -> list[Template]:
         """So many to train or judge on, also where few rows hold a listed word. Up to half are of those."""
-        holds = [self.holds(each) or any(SLOT in text for text in each) for each in rows]
+        holds = [*map(self.holds, rows)]
         holding, others = (
             [row for row, it in zip(rows, holds, strict=True) if it == kind] for kind in (1, 0)
         )
@@ -125,7 +146,7 @@ class Edit:
         """The sets for the copies whose mean answer is the right one for every copy."""
         return self.drawn(count, random)
 
-    def split(self) -> "tuple[Edit, Edit | None]":
+    def split(self, texts_per_row: int) -> "tuple[Edit, Edit | None]":
         """The part to train on, and any part that is kept from training."""
         return self, None
 
@@ -147,9 +168,7 @@ class Swap(Edit):
         return {"swap": [*map(list, self.sets)]}
 
     def template(self, texts: Texts) -> Template | None:
-        """The row's slots or, without any, its words of the set that comes first in it."""
-        if any(SLOT in text for text in texts):
-            return Template(texts, tuple([*_slots(text)] for text in texts))
+        """The row's words of the set that comes first in it."""
         found = [_apart(self.listed.occurrences(text)) for text in texts]
         if not any(found):
             return None
@@ -165,8 +184,9 @@ class Swap(Edit):
                     kept.append(_place(each, text, rival)._replace(rival=rival))
         return Template(texts, places, words)
 
-    def split(self) -> tuple[Edit, Edit | None]:
-        if len(self.sets) < _LEAST_SETS_TO_HOLD_OUT:
+    def split(self, texts_per_row: int) -> tuple[Edit, Edit | None]:
+        # One embedding cures the words that are kept back, but a pair cannot have it.
+        if len(self.sets) < _LEAST_SETS_TO_HOLD_OUT or texts_per_row > 1:
             return self, None
         is_held = np.random.default_rng(0).permutation(len(self.sets)) < len(self.sets) // 4
         taught, held = (
@@ -178,9 +198,11 @@ class Swap(Edit):
         """A stretch around a listed word, or one with a slot at a random place. A pair stays whole."""
         found = self.template(texts)
         if found is None:
-            cut = (_cut_anywhere(each, random) for each in stretch(texts, _SNIPPET_WORDS, random))
-            return self.template(tuple(_joined(before, SLOT, after) for before, after in cut))
-        if len(texts) > 1 or SLOT in texts[0]:
+            cuts = [_cut_anywhere(each, random) for each in stretch(texts, _SNIPPET_WORDS, random)]
+            heads = [_joined(before, SLOT) for before, _ in cuts]
+            whole = tuple(_joined(head, after) for head, (_, after) in zip(heads, cuts, strict=True))
+            return Template(whole, tuple([Place(len(each) - len(SLOT), len(each))] for each in heads))
+        if len(texts) > 1:
             return found
         (text,), (start, end, *_) = texts, found.places[0][int(random.integers(len(found.places[0])))]
         left, right = random.integers(1, _SNIPPET_WORDS[1] // 2 + 1, size=2)
@@ -195,10 +217,26 @@ class Ignore(Edit):
 
     def __init__(self, phrases: Sequence[str], side: int | None = None) -> None:
         self.sets, self.side = (("",), *((each,) for each in phrases)), side
-        self.listed = WordList(phrases)
+        self.listed, self._phrases = WordList(phrases), phrases
+        # By pattern, what it matches in the user's texts.
+        self._matches: dict[str, list[str]] = {}
 
     def to_json(self) -> dict[str, Any]:
-        return {"ignore": [phrase for (phrase,) in self.sets[1:]]}
+        return {"ignore": [*self._phrases]}
+
+    def met_in(self, rows: Iterable[Texts], is_needed: bool = True) -> Edit:
+        patterns, met = [*filter(_PATTERN.search, self._phrases)], Ignore(self._phrases, self.side)
+        finder = WordList(patterns)
+        for text in (text for row in rows for text in row) if patterns else ():
+            for each in finder.occurrences(text):
+                met._matches.setdefault(each.entry, []).append(text[slice(*_span(each, text))])
+        for each in patterns:
+            if is_needed and each not in met._matches:
+                raise InputError(
+                    f"The pattern '{excerpt(each, 80)}' matches no text. A star at the start or the end of "
+                    "a phrase stands for any beginning or ending, and all other characters for themselves."
+                )
+        return met
 
     def template(self, texts: Texts) -> Template | None:
         """A phrase goes where the row has one. Otherwise the row's own content draws the place."""
@@ -221,17 +259,15 @@ class Ignore(Edit):
             return None
         at = len(before.rstrip())
         places = tuple([Place(at, at)] * (each == side) for each in range(len(texts)))
-        return Template(tuple(clean), places, is_insertion=True)
+        matches = {entry: own[int(random.integers(len(own)))] for entry, own in self._matches.items()}
+        original = texts if len(parts[side]) > 1 else None
+        return Template(tuple(clean), places, is_insertion=True, matches=matches, original=original)
 
     def _around_phrases(self, text: str) -> list[str]:
         ends = [0]
         for found in _apart(self.listed.occurrences(text)):
-            start, end = found.span_in(text)
-            if found.entry.startswith("*"):
-                start -= len(regex.search(r"\w*$", text[:start])[0])
-            if found.entry.endswith("*"):
-                end += len(regex.match(r"\w*", text[end:])[0])
-            ends += [start, end]
+            # What a star stands for may hold the next phrase.
+            ends += [max(each, ends[-1]) for each in _span(found, text)]
         return [text[start:end] for start, end in zip(ends[::2], [*ends[1::2], len(text)], strict=True)]
 
 
@@ -245,6 +281,13 @@ def edits_in(config: Any) -> list[Edit]:
     return [Edit.from_json(each) for each in getattr(config, EDITS_KEY, ())]
 
 
+def entries_by_row(examples: Examples, edits: Sequence[Edit]) -> np.ndarray:
+    """For each row, the set of the listed words and phrases that it holds."""
+    return np.array(
+        [set().union(*(each.entries_in(row) for each in edits)) for row in examples.texts()], object
+    )
+
+
 def edited_at_random(
     rows: Iterable[Texts], edits: Sequence[Edit], random: np.random.Generator
 ) -> Iterator[Texts]:
@@ -256,6 +299,12 @@ def edited_at_random(
                 choices = edit.references(1, random) if random.random() < 0.5 else edit.sets
                 texts = template.filled(choices[random.integers(len(choices))])
         yield texts
+
+
+def slotted(texts: Texts) -> Template | None:
+    """A row that the user has written with slots. None if it has none."""
+    places = tuple([Place(*x.span()) for x in regex.finditer(regex.escape(SLOT), text)] for text in texts)
+    return Template(texts, places) if any(places) else None
 
 
 def in_turn(items: Sequence[Item], count: int, random: np.random.Generator) -> list[Item]:
@@ -290,8 +339,13 @@ def _joined(first: str, *parts: str) -> str:
     return text
 
 
-def _slots(text: str) -> Iterator[Place]:
-    return (Place(*found.span()) for found in regex.finditer(regex.escape(SLOT), text))
+def _span(found: Occurrence, text: str) -> tuple[int, int]:
+    """With what the entry's stars stand for."""
+    (start, end), (lead, _, ending) = found.span_in(text), starred(found.entry)
+    return (
+        _BEGINNING.match(text, endpos=start).start() if lead else start,
+        _ENDING.match(text, end).end() if ending else end,
+    )
 
 
 def _apart(found: Iterable[Occurrence]) -> list[Occurrence]:
@@ -322,7 +376,7 @@ def _cased_like(word: str, written: str, listed: str, before: str) -> str:
     if not written[:1].isupper():
         return word
     # Within a sentence a capital makes a name.
-    is_name = (written.istitle() and " " in written) or regex.search(r"[\w,]\s+$", before)
+    is_name = (written.istitle() and " " in written) or regex.match(r"(?r)[\w,]\s+", before)
     first, *rest = word.split(" ")
     rest = [_capital(part) if is_name and part not in _LOWER_IN_NAMES else part for part in rest]
     return " ".join([_capital(first), *rest])

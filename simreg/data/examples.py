@@ -5,7 +5,7 @@ import json
 import mmap
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset
 
+from simreg.data.cells import tidy
 from simreg.data.names import column_key, in_order
 from simreg.data.wording import count_of, printable
 from simreg.data.words import text_hashes
@@ -48,6 +49,8 @@ class Examples:
     splits: tuple[str, ...] = ()
     # Where all splits were read unasked: the `row` of those that the column calls training rows.
     training_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int), compare=False)
+    # For a model with several sigmoids: by output and by `row`, the 0 or 1 in the column of its name.
+    output_labels: Mapping[str, Mapping[int, int]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def from_arrow(
@@ -108,9 +111,8 @@ class Examples:
         is_new = ~np.isin(self.column("row").to_numpy(), self.training_rows)
         return is_new if trained_on is None else is_new & ~np.isin(self.hashes, trained_on.hashes)
 
-    def without_seen_rows(self, trained_on: "Examples | None" = None) -> "Examples":
-        """A set of such rows alone stays whole, to be scored. No verdict finds a gain on it."""
-        is_new = self.unseen(trained_on)
+    def without_seen_rows(self, is_new: np.ndarray) -> "Examples":
+        """A set of seen rows alone stays whole, to be scored. No verdict finds a gain on it."""
         if is_new.all() or not is_new.any():
             return self
         note = f"left out {count_of(int((~is_new).sum()), 'training row')}, which cannot judge a model"
@@ -118,9 +120,13 @@ class Examples:
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        """Equal for rows with the same words, whatever their case, spacing and punctuation."""
-        parts = [text_hashes(self.texts_of(role), seed) for seed, role in enumerate(self.roles)]
-        return np.add.reduce(parts)
+        """Equal for rows that differ only in letter case and spacing, which a model may read alike."""
+        roles = enumerate(self.roles)
+        return np.add.reduce([text_hashes(self.texts_of(x), seed, punctuation=True) for seed, x in roles])
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return np.array([*map(text_id, self.texts())])
 
     def sample(self, most: int | None, seed: int = 0) -> "Examples":
         if most is None or len(self) <= most:
@@ -175,6 +181,12 @@ class Examples:
         lines = [f"{self.name}: {count_of(len(self), 'row')} kept"]
         lines += [f"  {line}" for line in (*details, *self.notes)]
         return "\n".join(map(printable, lines))
+
+
+def text_id(texts: Sequence[str]) -> str:
+    """Equal for rows with the same characters. Users' sheets of labels hold these, so they never change."""
+    # The letter keeps a spreadsheet from taking it for a number.
+    return "t" + hashlib.sha256("\0".join(map(tidy, texts)).encode()).hexdigest()[:15]
 
 
 def spool(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from simreg.data.examples import Examples
 from simreg.data.labels import training_ids
-from simreg.data.names import are_scores, column_key, in_order
+from simreg.data.names import are_scores, column_key, in_order, label_key
 from simreg.data.word_list import WordList
 from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError
@@ -42,6 +42,11 @@ class Groups:
     @property
     def counts(self) -> np.ndarray:
         return np.bincount(self.ids, minlength=len(self.label_names) * len(self.attribute_names))
+
+    def missing(self, known: "Groups") -> list[str]:
+        """The names of the `known` groups of which these have no rows."""
+        own = {label_key(name) for name, count in zip(self.names, self.counts, strict=True) if count}
+        return [name for name in known.of_classes_with_rows().names if label_key(name) not in own]
 
     def of_classes_with_rows(self) -> "Groups":
         """A data set may declare a class that none of its rows has."""

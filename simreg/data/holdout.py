@@ -31,7 +31,7 @@ def read_sets(
     return examples, {
         name: held[name]
         if isinstance(each, Holdout)
-        else read_examples(each, keep=keep, as_written=as_written)
+        else read_examples(each, keep=keep, as_written=as_written, classes=examples.label_names)
         for name, each in evals.items()
     }
 

@@ -17,7 +17,7 @@ from simreg.data.examples import Examples
 from simreg.data.names import column_key, is_integer, label_key
 from simreg.data.source import how_to_set
 from simreg.data.wording import excerpt, listing
-from simreg.errors import InputError
+from simreg.errors import InputError, suggest
 
 NO_CLASS = -1
 # The lead in balanced accuracy over the pairing by names that shows the labels to be inverted.
@@ -81,6 +81,24 @@ def is_lopsided(gold: np.ndarray) -> bool:
     """Whether one class has twice the rows of another, so that accuracy can hide the loss of a class."""
     counts = np.unique(gold, return_counts=True)[1]
     return bool(counts.max() >= 2 * counts.min())
+
+
+def positive_output(name: str | None, match: LabelMatch, setting: str, *more: np.ndarray) -> int:
+    """The one of two outputs that flags a row. Unnamed, it must be clearly the rarer, also in `more` ids."""
+    if name is None:
+        sets = (match.gold_ids == match.class_of_output[1], *more)
+        rarer = {int(each.mean() < 0.5) if is_lopsided(each) else None for each in sets}
+        if rarer not in ({0}, {1}):
+            raise InputError(
+                f"Neither of the classes {listing(match.model_labels)} is clearly the rarer, so it is not "
+                f"known which one is flagged. Name it with {setting}."
+            )
+        return int(1 in rarer)
+    outputs = {class_key(match.classes[each]): place for place, each in enumerate(match.class_of_output)}
+    outputs |= {class_key(label): place for place, label in enumerate(match.model_labels)}
+    if class_key(name) not in outputs:
+        raise InputError(f"positive: there is no class '{name}'. {suggest(name, match.model_labels)}")
+    return outputs[class_key(name)]
 
 
 def labels_to_tell_apart(examples: Examples) -> np.ndarray:

@@ -18,22 +18,19 @@ from simreg.data.categories import (
     Categories,
     Labels,
     as_renames,
+    why_unlabelled,
 )
 from simreg.data.cells import CellError, text_of, tidy, weight_of
 from simreg.data.columns import Header, Layout, expected_names, find_layout, known_names
 from simreg.data.examples import BATCH_ROWS, ROLES, Examples, spool
 from simreg.data.formats.opening import open_table
 from simreg.data.formats.raw_table import RAGGED, RawTable, Remarks, distinct_values
-from simreg.data.names import are_scores, category_name, column_key, is_integer, label_key
-from simreg.data.selection import accepted_rows, rows_of_split
+from simreg.data.names import are_scores, column_key, is_integer, label_key
+from simreg.data.selection import accepted_rows, rows_of_split, submitted_responses
 from simreg.data.source import Columns, DataSource, InMemory, how_to_set, with_hub_defaults
 from simreg.data.wording import excerpt
 from simreg.errors import InputError
 
-_MINUS_ONE = (
-    "the label -1 means unlabelled; if it is a class, name it with "
-    f"{how_to_set('labels: {-1: A, 1: B}', '--labels=-1=A,1=B')}"
-)
 _known: ContextVar[dict[tuple, Examples] | None] = ContextVar("known_sources", default=None)
 
 
@@ -51,17 +48,17 @@ def read_examples(
     keep: Sequence[str] = (),
     as_written: bool = False,
     uses_labels: bool = False,
+    classes: Sequence[str] = (),
 ) -> Examples:
     """Without `need_labels`, unlabelled rows are kept, with None for a label if others have one. The labels
     that there are go unchecked then, unless the caller `uses_labels`.
 
     The columns of `keep` are read as group columns, where the source has them. Texts `as_written` keep
-    their outer spaces, as they must for a model that was trained elsewhere.
+    their outer spaces, as they must for a model that was trained elsewhere. `classes` are those of the
+    model or the training set, which tell whether -1 is one.
     """
-    known, options = (
-        _known.get(),
-        (need_labels, default_split, tuple(keep), as_written, need_labels or uses_labels),
-    )
+    known = _known.get()
+    options = need_labels, default_split, tuple(keep), as_written, need_labels or uses_labels, "-1" in classes
     if known is None or isinstance(source, InMemory):
         return _read(source, *options)
     key = source.model_dump_json(), options
@@ -87,24 +84,19 @@ def _read(
     keep: Sequence[str],
     as_written: bool,
     uses_labels: bool,
+    knows_minus_one: bool,
 ) -> Examples:
     source, remarks = with_hub_defaults(source), Remarks()
     raw, layout = _open(source, remarks, need_labels, default_split, keep)
     raw, splits = rows_of_split(source, raw, layout, default_split, remarks)
     if uses_labels and layout.label:
-        raw = accepted_rows(source, raw, layout, remarks)
+        raw = submitted_responses(accepted_rows(source, raw, layout, remarks), layout.label, remarks)
     cleaner = _RowCleaner(source, raw, layout, remarks, need_labels, as_written, uses_labels)
     table = spool(cleaner.batches(), cleaner.schema)
-    signed = cleaner.labels and cleaner.labels.signed_classes()
+    signed = cleaner.labels and cleaner.labels.signed_classes(knows_minus_one)
     if signed:
-        return _read(
-            source.model_copy(update={"labels": signed}),
-            need_labels,
-            default_split,
-            keep,
-            as_written,
-            uses_labels,
-        )
+        source = source.model_copy(update={"labels": signed})
+        return _read(source, need_labels, default_split, keep, as_written, uses_labels, knows_minus_one)
     cleaner.check_whole(table)
 
     for name, categories in cleaner.groups.items():
@@ -338,7 +330,7 @@ class _RowCleaner:
             value = next(cells)
             label = self.labels.add(value)
             if label is None and self.need_labels:
-                self.remarks.leave_out(number, _MINUS_ONE if category_name(value) == "-1" else "no label")
+                self.remarks.leave_out(number, why_unlabelled(value))
                 return None
             row.append(label)
         if self.layout.weight:

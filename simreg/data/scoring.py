@@ -11,6 +11,7 @@ from scipy.stats import binomtest, rankdata
 from simreg.data.examples import Examples
 from simreg.data.groups import Groups
 from simreg.data.labels import NO_CLASS, LabelMatch
+from simreg.data.logits import log_odds
 from simreg.data.names import in_order
 from simreg.settings import development_set
 
@@ -31,8 +32,8 @@ METRIC_NAMES = {
     "unlisted_gap": "the gap between words that training never saw",
     "kept_gap": "the gap of the lists that it was mended for before",
     "contrast": "the difference that two unlike words make in a pair",
-    "flips": "the share of pairs whose answers differ",
-    "agreement": "the share of unchanged answers",
+    "flips": "the fraction of copies whose answer flips",
+    "agreement": "the fraction of unchanged answers",
     "ordinary": "accuracy where the shortcut is right",
     "false_positive_rate": "the false-positive rate",
     "false-positives": "the rate of false positives",
@@ -144,11 +145,12 @@ def auc_of(logits: np.ndarray, class_of_output: np.ndarray, gold: np.ndarray) ->
     present = np.unique(gold)
     if len(present) < 2 or np.isnan(logits).any():
         return None
-    logits, areas = logits.astype(np.float64), []
-    for label in present:
-        own = class_of_output == label
-        # Log-odds rank rows as probabilities do, and do not round to a tie where a model is sure.
-        odds = np.logaddexp.reduce(logits[:, own], axis=1) - np.logaddexp.reduce(logits[:, ~own], axis=1)
+    classes, column = np.unique(np.concatenate([present, class_of_output]), return_inverse=True)
+    by_class = np.full((len(classes), len(gold)), -np.inf)
+    np.logaddexp.at(by_class, column[len(present) :], logits.T.astype(float))
+    areas = []
+    # Log-odds rank rows as probabilities do, and do not round to a tie where a model is sure.
+    for label, odds in zip(present, log_odds(by_class.T).T[column[: len(present)]], strict=True):
         # By ranks, since scikit-learn takes a second to load and longer to check its input than to score it.
         is_own, count = gold == label, (gold == label).sum()
         wins = rankdata(np.nan_to_num(odds))[is_own].sum() - count * (count + 1) / 2

@@ -1,11 +1,12 @@
-"""Columns that say which rows to use: `split`, and an annotator's `answer`."""
+"""Columns that say which rows to use: `split`, an annotator's `answer`, and a response's `status`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from simreg.data.categories import listed_values
 from simreg.data.columns import Header, Layout
 from simreg.data.formats.raw_table import NumberedRow, RawTable, Remarks, distinct_values
-from simreg.data.names import label_key
+from simreg.data.names import category_name, label_key
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import listing
 from simreg.errors import InputError, suggest
@@ -75,6 +76,33 @@ def accepted_rows(source: DataSource, raw: RawTable, layout: Layout, remarks: Re
         return not refused
 
     return _where(raw, column, is_accepted)
+
+
+def submitted_responses(raw: RawTable, label: str, remarks: Remarks) -> RawTable:
+    """Argilla lists each annotator's response and its status. A label is what the submitted ones agree on."""
+    if not label.endswith(".responses"):
+        return raw
+    status = f"{label}.status"
+
+    def agreed(number: int, responses: object, statuses: object) -> object:
+        given = listed_values(responses) or [responses]
+        states = [*map(category_name, listed_values(statuses) or [statuses or "submitted"] * len(given))]
+        pairs = zip(given, states, strict=False)
+        submitted = {label_key(category_name(each)): each for each, state in pairs if state == "submitted"}
+        if len(submitted) > 1:
+            remarks.note(number, "the annotators disagree")
+        elif not submitted:
+            remarks.note(number, f"no response was submitted, only: {listing(sorted({*states}))}")
+        return submitted.popitem()[1] if len(submitted) == 1 else None
+
+    def rows(columns: Sequence[str]) -> Iterator[NumberedRow]:
+        for number, values in raw.rows([*columns, status] if status in raw.names else columns):
+            cells = dict(zip([*columns, status], values, strict=False))
+            if label in cells:
+                cells[label] = agreed(number, cells[label], cells.get(status))
+            yield number, [cells[name] for name in columns]
+
+    return replace(raw, rows=rows)
 
 
 def _split_key(name: str) -> str:

@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +13,21 @@ import regex
 from simreg.data.names import label_key
 from simreg.data.source import how_to_set
 from simreg.data.wording import excerpt
-from simreg.data.words import WORDS_AND_PUNCTUATION, WORDS_AND_STOPS, fold, words
+from simreg.data.words import (
+    OTHER_COMMAS,
+    UNSPACED,
+    WORDS_AND_MARKS,
+    WORDS_AND_PUNCTUATION,
+    WORDS_AND_STOPS,
+    fold,
+    words,
+)
 from simreg.errors import InputError
 
-# Chinese, Japanese and Arabic commas.
-_OTHER_COMMAS = "，、،"
-_CELL = regex.compile(rf'\s*(?:"([^"]*)"|([^,;\t{_OTHER_COMMAS}]+))')
+_CELL = regex.compile(rf'\s*(?:"([^"]*)"|([^,;\t{OTHER_COMMAS}]+))')
 # Other stars are text, as in f***.
-_STARRED = regex.compile(r"(\*?)(\w(?:[^*]*\w)?)(\*?)")
+_STARRED = regex.compile(r"(\*?)(?=\S)(?=.*[\w@#])([^*]+)(?<=\S)(\*?)")
+_FOLDS_APART = regex.compile(rf"(?=[[\s\p{{P}}{UNSPACED}]--[\p{{M}}'’＇]])", regex.VERSION1)
 _MOST_WORDS = 20_000
 _LONGEST_ACRONYM = 4
 _HEADINGS = regex.compile(
@@ -44,12 +52,7 @@ class Occurrence(NamedTuple):
     entry: str
 
     def span_in(self, text: str) -> tuple[int, int]:
-        """Folding changes a text's length, but a longer start of it never folds to less."""
-        start, end = (
-            bisect_right(range(len(text) + 1), place, key=lambda count: len(fold(text[:count]))) - 1
-            for place in (self.start, self.end)
-        )
-        return start, end
+        return _unfolded(text, self.start), _unfolded(text, self.end)
 
 
 class WordList:
@@ -61,16 +64,16 @@ class WordList:
         # For each way to cut a text into words, how many of them an entry may have.
         self._lengths: dict[regex.Pattern, set[int]] = {}
         for entry in entries:
-            found = _STARRED.fullmatch(entry)
-            before, stem, after = found.groups() if found else ("", entry, "")
+            before, stem, after = starred(entry)
             tokens = words(stem, punctuation=True)
             if not tokens:
                 raise InputError(f"'{excerpt(entry)}' among the listed words holds no word.")
-            cutter = WORDS_AND_STOPS if tokens == words(stem) else WORDS_AND_PUNCTUATION
+            cutter = WORDS_AND_PUNCTUATION if "," in tokens else WORDS_AND_MARKS
+            cutter = WORDS_AND_STOPS if tokens == words(stem) else cutter
             self._lengths.setdefault(cutter, set()).add(len(tokens))
             phrase = " ".join(tokens)
             if before or after:
-                lead, ending = (r"\S*" * bool(star) for star in (before, after))
+                lead, ending = (r"\S*" if star else "" for star in (before, after))
                 self._starred[entry] = regex.compile(f"{lead}({regex.escape(phrase)}){ending}")
             else:
                 self._whole.setdefault(phrase, []).append(entry)
@@ -94,10 +97,31 @@ class WordList:
 
     def _matches_of(self, phrase: str) -> list[tuple[str, int, int]]:
         """The entries that a phrase is, and how many letters their stars take before and after."""
-        starred = ((entry, pattern.fullmatch(phrase)) for entry, pattern in self._starred.items())
+        patterns = ((entry, pattern.fullmatch(phrase)) for entry, pattern in self._starred.items())
         return [(entry, 0, 0) for entry in self._whole.get(phrase, ())] + [
-            (entry, found.start(1), len(phrase) - found.end(1)) for entry, found in starred if found
+            (entry, found.start(1), len(phrase) - found.end(1)) for entry, found in patterns if found
         ]
+
+
+def starred(entry: str) -> tuple[str, str, str]:
+    """The star that stands for any beginning, what is written out, and the star for any ending."""
+    found = _STARRED.fullmatch(entry)
+    return (found[1], found[2], found[3]) if found else ("", entry, "")
+
+
+def _unfolded(text: str, place: int) -> int:
+    """Folding changes a text's length, but a longer start of it never folds to less."""
+    pieces, starts, folded_starts = _pieces(text)
+    at = bisect_right(folded_starts, place, hi=len(pieces)) - 1
+    piece, rest = pieces[at], place - folded_starts[at]
+    return starts[at] + bisect_right(range(len(piece) + 1), rest, key=lambda n: len(fold(piece[:n]))) - 1
+
+
+@lru_cache(2)
+def _pieces(text: str) -> tuple[list[str], list[int], list[int]]:
+    """Parts that fold each on its own, and where they start in the text and in its folded form."""
+    pieces = _FOLDS_APART.split(text)
+    return pieces, [0, *accumulate(map(len, pieces))], [0, *accumulate(len(fold(each)) for each in pieces)]
 
 
 def is_acronym(word: str) -> bool:
@@ -126,7 +150,7 @@ def read_words(words: GivenWords) -> list[str]:
         # Among lines without one, a comma belongs to its phrase.
         phrases = [line if len(row) > 1 else row[0] for line, row in zip(entries, rows, strict=True) if row]
         entries = [cell for row in rows for cell in row] if has_columns else phrases
-    parts = (" ".join(part.split()) for entry in entries for part in regex.split(f"[{_OTHER_COMMAS}]", entry))
+    parts = (" ".join(part.split()) for entry in entries for part in regex.split(f"[{OTHER_COMMAS}]", entry))
     return list(dict.fromkeys(filter(None, parts)))
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import regex
@@ -17,10 +17,14 @@ _WORD = rf"""
 """
 # No phrase runs past a sentence's end or, where each character is a word, past any punctuation.
 _STOP = rf"\p{{Sentence_Terminal}} | (?<={UNSPACED})\p{{P}}"
-_WORDS, _STOPS, WORDS_AND_STOPS, WORDS_AND_PUNCTUATION = (
+# Marks are all punctuation but the comma, which parts a list of phrases and so is left out of them.
+_MARK = r"[\p{P}\p{S}--,]"
+_WORDS, _STOPS, WORDS_AND_STOPS, WORDS_AND_MARKS, WORDS_AND_PUNCTUATION = (
     regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
-    for pattern in (_WORD, _STOP, f"{_WORD} | {_STOP}", rf"{_WORD} | [\p{{P}}\p{{S}}]")
+    for pattern in (_WORD, _STOP, f"{_WORD} | {_STOP}", f"{_WORD} | {_MARK}", f"{_WORD} | {_MARK} | ,")
 )
+# These part a list too, and no phrase runs across one.
+OTHER_COMMAS = "，、،"
 # These part two words, and folding would join them: an unseen space, a keycap, emoji that fold to letters.
 _BETWEEN_WORDS = regex.compile(r"[\N{ZERO WIDTH SPACE}\p{Me}™ℹⓂ]")
 # What a writer may leave out of a word and still have written it.
@@ -33,6 +37,8 @@ _OPTIONAL = regex.compile(
     """,
     regex.VERBOSE | regex.VERSION1,
 )
+# Cuts a text into the runs of tokens within which phrases lie.
+Cut = Callable[[str], list[list[str]]]
 
 
 def fold(text: str) -> str:
@@ -53,9 +59,14 @@ def words(text: str, *, punctuation: bool = False) -> list[str]:
     return (WORDS_AND_PUNCTUATION if punctuation else _WORDS).findall(fold(text))
 
 
-def spelt_words(text: str) -> list[str]:
-    """In lower case, and with the marks that `words` folds away."""
-    return _WORDS.findall(_with_clitics_apart(unicodedata.normalize("NFKC", text).lower()))
+def spelt_words(text: str, *, punctuation: bool = False) -> list[str]:
+    """In lower case, and with the accents that `words` folds away."""
+    cutter = WORDS_AND_PUNCTUATION if punctuation else _WORDS
+    return cutter.findall(_with_clitics_apart(unicodedata.normalize("NFKC", text).lower()))
+
+
+def one_run_of(text: str, *, punctuation: bool = False) -> list[list[str]]:
+    return [words(text, punctuation=punctuation)]
 
 
 def sentences_of(text: str) -> list[list[str]]:
@@ -63,11 +74,12 @@ def sentences_of(text: str) -> list[list[str]]:
     return [*map(_WORDS.findall, _STOPS.split(fold(text)))]
 
 
-def phrases_in(
-    text: str, ngrams: Sequence[int], *, punctuation: bool = False, stops: bool = False
-) -> list[str]:
-    """With `stops`, only those that a word list would find."""
-    parts = sentences_of(text) if stops else [words(text, punctuation=punctuation)]
+def marked_runs_of(text: str) -> list[list[str]]:
+    """The words and the marks, as a listed phrase with a mark in it is matched."""
+    return [WORDS_AND_MARKS.findall(fold(each)) for each in regex.split(f"[{OTHER_COMMAS}]", text)]
+
+
+def phrases_in(parts: Iterable[Sequence[str]], ngrams: Sequence[int]) -> list[str]:
     return [
         " ".join(tokens[start : start + n])
         for tokens in parts
@@ -76,10 +88,8 @@ def phrases_in(
     ]
 
 
-def text_hashes(texts: Iterable[str], seed: int = 0) -> np.ndarray:
+def text_hashes(texts: Iterable[str], seed: int = 0, *, punctuation: bool = False) -> np.ndarray:
     """Equal for texts that have the same words. Stored runs' holdouts follow these, so they never change."""
-    digests = (
-        hashlib.blake2b(" ".join([str(seed), *spelt_words(text)]).encode(), digest_size=8).digest()
-        for text in texts
-    )
+    spellings = (" ".join([str(seed), *spelt_words(text, punctuation=punctuation)]) for text in texts)
+    digests = (hashlib.blake2b(each.encode(), digest_size=8).digest() for each in spellings)
     return np.fromiter(map(int.from_bytes, digests), np.uint64)

@@ -45,7 +45,7 @@ class Auto(Method):
 
     @property
     def contestants(self) -> list[Method]:
-        return list(self.candidates or ())
+        return [each.among_rivals() for each in self.candidates or ()]
 
     def suited_to(self, bias: Bias | None) -> Method:
         listed = self.candidates or self._usual_candidates(bias)

@@ -12,7 +12,7 @@ from simreg.bias.base import Bias
 from simreg.errors import InputError
 from simreg.plugins import build_named, code_digest
 from simreg.settings import FREE_KEYS, Settings, Train
-from simreg.stages.repairs import Blend, Repair
+from simreg.stages.repairs import Blend, Preview, Repair
 from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan
 
@@ -89,6 +89,14 @@ class Method(Settings):
                 f"The method {self.name} needs labels. Use auto, consistency, simreg or one-embedding."
             )
         return self
+
+    def among_rivals(self) -> Method:
+        """Its form in a contest, which must end in one model."""
+        return self
+
+    def preview(self, context: Context) -> Preview | None:
+        """For a method that declares its stages only once it has seen how far to go."""
+        return None
 
     def suited_to(self, bias: Bias | None) -> Method:
         """With the defaults that depend on the kind of bias."""

@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
     from simreg.stages.task import Task
     from simreg.verdict.answers import Evaluation
 
-_COPIES, _REFERENCES = 2, 4
+# So many copies of a text are trained on. Of swapped words more are tried, and their mean is the target.
+_COPIES, _SWAPS_TRIED = 2, 4
+# Times the run's. At the rate that suits labels, the cure hardly reaches words beyond the list.
+_SWAP_RATE = 2.5
 _PLAIN_FRACTION = 1 / 3
 _PLAIN_WORDS = 4, 40
 _SIMILARITY_WEIGHT = 10.0
@@ -68,7 +72,9 @@ class Consistency(SharedEmbedding):
     def declare(self, task: Task, train: Train) -> list[Stage]:
         lessons = _lessons(task, train)
         rows = Examples.from_rows("edited copies", [each.texts for each in lessons], task.labels[0])
-        own = {"on_collapse": "warn", "balance": "none"}
+        own: dict[str, Any] = {"on_collapse": "warn", "balance": "none"}
+        if all(isinstance(each, Swap) for each in task.data.edits):
+            own["lr"] = _SWAP_RATE * train.lr
         return [Stage("main", partial(self._plan, lessons), start="baseline", train=own, examples=rows)]
 
     def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
@@ -91,9 +97,15 @@ class Consistency(SharedEmbedding):
             term = Regularization(
                 teacher.load, collator, everywhere, _SIMILARITY_WEIGHT, options, guide_key=teacher.key
             )
-        return Plan(
-            criterion=squared_error, loss_inputs={"targets": targets}, regularization=term, has_labels=False
-        )
+        # A word that the model treats as it does most others has little to teach.
+        rows = np.ones(len(lessons), bool)
+        for _, same_text in groupby(range(len(lessons)), key=lambda at: lessons[at].references):
+            own = np.array([*same_text])
+            if len(lessons[own[0]].references) > _COPIES:
+                answers = logits[[places[lessons[at].texts] for at in own]]
+                rows[own[np.square(answers - targets[own]).sum(axis=1).argsort()[:-_COPIES]]] = False
+        inputs = {"targets": targets}
+        return Plan(rows, criterion=squared_error, loss_inputs=inputs, regularization=term, has_labels=False)
 
 
 class EditedRows(SharedEmbedding):
@@ -103,7 +115,7 @@ class EditedRows(SharedEmbedding):
         rows = _labelled_rows(task)
         if rows is None or not any(isinstance(each, Ignore) for each in task.data.edits):
             return []
-        edits = [*(each.split()[0] for each in task.data.edits), *task.kept_edits]
+        edits = [*(each.split(len(rows.fields))[0] for each in task.data.edits), *task.kept_edits]
         rows = rows.sample(train.max_steps and train.max_steps * train.batch_size, train.seed)
         rows = rows.with_texts(edited_at_random(rows.texts(), edits, np.random.default_rng(train.seed)))
         return [Stage("main", Plan(has_labels=bool(task.data.train.label_names)), examples=rows)]
@@ -152,7 +164,7 @@ def _lessons(task: Task, train: Train) -> list[Lesson]:
     """One pass's worth, for the run's edits and for those of earlier mends."""
     random, rows = np.random.default_rng(train.seed), [*dict.fromkeys(task.data.train.texts())]
     count = (train.max_steps or 0) * train.batch_size or len(rows)
-    parts = [each.split() for each in task.data.edits]
+    parts = [each.split(len(rows[0])) for each in task.data.edits]
     edits = [*(taught for taught, _ in parts), *task.kept_edits]
     # A text with a listed word has a target of its own, or is kept from training.
     plain = [each for each in rows if not any(edit.holds(each) for edit in (*task.data.edits, *edits))]
@@ -169,8 +181,14 @@ def _lessons(task: Task, train: Train) -> list[Lesson]:
 def _of_edit(edit: Edit, rows: Sequence[Texts], count: int, random: np.random.Generator) -> list[Lesson]:
     lessons = []
     for template in edit.templates_from(rows, count, random):
-        references = [*map(template.filled, edit.references(_REFERENCES, random))]
-        lessons += [Lesson(template.filled(each), references) for each in edit.drawn(_COPIES, random)]
+        references = [*map(template.filled, edit.references(_SWAPS_TRIED, random))]
+        copies = (
+            references if isinstance(edit, Swap) else [*map(template.filled, edit.drawn(_COPIES, random))]
+        )
+        # A long list seldom draws the phrases that the texts have, and those are what the model has learnt.
+        if template.original and random.random() < 0.5:
+            copies[-1] = template.original
+        lessons += [Lesson(each, references) for each in copies]
         if (
             isinstance(edit, Swap)
             and random.random() < 0.5

@@ -15,7 +15,7 @@ from simreg.bias.base import Bias
 from simreg.errors import InputError
 from simreg.methods.base import Method
 from simreg.settings import Train
-from simreg.stages.repairs import Repair
+from simreg.stages.repairs import Preview, Repair
 from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan
 
@@ -23,6 +23,12 @@ if TYPE_CHECKING:
     from simreg.data.examples import Examples
     from simreg.stages.task import Task
     from simreg.verdict.answers import Evaluation
+    from simreg.verdict.choice import Point
+
+# A student falls short of its teacher, and a blend can take back what is too much.
+_OVERSHOOT, _LEAST_STRENGTH = 4 / 3, 0.25
+# Points by which the two models must lead a contest's winner to be worth a word.
+_MUCH_MORE = 2.0
 
 
 class Subtract(Method):
@@ -48,6 +54,22 @@ class Subtract(Method):
     def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
         return [TwoModels(context, self.strength)]
 
+    def among_rivals(self) -> Method:
+        return Folded(name=self.name)
+
+
+class Folded(Method):
+    """One model, trained to give the logits of the two."""
+
+    def declare(self, task: Task, train: Train) -> list[Stage]:
+        return []
+
+    def preview(self, context: Context) -> Preview:
+        return Teacher(context)
+
+    def repairs(self, context: Context, trained: str | None, choosing: Evaluation | None) -> list[Repair]:
+        return super().repairs(context, trained, choosing) if trained else []
+
 
 class TwoModels(Repair):
     shares = tuple(step / 16 for step in range(1, 17))
@@ -71,8 +93,8 @@ class TwoModels(Repair):
         return subtracted(baseline, bias, share * self._strength)
 
 
-class Teacher(Repair):
-    """The subtraction that a folded model imitates. Its share is the strength, and it is never saved."""
+class Teacher(Preview):
+    """The subtraction that a folded model imitates. Its share is the strength."""
 
     shares = tuple(eighths / 8 for eighths in range(1, 25))
 
@@ -80,7 +102,7 @@ class Teacher(Repair):
         super().__init__(context.trained["baseline"])
         self._context = context
 
-    def stage(self, strength: float) -> Stage:
+    def stages(self, share: float) -> list[Stage]:
         """One pass at most, without dropout: the targets are exact, so there is no noise to guard against."""
         from simreg.stages.task import with_more_rows
 
@@ -94,10 +116,19 @@ class Teacher(Repair):
         bias = np.log(self._context.split.judged[rows].clip(min=1e-12))
         if made:
             examples, bias = with_more_rows(task, examples, made), np.vstack([bias, self._bias_logits(made)])
-        targets = self._subtracted(examples, bias, strength).astype(np.float32)
+        targets = self._subtracted(examples, bias, _OVERSHOOT * (share or _LEAST_STRENGTH)).astype(np.float32)
         plan = Plan(criterion=logit_distance, loss_inputs={"targets": targets}, has_labels=False)
         own = {"epochs": 1, "dropout": 0.0, "balance": "none"}
-        return Stage("main", plan, start="baseline", train=own, examples=examples, depends_on="folding")
+        return [Stage("main", plan, start="baseline", train=own, examples=examples, depends_on="folding")]
+
+    def remark(self, own: Point, winner: Point) -> str | None:
+        if not (self._context.bias_model and own.share) or own.merit <= winner.merit + _MUCH_MORE:
+            return None
+        return (
+            f"as two models, a subtraction would gain {own.merit:.1f} points on the rows that chose, where "
+            f"this one gains {winner.merit:.1f}. If you can serve both, train with "
+            f"method='{{name: subtract, strength: {own.share:g}}}'."
+        )
 
     def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
         return self._subtracted(examples, self._bias_logits(examples), share)[places]

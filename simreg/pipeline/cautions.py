@@ -17,6 +17,7 @@ from simreg.stages.task import Task
 from simreg.storage.layout import HISTOGRAM_FILE, SPLIT_FILE
 from simreg.storage.own_files import OwnFiles
 from simreg.verdict.answers import Answers
+from simreg.verdict.finding import OWN_GAPS
 from simreg.verdict.goal import HARMS
 from simreg.verdict.intervals import gain
 
@@ -38,14 +39,10 @@ def announce(recipe: Recipe, context: Context, sets: Sets, files: OwnFiles) -> N
 
 def _warn_if_nothing_chooses(context: Context, sets: Sets) -> None:
     baseline, goal = context.trained["baseline"].answers, context.goal
-    rows = sets.evaluation(sets.development, "choosing", baseline, baseline)
+    rows = sets.for_choosing(baseline, baseline)
     if goal.metric == "closing":
-        gaps = [
-            each.gaps(each.before).gaps.mean()
-            for name, each in rows.copies.items()
-            if name in ("gap", "phrase_gap")
-        ]
-        if 100 * max(gaps, default=0) < _LEAST_GAP:
+        shifts = [each.means("shifts")[0] for name, each in rows.copies.items() if name in OWN_GAPS]
+        if max(shifts, default=0) < _LEAST_GAP:
             context.warn(
                 f"the listed words move the model by under {_LEAST_GAP} points, so there is little to mend."
             )
@@ -69,9 +66,9 @@ def _announce_split(recipe: Recipe, task: Task, split: Split, files: OwnFiles) -
 
     summary = split.summary(task.labels)
     world.on_first(write)
-    shares = ", ".join(f"{label} {share:.0%}" for label, share in summary["biased_share"].items())
+    by_label = ", ".join(f"{label} {fraction:.0%}" for label, fraction in summary["biased_share"].items())
     counts = f"{summary['biased']:,} of {summary['count']:,}"
-    say(f"split: {counts} rows are biased at {split.threshold:.3g} ({shares})")
+    say(f"split: {counts} rows are biased at {split.threshold:.3g} ({by_label})")
     has_guide = any(isinstance(each, SimReg) and each.uses_unbiased_rows for each in recipe.method.parts)
     if has_guide and task.data.clean_train is None and not split.biased.all():
         for index in split.starved_classes():

@@ -1,72 +1,30 @@
-"""A run's scores and its verdict, and the rows whose labels would settle that."""
+"""A run's scores and its verdict."""
 
-from dataclasses import dataclass, replace
-from itertools import count
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from simreg.console import say
-from simreg.data.answered import read_to_label, with_labels_from, write_to_label
 from simreg.data.examples import Examples
 from simreg.data.scoring import Metrics, score
-from simreg.data.source import DataSource
+from simreg.data.sheet import Sheet
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
 from simreg.repair.sets import Sets
 from simreg.settings import development_set
 from simreg.stages.stage import Context
-from simreg.stages.task import Task
-from simreg.storage.layout import SCORED_STAGES, TO_LABEL_FILE
+from simreg.storage.layout import SCORED_STAGES
 from simreg.verdict.answers import Answers, classes_of
+from simreg.verdict.parts import rows_to_label
 from simreg.verdict.rule import Verdict
 
 _PART_METRICS = ("accuracy", "balanced_accuracy", "macro_f1")
-
-
-@dataclass(frozen=True)
-class Labelling:
-    """The files of rows to label in a run's folder. They are the user's, and are never written over."""
-
-    folder: Path
-    source: DataSource
-    task: Task
-    files: dict[Path, Examples]
-    # The development set, with the labels that they hold.
-    labelled: Examples
-
-    @classmethod
-    def open(cls, folder: Path, recipe: Recipe, task: Task) -> Self:
-        source, examples = recipe.data.eval[development_set(recipe.data.eval)], task.data.development
-        source = source if isinstance(source, DataSource) else recipe.data.train
-        paths = sorted(folder.glob(TO_LABEL_FILE.replace(".", "*."))) if recipe.trains_edits else []
-        files = {path: read_to_label(path, source, examples) for path in paths}
-        return cls(
-            folder,
-            source,
-            task,
-            files,
-            with_labels_from([*files.values()], examples, task.labels, task.has_sigmoids),
-        )
-
-    @property
-    def digest(self) -> str | None:
-        return None if self.labelled is self.task.data.development else self.labelled.fingerprint
-
-    def ask_for(self, rows: np.ndarray) -> Path:
-        task, first = self.task, self.folder / TO_LABEL_FILE
-        for path, asked in self.files.items():
-            if np.isin(task.data.development.hashes[rows], asked.hashes).all():
-                return path
-        names = (first.with_stem(f"{first.stem}-{number}") if number > 1 else first for number in count(1))
-        path = next(each for each in names if not each.exists())
-        say(write_to_label(path, self.source, task.data.development, rows, task.labels, task.has_sigmoids))
-        return path
+_MOST_LABELS_AT_ONCE = 200
 
 
 def judge(
-    recipe: Recipe, context: Context, sets: Sets, choice: dict[str, Any], labelling: Labelling
+    recipe: Recipe, context: Context, sets: Sets, choice: dict[str, Any], sheet: Sheet | None
 ) -> Verdict:
     """`choice` is the contest's record, if there was one."""
 
@@ -74,7 +32,7 @@ def judge(
         return context.trained["baseline"].answers(examples, places) + baseline_offsets(choice)
 
     after, share, name = context.trained["main"].answers, choice.get("share"), sets.development
-    findings = sets.findings(before, after, choice.get("by_threshold", False), labelling.labelled)
+    findings = sets.findings(before, after, choice.get("by_threshold", False))
     verdict = Verdict(
         name,
         findings,
@@ -86,12 +44,17 @@ def judge(
         choice.get("candidates", ()),
         choice.get("method"),
         recipe.false_positive_rate is not None,
+        choice.get("threshold"),
     )
-    if not verdict.wants_labels:
+    if not (sheet and verdict.wants_labels):
         return verdict
-    unsettled = sets.evaluation(name, "judging", before, after, labelling.labelled).whole.unsettled
-    rows = np.flatnonzero(sets.rows(name, "judging"))[unsettled]
-    return replace(verdict, to_label=str(world.on_first(lambda: labelling.ask_for(rows))))
+    judged = sets.evaluation(name, "judging", before, after)
+    wanted = rows_to_label(judged, context.goal, verdict.part_limit, _MOST_LABELS_AT_ONCE)
+    if not len(wanted):
+        return verdict
+    if remark := world.on_first(lambda: sheet.ask_for(np.flatnonzero(sets.rows(name, "judging"))[wanted])):
+        say(remark)
+    return replace(verdict, to_label=str(sheet.path))
 
 
 def baseline_offsets(choice: dict[str, Any]) -> np.ndarray:

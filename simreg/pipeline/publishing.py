@@ -1,14 +1,14 @@
-"""model/, the folder that leaves the user's machine: checked against its scores, and with nothing private."""
+"""model/ and main/, which may be published: checked against their scores, and with nothing private."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from scipy.special import expit
 
 from simreg.classifier import Classifier
 from simreg.data.edits import EDITS_KEY
+from simreg.data.logits import probabilities
 from simreg.data.wording import markdown_text
 from simreg.models.adapter import CLASSIFIER_FILE, CONFIG_FILE
 from simreg.models.hub import Origin, origin_of
@@ -16,42 +16,67 @@ from simreg.models.last_layer import move_threshold
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
 from simreg.stages.stage import Context
+from simreg.stages.task import Task
 from simreg.stages.trained import Trained
-from simreg.storage.files import read_json, write_json
+from simreg.storage.files import json_text, read_json
 from simreg.storage.layout import CARD_FILE, MODEL, STAGE_FILE, SUBTRACT_FILE
 from simreg.verdict.rule import Verdict
 from simreg.verdict.sentences import summary
 
 # So many at random, and as many that the repair has moved most.
 _ROWS_COMPARED = 16
-# Of a logit, through a sigmoid. Other batches round otherwise.
+# Of a probability. Other batches round otherwise.
 _TOLERANCE = 0.01
 
 
 def publish(recipe: Recipe, context: Context, verdict: Verdict | None, baseline_offsets: np.ndarray) -> None:
-    """The main model or, where the verdict rejects that, the baseline. Call it on every rank."""
-    is_repaired = verdict is None or verdict.is_accepted
-    stage, task = context.trained["main" if is_repaired else "baseline"], context.task
-    files, offsets = stage.files, baseline_offsets * (not is_repaired)
+    """model/ is the main model or, where the verdict rejects that, the baseline. Call it on every rank."""
+    main, task = context.trained["main"], context.task
+    is_accepted = verdict is None or verdict.is_accepted
+    stage, files = main if is_accepted else context.trained["baseline"], main.files
+    offsets = 0 * baseline_offsets if is_accepted else baseline_offsets
 
     def fill() -> Path:
+        for name, content in _public_files(recipe, main, verdict, task).items():
+            with files.writing(main.folder / name) as file:
+                file.write_text(content, "utf-8")
         draft = files.new_draft()
         files.copy(stage.folder, draft, leaving_out=[STAGE_FILE, "logits-*.npy"])
         if offsets.any():
             move_threshold(task.model, draft, offsets)
-        if is_repaired and recipe.trains_edits:
-            lists = [each.to_json() for each in (*task.kept_edits, *task.data.edits)]
-            _change(
-                draft / "config.json", {EDITS_KEY: [x for at, x in enumerate(lists) if x not in lists[:at]]}
-            )
-        _drop_local_paths(draft)
-        card = _card(recipe, stage, verdict, is_one_model=not (draft / SUBTRACT_FILE).exists())
-        (draft / CARD_FILE).write_text(card, "utf-8")
+        for name, content in _public_files(recipe, stage, verdict, task).items():
+            (draft / name).write_text(content, "utf-8")
         return draft
 
     draft = world.on_first(fill)
     _compare_answers(draft, stage, context, offsets)
+    if not is_accepted:
+        _compare_answers(main.folder, main, context, 0 * offsets)
     world.on_first(lambda: files.publish(draft, files.root / MODEL))
+
+
+def _public_files(recipe: Recipe, stage: Trained, verdict: Verdict | None, task: Task) -> dict[Path, str]:
+    """By place in the stage's folder, the files to write anew: without paths, with the lists, and a card."""
+    changes: dict[Path, dict[str, Any]] = {}
+    for file in stage.files.within(stage.folder):
+        if file.name == CONFIG_FILE:
+            base = read_json(file)["base_model_name_or_path"]
+            # A folder's card may name the model that it was tuned from, which is not the adapter's base.
+            origin = (
+                origin_of(base) if base and ("/snapshots/" in base or not Path(base).exists()) else Origin()
+            )
+            changes[file] = {"base_model_name_or_path": origin.name, "revision": origin.revision}
+        elif file.name == CLASSIFIER_FILE:
+            changes[file] = {"_name_or_path": ""}
+    if stage.name == "main" and recipe.trains_edits:
+        lists = [each.to_json() for each in (*task.kept_edits, *task.data.edits)]
+        changes[stage.folder / "config.json"] = {
+            EDITS_KEY: [x for at, x in enumerate(lists) if x not in lists[:at]]
+        }
+    texts = {
+        file.relative_to(stage.folder): json_text(read_json(file) | each) for file, each in changes.items()
+    }
+    return texts | {Path(CARD_FILE): _card(recipe, stage, verdict)}
 
 
 def _compare_answers(folder: Path, stage: Trained, context: Context, offsets: np.ndarray) -> None:
@@ -63,7 +88,8 @@ def _compare_answers(folder: Path, stage: Trained, context: Context, offsets: np
     )
     part = examples.take(rows)
     answered = Classifier.open(str(folder), part, allow_code=context.task.model.allow_code).outputs(part)
-    difference = abs(expit(answered) - expit(scored[rows])).max()
+    first, second = (probabilities(each, context.task.has_sigmoids) for each in (answered, scored[rows]))
+    difference = abs(first - second).max()
     if difference > _TOLERANCE:
         raise RuntimeError(
             f"The saved {stage.name} model answers otherwise than the one that was scored, by "
@@ -71,26 +97,12 @@ def _compare_answers(folder: Path, stage: Trained, context: Context, offsets: np
         )
 
 
-def _drop_local_paths(folder: Path) -> None:
-    for file in folder.rglob(CONFIG_FILE):
-        base = read_json(file)["base_model_name_or_path"]
-        # A folder's card may name the model that it was tuned from, which is not the adapter's base.
-        origin = origin_of(base) if "/snapshots/" in base or not Path(base).exists() else Origin()
-        _change(file, {"base_model_name_or_path": origin.name, "revision": origin.revision})
-    for file in folder.rglob(CLASSIFIER_FILE):
-        _change(file, {"_name_or_path": ""})
-
-
-def _change(file: Path, changes: dict) -> None:
-    write_json(file, read_json(file) | changes)
-
-
-def _card(recipe: Recipe, stage: Trained, verdict: Verdict | None, is_one_model: bool) -> str:
+def _card(recipe: Recipe, stage: Trained, verdict: Verdict | None) -> str:
     """Of the verdict it has only the summary: the notes name groups, which are values from the data."""
     spec: Any = stage.spec
     origin = origin_of(spec.source) if spec.source else Origin()
     header = {"base_model": origin.name, "base_model_revision": origin.revision, "license": origin.licence}
-    if is_one_model:
+    if not (stage.folder / SUBTRACT_FILE).exists():
         header |= {"library_name": "transformers", "pipeline_tag": "text-classification"}
     facts = {
         "Base model": origin.name
@@ -105,6 +117,7 @@ def _card(recipe: Recipe, stage: Trained, verdict: Verdict | None, is_one_model:
     lines = ["---", yaml.safe_dump(stated).strip(), "---", "", "# A text classifier from SimReg", ""]
     lines += [f"- {name}: {markdown_text(value)}" for name, value in facts.items()]
     if verdict:
-        kept = "" if verdict.is_accepted else "This is the baseline, because the repair was not accepted. "
-        lines += ["", "## Against its baseline", "", markdown_text(kept + summary(verdict))]
+        which = "This is the baseline, because" if stage.name == "baseline" else "Use it with care, because"
+        start = "" if verdict.is_accepted else f"{which} the new model was not accepted. "
+        lines += ["", "## Against its baseline", "", markdown_text(start + summary(verdict, is_public=True))]
     return "\n".join(lines) + "\n"

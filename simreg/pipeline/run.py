@@ -12,15 +12,18 @@ import numpy as np
 from simreg.bias.base import with_split
 from simreg.console import say
 from simreg.data.scoring import Metrics
+from simreg.data.sheet import Sheet
 from simreg.errors import InputError
 from simreg.pipeline.cautions import announce
-from simreg.pipeline.judging import Labelling, baseline_offsets, judge, score_stages
+from simreg.pipeline.judging import baseline_offsets, judge, score_stages
+from simreg.pipeline.labelling import open_sheet, with_known_labels
 from simreg.pipeline.publishing import publish
 from simreg.plugins import code_digest
 from simreg.ranks import world
 from simreg.recipes.inputs import describe, fit_to_judge, goal_of, open_task, read_data, tidied
 from simreg.recipes.schema import Recipe
-from simreg.repair.contest import Candidate, Contest, candidates_of
+from simreg.repair.candidates import Candidate, candidates_of
+from simreg.repair.contest import Contest
 from simreg.repair.sets import Sets
 from simreg.runs.finished import Run
 from simreg.runs.folder import RunFolder, own_files, read_run
@@ -50,7 +53,8 @@ class Pipeline:
     method_stages: list[Stage]
     # Empty where the method's last stage is the main model as it stands.
     candidates: list[Candidate]
-    labelling: Labelling
+    # Where the run can do without labels.
+    sheet: Sheet | None
     # What `run.json` holds beside the recipe, such as the digests of the files that it reads.
     record: dict[str, Any]
 
@@ -66,7 +70,7 @@ class Pipeline:
         as_read = read_data(recipe, allow_code)
         data = fit_to_judge(as_read)
         if not quiet:
-            describe(data)
+            describe(data, isinstance(recipe.baseline, str))
         task = open_task(recipe, data, allow_code, dict(records[0]["revisions"]) if records else {})
         goal = goal_of(recipe, task)
         shared, own, candidates = _declare(recipe, task, goal)
@@ -95,19 +99,22 @@ class Pipeline:
         inputs |= {
             f"the {name} stage's model or data": key for name, key in runner.check([*shared, *own]).items()
         }
-        runner.adopted, labelling = (
-            folder.adopted(recipe, inputs, every_name),
-            Labelling.open(folder.path, recipe, task),
-        )
+        inputs |= {
+            f"the labels of {name}": fingerprint(each.output_labels)
+            for name, each in data.evals.items()
+            if each.output_labels
+        }
+        runner.adopted = folder.adopted(recipe, inputs, every_name)
+        sheet = open_sheet(folder, recipe, task) if recipe.trains_edits else None
         record = {
             "inputs": inputs,
             "default_precision": precision,
             "revisions": task.revisions,
             "adopted": runner.adopted,
-            "filled": labelling.digest,
+            "filled": sheet and sheet.digest,
         }
         world.on_first(lambda: folder.check(runner.files, recipe, record, [*names, "main"]))
-        return cls(recipe, folder, runner, goal, shared, own, candidates, labelling, record)
+        return cls(recipe, folder, runner, goal, shared, own, candidates, sheet, record)
 
     def run(self, overwrite: bool = False, recipe_text: str | None = None) -> Run:
         """`recipe_text` is for a recipe that has no file yet, and is kept in the run's folder."""
@@ -132,12 +139,12 @@ class Pipeline:
                 context.bias_logits,
             )
             announce(recipe, context, sets, runner.files)
+            judging = with_known_labels(sets, self.sheet, recipe, context) if self.sheet else sets
             for stage in self.method_stages:
                 runner.run(stage, context)
             choice, tried = self._choose(context, sets) if self.candidates else ({}, [])
-            verdict = (
-                judge(recipe, context, sets, choice, self.labelling) if "baseline" in runner.trained else None
-            )
+            has_verdict = "baseline" in runner.trained and not recipe.is_plain
+            verdict = judge(recipe, context, judging, choice, self.sheet) if has_verdict else None
             metrics = score_stages(context, choice, verdict)
             publish(recipe, context, verdict, baseline_offsets(choice))
             world.on_first(lambda: self._finish(context, verdict, metrics, tried))
@@ -183,8 +190,10 @@ class Pipeline:
         if world.on_first(file.exists) and (main := runner.finished("main")):
             runner.trained["main"] = main
             return read_json(file), [self.folder.path / layout.CANDIDATES]
-        contest = Contest(runner, context, sets, self.candidates, self.recipe.method.is_contest)
-        assembly, choice = contest.run()
+        contest = Contest(runner, context, sets, self.candidates)
+        assembly, choice = (
+            contest.among_candidates() if self.recipe.method.is_contest else contest.among_shares()
+        )
         runner.run(Stage("main", assemble=lambda _: assembly), context)
         world.on_first(lambda: runner.files.write_json(file, choice))
         return choice, [each.folder for each in contest.trained]

@@ -1,5 +1,6 @@
 """Everything that a recipe names, read once and checked before any training."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +9,14 @@ from simreg.bias.named import Column
 from simreg.classifier import is_two_models, read_labelled
 from simreg.console import say
 from simreg.data.cells import tidy
+from simreg.data.examples import Examples
+from simreg.data.gold import gold_of
 from simreg.data.groups import column_names
 from simreg.data.holdout import hold_out_texts, read_sets
-from simreg.data.labels import class_key, match_labels
+from simreg.data.labels import match_labels, positive_output
 from simreg.data.reader import read_examples
 from simreg.data.source import Holdout
-from simreg.errors import InputError, suggest
-from simreg.methods.subtract import Subtract
+from simreg.errors import InputError
 from simreg.models.last_layer import output_bias
 from simreg.recipes.schema import Recipe
 from simreg.repair.sets import Sets
@@ -33,7 +35,8 @@ def read_data(recipe: Recipe, allow_code: bool = False) -> Data:
         # A model that was trained elsewhere is shown each text as it will meet it.
         as_written = isinstance(recipe.baseline, str)
         data = Data(*read_sets(recipe.data.train, recipe.data.eval, keep=keep, as_written=as_written))
-        for examples in data.evals.values():
+        # Its own classes count for such a model, and `open_task` checks those.
+        for examples in () if as_written else data.evals.values():
             match_labels(examples, data.train.label_names, owner="the training set")
     for examples in data.evals.values():
         if len(examples.fields) != len(data.train.fields):
@@ -52,17 +55,17 @@ def tidied(recipe: Recipe, data: Data) -> Data:
     return replace(data, evals=evals)
 
 
-def fit_to_judge(data: Data) -> Data:
+def fit_to_judge(data: Data, unseen: Callable[[Examples, Examples], np.ndarray] = Examples.unseen) -> Data:
     """No row that a model has trained on is left to judge it."""
     train = data.train if data.train.label_names else data.unscored(data.train)
-    evals = {name: each.without_seen_rows(train) for name, each in data.evals.items()}
+    evals = {name: each.without_seen_rows(unseen(each, train)) for name, each in data.evals.items()}
     return replace(data, train=train, evals=evals)
 
 
-def describe(data: Data) -> None:
+def describe(data: Data, is_own_model: bool) -> None:
     say(replace(data.train, label_names=data.train.label_names or data.optional_labels).describe())
     for examples in data.evals.values():
-        scoring = data.train.label_names and match_labels(examples, data.train.label_names).describe()
+        scoring = not is_own_model and match_labels(examples, data.train.label_names).describe()
         say(examples.describe() + (f"\n  {scoring}" if scoring else ""))
 
 
@@ -81,12 +84,11 @@ def open_task(
     task = Task.open(data, recipe.model, *settings, baseline, revisions)
     for examples in data.evals.values() if baseline else ():
         task.model.collator(examples)
+        gold_of(examples, task.labels, task.has_sigmoids)
     if recipe.bias:
         recipe.bias.check(task)
     for each in recipe.method.contestants:
-        # A folded subtraction needs no bias model that could be saved.
-        if not (recipe.method.is_contest and isinstance(each, Subtract)):
-            (each.without_labels() if recipe.trains_edits else each).check(task, recipe.bias)
+        (each.without_labels() if recipe.trains_edits else each).check(task, recipe.bias)
     return task
 
 
@@ -98,8 +100,12 @@ def goal_of(recipe: Recipe, task: Task) -> Goal:
         raise InputError(f"{examples.name} has one row, and some must choose while others judge.")
     if not goal.moves_threshold:
         return goal
-    goal = replace(goal, positive=_positive_output(recipe, task))
+    if len(task.labels) != 2:
+        key = "reduce" if recipe.reduce else "false_positive_rate"
+        raise InputError(f"{key} needs two classes, and the model has {len(task.labels)}.")
+    output_bias(task.model)
     match, chooses = match_labels(examples, task.labels), Sets(task.data, task.labels, goal).chooses
+    goal = replace(goal, positive=positive_output(recipe.positive, match, "positive=NAME", task.gold))
     negatives, name = (
         (match.gold_ids != match.class_of_output[goal.positive])[chooses],
         task.labels[goal.positive],
@@ -112,32 +118,13 @@ def goal_of(recipe: Recipe, task: Task) -> Goal:
         )
     if negatives.all() or not negatives.any():
         raise InputError(f"{examples.name} needs several rows that are '{name}', and several that are not.")
-    if recipe.reduce:
-        say(f"A positive is a row that the model calls '{name}'. To name the other class, set positive=NAME.")
+    other = "" if recipe.positive else " To name the other class, set positive=NAME."
+    say(f"A positive is a row that the model calls '{name}'.{other}")
     return goal
 
 
-def _positive_output(recipe: Recipe, task: Task) -> int:
-    """By default that of the rarer class."""
-    if len(task.labels) != 2:
-        key = "reduce" if recipe.reduce else "false_positive_rate"
-        raise InputError(f"{key} needs two classes, and the model has {len(task.labels)}.")
-    output_bias(task.model)
-    if recipe.positive is None:
-        counts = np.bincount(task.gold, minlength=2)
-        return int(counts[1] <= counts[0])
-    match = match_labels(task.data.development, task.labels)
-    outputs = {class_key(match.classes[each]): place for place, each in enumerate(match.class_of_output)}
-    outputs |= {class_key(label): place for place, label in enumerate(task.labels)}
-    if class_key(recipe.positive) not in outputs:
-        raise InputError(
-            f"positive: there is no class '{recipe.positive}'. {suggest(recipe.positive, task.labels)}"
-        )
-    return outputs[class_key(recipe.positive)]
-
-
 def _read_texts(recipe: Recipe, allow_code: bool) -> Data:
-    """The training labels judge nothing: the model may know them by heart, or they are another task's."""
+    """The training labels may be another task's, so they wait until the model's answers bear them out."""
     model, evals = str(recipe.baseline), {}
     if is_two_models(model):
         raise InputError(f"{model} holds two models, and only one can be mended.")

@@ -95,6 +95,12 @@ class Recipe(Settings):
         """Whether it takes listed words out of a model, which needs no labels."""
         return self.bias is not None and not self.bias.needs_labels
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only trains a model, so that there is no repair to judge."""
+        is_moved = self.reduce or self.false_positive_rate
+        return self.method.name == "none" and not (isinstance(self.baseline, str) or is_moved)
+
     @model_validator(mode="after")
     def _edits_mend_a_model(self) -> Self:
         if self.bias is None or self.bias.needs_labels:

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from simreg.data.scoring import METRIC_NAMES, metric_of
+from simreg.data.wording import count_of
 from simreg.report.scores import Focus
 from simreg.report.study import Model, Study
 from simreg.runs.finished import verdict_of
 from simreg.verdict.answers import CONFLICTING
 from simreg.verdict.estimate import Estimate
+from simreg.verdict.finding import OWN_GAPS, Finding
 from simreg.verdict.goal import HARMS
+from simreg.verdict.phrasing import gap_name, quoted, rate_name
 from simreg.verdict.rule import BEST_FIRST, Verdict
 from simreg.verdict.sentences import THRESHOLD, summary
 
-_MOST_GROUPS = 8
 _TITLES = {
     "ordinary": "Where the shortcut is right",
     "gap": "Swapped words",
@@ -32,6 +34,8 @@ class Card:
     change: Estimate
     is_less_better: bool = False
     has_helped: bool = False
+    # Whether its ends are the worst and the best case of missing labels.
+    is_range: bool = False
 
     @property
     def tone(self) -> str:
@@ -72,11 +76,20 @@ class Answer:
                 if verdict.winner == THRESHOLD
                 else "Ship the repaired model."
             )
-        if verdict.is_as_ordered:
-            return "The gap has closed, at a cost that is not yet proved."
-        return "Do not ship this repair" + (
-            " yet." if verdict.outcome == "unclear" and not verdict.rejected else "."
+        is_undecided = verdict.outcome == "unclear" and not verdict.rejected
+        return "Do not ship this model yet." if is_undecided else "Do not ship this model."
+
+    @property
+    def shortcut(self) -> str:
+        """What the run was against, by its listed words if the recipe has them."""
+        bias = self.leader.run.bias
+        lists = (
+            [each] if isinstance(each, str) else each
+            for key in ("words", "phrases")
+            if (each := bias.get(key))
         )
+        words = [word if isinstance(word, str) else ", ".join(word) for each in lists for word in each]
+        return f"{bias['kind']}: {quoted(*words)}" if words else f"{bias['kind']} bias"
 
     @property
     def figures(self) -> list[tuple[str, Estimate]]:
@@ -84,7 +97,11 @@ class Answer:
         verdict = self.verdict
         assert verdict is not None
         found = verdict.finding
-        rows = [(f"{each.title}: {each.meaning}", each.change) for each in self.cards(self.leader)]
+        rows = [
+            (f"{each.title}: {each.meaning}", each.change)
+            for each in self.cards(self.leader)
+            if not each.is_range
+        ]
         gains = {
             "The gap that is closed": found.gain if found.metric == "closing" else None,
             "The gain beyond what the baseline could reach without learning": None
@@ -93,13 +110,6 @@ class Answer:
             "The gain over a threshold that is moved as far": found.over_threshold,
         }
         rows += [(name, replace(each, before=None)) for name, each in gains.items() if each]
-        if found.listed_cost:
-            rows.append(("Accuracy on the texts with a listed word", -found.listed_cost))
-        worst = sorted(
-            found.groups, key=lambda name: (found.groups[name].before or 0) + found.groups[name].points
-        )
-        shown = dict.fromkeys([*worst[:_MOST_GROUPS], *found.fallen])
-        rows += [(f"Accuracy on '{name}'", found.groups[name]) for name in shown if name in found.groups]
         for name, each in verdict.findings.items():
             if each.auc:
                 change = each.auc[1] - each.auc[0]
@@ -137,32 +147,43 @@ def _cards(verdict: Verdict) -> Iterator[Card]:
     found = verdict.finding
     metric, cost_metric = (METRIC_NAMES[each] for each in (found.metric, found.cost_metric or found.metric))
     if found.metric == "worst_group":
-        worst = found.worst_group
-        count = found.groups[worst].rows if worst else None
-        yield Card("The worst group", f"now '{worst}'" if worst else metric, replace(found.gain, rows=count))
+        yield Card(
+            "The worst group", f"the lowest accuracy of any group of {found.set}, for each model", found.gain
+        )
     elif found.hard_rows == CONFLICTING.format(found.set):
         rows = f"the rows of {found.set} that the bias model gets wrong"
         yield Card("Where the shortcut misleads", f"{metric} on {rows}", found.gain)
     elif found.hard_rows != found.set and found.metric != "closing":
         yield Card("Where the shortcut misleads", f"{metric} on {found.hard_rows}", found.gain)
+    if found.pairs:
+        (before, after), name = found.pairs[0].gap, gap_name(found.pairs[0], len(found.pairs) > 1).rstrip(",")
+        yield Card("The shortcut", name, replace(-found.gain, before=before, points=after - before), True)
     for name, change in found.changes.items():
         title, meaning = _TITLES.get(name, METRIC_NAMES[name].capitalize()), f"on {found.set}"
-        if name in HARMS:
-            title, meaning = (
-                "The harm" if name == found.metric else "The price",
-                f"{METRIC_NAMES[name]} {meaning}",
-            )
+        if name in (*HARMS, "recall", "false_positive_rate"):
+            title = title if name not in HARMS else "The harm" if name == found.metric else "The price"
+            meaning = f"{rate_name(found, name)}, {meaning}"
         elif name in _TITLES:
             meaning = metric if name == "ordinary" else METRIC_NAMES[name]
-        if name != found.cost_metric:
+        if name != found.cost_metric and not (found.pairs and name in OWN_GAPS):
             yield Card(title, meaning, change, name not in ("accuracy", "recall", "ordinary", "contrast"))
-    at_worst = ", at worst" * bool(found.unsettled)
-    yield Card("The model as a whole", f"{cost_metric} on {found.set}{at_worst}", -found.cost)
+    yield _cost_card("The model as a whole", f"{cost_metric} on {found.set}", found)
     for name, other in verdict.findings.items():
         area = f"; its AUC went from {other.auc[0]:.1f} to {other.auc[1]:.1f}" if other.auc else ""
         if name != found.set and other.metric == "worst_group":
             yield Card(name, f"{metric} on this set{area}", other.gain)
         elif name != found.set:
-            yield Card(
-                name, f"{METRIC_NAMES[other.cost_metric or other.metric]} on this set{area}", -other.cost
+            yield _cost_card(
+                name, f"{METRIC_NAMES[other.cost_metric or other.metric]} on this set{area}", other
             )
+
+
+def _cost_card(title: str, meaning: str, found: Finding) -> Card:
+    meaning += f", for {quoted(found.cost_output)}" if found.cost_output else ""
+    if not found.unsettled:
+        return Card(title, meaning, -found.cost)
+    ends = replace(-found.cost, low=-found.cost.points, high=-found.at_best.cost.points)
+    lacking = count_of(found.unsettled, "changed answer")
+    return Card(
+        title, f"{meaning}: the worst and the best case of {lacking} without a label", ends, is_range=True
+    )

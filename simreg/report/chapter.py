@@ -8,10 +8,10 @@ from simreg.console import say
 from simreg.errors import InputError
 from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
-from simreg.report.figures import WIDTH, Picture, trade_off_curves, training_curves
+from simreg.report.figures import WIDTH, Picture, error_curves, trade_off_curves, training_curves
 from simreg.report.scores import Focus, choose_focus, group_tables, score_table
 from simreg.report.study import Study, studies_of
-from simreg.report.texts import changed_examples, find_phrases, widest_copies
+from simreg.report.texts import changed_answers, changed_examples, find_phrases, widest_copies
 from simreg.runs.finished import Run, every_run_in
 
 Section = TypeVar("Section")
@@ -29,7 +29,7 @@ class Chapter:
 
     def __init__(self, study: Study, focus: Focus, quick: bool, properties: Sequence[str] = ()) -> None:
         # Editing words out leaves nothing that the probes could look for.
-        quick = quick or study.run.trains_edits
+        may_run_models, quick = not quick, quick or study.run.trains_edits
         self.study, self.quick = study, quick
         self._told: set[str] = set()
         self.answer = answer = find_answer(study, focus)
@@ -41,6 +41,7 @@ class Chapter:
         self.scores = score_table(study)
         self.groups = group_tables(answer.leader.run.metrics, _MOST_GROUPS)
         self.trade_offs = trade_off_curves(study, focus, colours)
+        self.errors = error_curves(answer.leader.run, answer.verdict)
         self.phrases: Any = None
         if study.run.bias.get("kind") != "lexical-overlap" and not study.run.trains_edits:
             self.phrases = self._attempt(find_phrases, study, _QUICK_PHRASE_ROWS if quick else None)
@@ -50,9 +51,11 @@ class Chapter:
             (main, part): self._attempt(changed_examples, study, main, part)
             for main in sorted(study.mains, key=lambda main: main is not answer.leader)
             for part in focus.pair
-            if self.scores and "accuracy" in main.run.metrics["main"][part.set]
+            if self.scores and "accuracy" in main.run.metrics["main"][part.set] and not main.run.is_plain
         }
-        self.copies = self._attempt(widest_copies, study) if study.run.trains_edits else None
+        is_edited = study.run.trains_edits
+        self.changed = self._attempt(changed_answers, study) if is_edited else None
+        self.copies = self._attempt(widest_copies, study, may_run_models) if is_edited else None
         self.heatmaps: Any = None
         self.probes: Any = None
         self.recoveries: Any = None
@@ -71,7 +74,7 @@ class Chapter:
 
     @property
     def quotes_texts(self) -> bool:
-        sections = (self.phrases, self.copies, *self.examples.values())
+        sections = (self.phrases, self.changed, self.copies, *self.examples.values())
         return any(each and not isinstance(each, Missing) for each in sections)
 
     @property
@@ -83,6 +86,7 @@ class Chapter:
         measured = (self.heatmaps, self.probes, self.recoveries)
         return [
             *self.trade_offs,
+            *self.errors,
             *(picture for _, picture in self.splits),
             *self.curves,
             *(picture for each in measured for picture in getattr(each, "pictures", ())),
@@ -118,7 +122,9 @@ def _splits(study: Study) -> list[tuple[dict[str, Any], Picture]]:
         (
             split,
             Picture(
-                "confidence", title + f", for {name}" * (len(distinct) > 1), plot_confidence(split, WIDTH)
+                "confidence",
+                f"{title}, for {name}" if len(distinct) > 1 else title,
+                plot_confidence(split, WIDTH),
             ),
         )
         for name, split in distinct.values()

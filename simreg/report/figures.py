@@ -8,10 +8,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from simreg.data.scoring import METRIC_NAMES
-from simreg.plots import GREY, Colours, add_legend, as_text, caption, new_axes
+from simreg.plots import BLUE, GREY, Colours, add_legend, as_text, caption, new_axes
 from simreg.report.scores import Focus
 from simreg.report.study import Study
+from simreg.runs.finished import Run
 from simreg.verdict.answers import CONFLICTING
+from simreg.verdict.goal import HARMS
+from simreg.verdict.phrasing import rate_name
+from simreg.verdict.rule import Verdict
 
 # Inches. At this width, text in a figure is still readable on a phone.
 WIDTH = 4.6
@@ -81,6 +85,28 @@ def trade_off_curves(study: Study, focus: Focus, colours: Colours) -> list[Pictu
         )
         for name in hard
     ]
+
+
+def error_curves(run: Run, verdict: Verdict | None) -> list[Picture]:
+    """For `reduce`: the harm against its price, as each model's threshold moves."""
+    curves = (run.curve or {}).get("errors")
+    if not (curves and verdict):
+        return []
+    figure, axes = new_axes(WIDTH, 3.4)
+    marks, names = {}, (verdict.finding.metric, HARMS[verdict.finding.metric])
+    points = 100 * np.array([curves[stage][0] for stage in ("baseline", "main")])
+    for stage, name, colour, point in zip(
+        ("baseline", "main"), ("baseline", "repaired"), (GREY, BLUE), points, strict=True
+    ):
+        line = 100 * np.array(curves[stage][1:])
+        (marks[name],) = axes.plot(*line.T, color=colour, linestyle="-" if stage == "baseline" else "--")
+        axes.plot(*point, color=colour, marker="o", markersize=11, markerfacecolor="none")
+    harm, price = (f"{name.replace('-', ' ')} (%)" for name in names)
+    axes.set(xlabel=harm, ylabel=price, xlim=(0, min(2.5 * points[:, 0].max() + 2, 100)), ylim=(0, 100))
+    add_legend(figure, marks)
+    across, up = (rate_name(verdict.finding, name) for name in names)
+    description = f"Across are {across}, and up are {up}. A ring marks each model's own threshold"
+    return [Picture("errors", description, as_text(figure))]
 
 
 def _plot_shares(

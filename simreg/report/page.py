@@ -24,13 +24,14 @@ from simreg.data.scoring import METRIC_NAMES
 from simreg.data.wording import count_of, printable
 from simreg.data.words import UNSPACED
 from simreg.plots import save_figure
+from simreg.report import verdict_tables
 from simreg.report.chapter import Chapter, Missing
-from simreg.report.scores import candidate_table, terms_of
 from simreg.runs.finished import Run
 from simreg.runs.folder import writing_report
 from simreg.storage.files import replacing
 from simreg.storage.layout import REPORT_FILE
 from simreg.verdict import sentences
+from simreg.verdict.advice import advice
 from simreg.verdict.estimate import signed
 
 _MOST_CARDS_ACROSS = 4
@@ -84,7 +85,7 @@ def templates() -> jinja2.Environment:
         "typeset": lambda text: re.sub(r"(?<=[ (])-(?=\d)", "−", text),
         "yaml": lambda recipe: yaml.safe_dump(_without_blanks(recipe), sort_keys=False, allow_unicode=True),
     }
-    environment.globals |= {"sentences": sentences, "candidate_table": candidate_table, "terms": terms_of}
+    environment.globals |= {"sentences": sentences, "advice": advice, "tables": verdict_tables}
     environment.tests["missing"] = lambda section: isinstance(section, Missing)
     return environment
 

@@ -18,6 +18,7 @@ from simreg.scanning.phrases import Leaning
 from simreg.scanning.swap import Swapped
 from simreg.tables import Table
 from simreg.verdict.estimate import Estimate, signed
+from simreg.verdict.phrasing import quoted
 
 _WORDS_LISTED, _WORDS_DRAWN, _WORDS_NAMED = 5, 15, 4
 _LONGEST_TEXT, _LABEL_WIDTH = 300, 22
@@ -85,7 +86,7 @@ def swap_lines(found: Swapped) -> list[str]:
         "",
         words.title,
         *words.lines(),
-        *["Copies that lie furthest apart"] * bool(found.pairs),
+        *(["Copies that lie furthest apart"] if found.pairs else []),
     ]
     for pair in found.pairs:
         lines += [
@@ -122,8 +123,9 @@ def _command(model: str, source: DataSource, phrases: Sequence[str]) -> tuple[st
         else json.dumps(reading, ensure_ascii=False)
     )
     # A comma makes a list of what would be taken for a file's name.
-    pieces = [f" --ignore {shlex.quote(each + ',' * names_a_file(each))}" for each in phrases]
-    return shlex.join(["simreg", "mend", model, data]), pieces, ""
+    pieces = [f" --ignore {shlex.quote(f'{each},' if names_a_file(each) else each)}" for each in phrases]
+    # A browser keeps its selection when a box is ticked. With an end, that takes in every piece.
+    return shlex.join(["simreg", "mend", model, data]), pieces, " --output runs/mended"
 
 
 def _swap_summary(found: Swapped) -> list[str]:
@@ -137,6 +139,17 @@ def _swap_summary(found: Swapped) -> list[str]:
         f"{gap.low:.1f} to {gap.high:.1f}).",
         f"The answer differs in {flips.points:.1f}% of such pairs ({flips.low:.1f} to {flips.high:.1f}).",
     ]
+    if len(found.sets) > 2:
+        worst = found.worst
+        lines.append(
+            f"At its worst, with {' against '.join(map(quoted, worst.words))}, the gap is {worst.gap:.1f} "
+            f"points, and {worst.flips:.1f}% of the answers differ."
+        )
+    if found.hidden_gap > found.worst.gap + 1:
+        lines.append(
+            "The model is sure of nearly all of these texts. In an undecided one, the same shift in log-odds "
+            f"would make a gap of up to {found.hidden_gap:.1f} points."
+        )
     if len(found.templates) < _FEW_TEXTS:
         lines.append(f"With only {texts}, the intervals are too narrow.")
     return lines

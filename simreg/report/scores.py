@@ -10,25 +10,10 @@ from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, is_challenge, met
 from simreg.errors import InputError, suggest
 from simreg.report.study import Model, Study
 from simreg.runs.finished import Run
-from simreg.verdict.estimate import Seeds, signed
-from simreg.verdict.goal import HARMS
-from simreg.verdict.rule import Verdict
+from simreg.verdict.estimate import Seeds
 
 Table = tuple[list[str], list[list[str]]]
 _STAGES = {"baseline": "baseline", "main": "repaired"}
-_METHODS = {
-    "threshold": "Only moves the point at which the baseline's answer changes.",
-    "subtract": "Takes the bias model's answers off the baseline's, and trains the model to give the result.",
-    "poe": "Trains beside the bias model, so that only what that gets wrong is left to learn.",
-    "reweight": "Trains with less weight on the rows that the shortcut solves.",
-    "group-dro": "Trains with more weight on whichever group does worst.",
-    "simreg": "Trains while pulling the model's layers toward those of a guide that lacks the shortcut.",
-    "clean-rows": "Trains with your own rows in which the shortcut does not hold.",
-    "made-rows": "Subtracts the bias model, and trains on made rows in which two nouns are exchanged.",
-    "consistency": "Trains the model to answer edited copies of a text alike, and all else as before.",
-    "edited-rows": "Trains on the labelled rows, with the listed words deleted and put in at random.",
-    "one-embedding": "Makes the model read all the listed words as one word.",
-}
 _MOST_GROUP_VALUES = 40
 # A set is taken for a challenge when a model that was not repaired does this much worse on it.
 _CHALLENGE_DROP = 0.05
@@ -82,7 +67,7 @@ def scores_of(run: Run, stage: str) -> dict[Part, Mapping[str, Any]]:
         for column, values in scores["groups"].items():
             for value, each in values.items() if len(values) <= _MOST_GROUP_VALUES else ():
                 rows = value if column == SHORTCUT_GROUPS else f"{column}: {value or '(empty)'}"
-                parts[Part(name, rows + " (tiny)" * each.get("tiny", False))] = each, "accuracy"
+                parts[Part(name, f"{rows} (tiny)" if each.get("tiny") else rows)] = each, "accuracy"
     return {
         part: {"count": scores["count"], "score": metric_of(scores, metric)}
         for part, (scores, metric) in parts.items()
@@ -153,8 +138,9 @@ def group_tables(metrics: Mapping[str, Mapping[str, Any]], most_groups: int) -> 
         worst = sorted(groups, key=lambda group: groups[group]["accuracy"])[:most_groups]
         rows = [
             [
-                f"{group}: {_mistake(group, list(scores['f1']))}" + " (the worst)" * (group == worst[0]),
-                f"{each['count']:,}" + " (tiny)" * each["tiny"],
+                f"{group}: {_mistake(group, list(scores['f1']))}"
+                + (" (the worst)" if group == worst[0] else ""),
+                f"{each['count']:,} (tiny)" if each["tiny"] else f"{each['count']:,}",
                 *(_errors(metrics[stage][name]["groups"][SHORTCUT_GROUPS][group]) for stage in stages),
             ]
             for group, each in groups.items()
@@ -168,44 +154,14 @@ def group_tables(metrics: Mapping[str, Mapping[str, Any]], most_groups: int) -> 
     return tables
 
 
-def candidate_table(verdict: Verdict) -> Table:
-    def cells(
-        name: str, share: float, gain: float, cost: float | None, result: str, reason: str | None
-    ) -> list[str]:
-        outcome = f"{result}: {reason}" if reason else result
-        return [name, f"{share:.0%}", signed(gain), "-" if cost is None else signed(cost), outcome]
-
-    gain = "gap closed (%)" if verdict.finding.metric == "closing" else "gain"
-    return ["", "share", gain, "cost", "result"], [cells(**each) for each in verdict.candidates]
-
-
-def terms_of(verdict: Verdict) -> dict[str, str]:
-    """What the words of the candidates' table mean."""
-    metric = verdict.finding.metric
-    terms = {"share": "How far the weights moved from the baseline's toward the repair's."}
-    if metric == "closing":
-        terms["gap closed"] = "How much of the difference between edited copies of a text is gone."
-    elif metric in HARMS:
-        terms["gain"] = "The points by which that error falls, at the same price for every candidate."
-    elif metric == "worst_group":
-        terms["gain"] = "The points by which the worst group's accuracy rises."
-    else:
-        terms["gain"] = "The points gained when rows where the shortcut misleads count as much as all others."
-    terms["cost"] = "The points that the model loses as a whole."
-    if any("trial" in each["result"] for each in verdict.candidates):
-        terms["trial"] = "A quarter of a candidate's training, which shows whether the rest is worth it."
-    names = " + ".join(each["name"] for each in verdict.candidates).split(" + ")
-    return terms | {name: _METHODS[name] for name in names if name in _METHODS}
-
-
 def _mistake(group: str, classes: list[str]) -> str:
     others = [name for name in classes if not group.startswith(f"{name}, ")]
     return f"called {others[0]}" if len(others) == 1 else "called something else"
 
 
 def _errors(scores: Mapping[str, Any]) -> str:
-    shares = (scores["accuracy"], *reversed(scores["interval"]))
-    return "{:.0f} ({:.0f} to {:.0f})".format(*(100 * (1 - share) for share in shares))
+    ends = (scores["accuracy"], *reversed(scores["interval"]))
+    return "{:.0f} ({:.0f} to {:.0f})".format(*(100 * (1 - each) for each in ends))
 
 
 def _hardest(study: Study, sets: list[Part], development: Part) -> list[Part]:

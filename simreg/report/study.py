@@ -50,6 +50,7 @@ class Study:
             seeds.setdefault(run.recipe["train"]["seed"], run)
         groups = [[seeds[seed] for seed in sorted(seeds)] for seeds in by_setting.values()]
         names = _setting_names([_setting(group[0]) for group in groups])
+        names = ["model"] if len(groups) == 1 and runs[0].is_plain else names
         self.mains = [Model(name, "main", group) for name, group in zip(names, groups, strict=True)]
         self.run = self.mains[0].run
 

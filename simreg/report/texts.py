@@ -1,17 +1,22 @@
 """The parts of a report that quote the data: give-away phrases, fixed and broken rows, and edited copies."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from simreg.audit.findings import GiveAway, eval_set, give_aways
+from simreg.classifier import Classifier
 from simreg.data.edits import Texts
-from simreg.data.examples import ROLES
+from simreg.data.examples import ROLES, Examples
+from simreg.data.logits import probabilities, spelt_answers
 from simreg.errors import InputError
 from simreg.repair.sets import Sets
 from simreg.report.scores import Part, paired_outcomes
 from simreg.report.study import Model, Study
-from simreg.verdict.gap import Copies, widest_pairs
+from simreg.storage.layout import logits_file
+from simreg.verdict.finding import OWN_GAPS
+from simreg.verdict.gap import widest_pairs
 from simreg.verdict.goal import Goal
 
 _PHRASES_PER_LABEL = 6
@@ -25,7 +30,7 @@ class Phrases:
     field: str
     count: int
     sets: list[str]
-    # For the commonest labels: the label's share of the rows, and its phrases.
+    # For the commonest labels: the label's fraction of the rows, and its phrases.
     labels: dict[str, tuple[float, list[GiveAway]]]
 
 
@@ -43,6 +48,13 @@ class Example:
 class Changed:
     count: int
     shown: list[Example]
+
+
+@dataclass(frozen=True)
+class Flip:
+    texts: list[str]
+    before: str
+    after: str
 
 
 @dataclass(frozen=True)
@@ -92,15 +104,36 @@ def changed_examples(study: Study, main: Model, part: Part) -> dict[str, Changed
     return changed
 
 
-def widest_copies(study: Study) -> list[tuple[Copy, Copy]]:
+def changed_answers(study: Study) -> tuple[int, list[Flip]]:
+    """How many development texts get another answer, and some of them at random. It needs no labels."""
+    run, examples = study.run, study.data.development
+    before, after = (
+        spelt_answers(run.logits(stage, examples), run.labels, run.has_sigmoids)
+        for stage in ("baseline", "main")
+    )
+    changed = [at for at in np.unique(examples.ids, return_index=True)[1] if before[at] != after[at]]
+    drawn, texts = np.random.default_rng(0).permutation(changed)[: 3 * _EXAMPLES_SHOWN], [*examples.texts()]
+    return len(changed), [Flip([*map(_shortened, texts[at])], before[at], after[at]) for at in sorted(drawn)]
+
+
+def widest_copies(study: Study, may_run_models: bool) -> list[tuple[Copy, Copy]]:
     run, pairs = study.run, []
-    for each in Sets(study.data, run.labels, Goal("closing", (run.curve or {}).get("max_loss"))).edited[
-        "judging"
-    ]:
-        if each.gap in ("gap", "phrase_gap"):
-            shape, texts = (-1, each.copies_per_text, len(run.labels)), [*each.examples.texts()]
-            logits = [run.logits(stage, each.examples).reshape(shape) for stage in ("baseline", "main")]
-            before, after = map(Copies(logits[0], logits[1], run.has_sigmoids).probabilities, logits)
+
+    def logits(stage: str, examples: Examples, places: np.ndarray | None = None) -> np.ndarray:
+        if may_run_models and not logits_file(run.model(stage), examples.fingerprint).exists():
+            return Classifier.open(str(run.model(stage)), examples, allow_code=study.allow_code).outputs(
+                examples
+            )
+        return run.logits(stage, examples)
+
+    models, goal = (
+        [partial(logits, x) for x in ("baseline", "main")],
+        Goal("closing", (run.curve or {}).get("max_loss")),
+    )
+    for each in Sets(study.data, run.labels, goal, run.has_sigmoids).edited("judging", *models):
+        if each.gap in OWN_GAPS:
+            copies, texts = each.answered(models[0], models[1], run.has_sigmoids), [*each.examples.texts()]
+            before, after = (probabilities(x, run.has_sigmoids) for x in (copies.before, copies.after))
             for text, output, *ends in widest_pairs(before, _EXAMPLES_SHOWN):
                 low, high = (
                     Copy(

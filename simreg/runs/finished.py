@@ -15,7 +15,7 @@ from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.scoring import Metrics
 from simreg.errors import InputError
-from simreg.recipes.inputs import fit_to_judge, read_data, tidied
+from simreg.recipes.inputs import read_data, tidied
 from simreg.recipes.load import validate_recipe
 from simreg.repair.sets import Logits, Sets
 from simreg.runs import migration
@@ -96,6 +96,12 @@ class Run:
         """`subtract` leaves two, which have no layers in common to look into."""
         return self.recipe["method"]["name"] != "subtract"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has only trained a model, and repaired none."""
+        is_judged = (self.folder / VERDICT_FILE).is_file() or isinstance(self.recipe["baseline"], str)
+        return self.recipe["method"]["name"] == "none" and not is_judged
+
     @cached_property
     def data_key(self) -> str:
         """Equal for runs that were trained and scored on the same rows."""
@@ -122,7 +128,9 @@ class Run:
         return len(self.labels) == 1 or self._config.get("problem_type") == "multi_label_classification"
 
     def model(self, stage: str) -> Path:
-        return self.folder / (MODEL if stage == "main" and migration.is_earlier(self.record) else stage)
+        return self.folder / (
+            MODEL if stage == "main" and migration.has_former_layout(self.record) else stage
+        )
 
     @property
     def served(self) -> Path:
@@ -151,12 +159,12 @@ class Run:
 
     def read_data(self, allow_code: bool) -> Data:
         """As the run saw it, with its planted tokens or its groups, if the files are unchanged."""
-        is_earlier, kind = migration.is_earlier(self.record), self.bias.get("kind")
+        is_former, kind = migration.has_former_layout(self.record), self.bias.get("kind")
         prepares = (
             self.is_planted
             or self.is_named
             or self.trains_edits
-            or (kind == "lexical-overlap" and not is_earlier)
+            or (kind == "lexical-overlap" and not is_former)
         )
         method = "auto" if self.trains_edits else "none"
         recipe = validate_recipe(
@@ -172,7 +180,7 @@ class Run:
         for key, examples in tidy.by_recipe_key().items():
             if self.inputs[key] != examples.fingerprint:
                 raise InputError(f"{examples.name} has changed since {self.folder} was trained.")
-        data = tidy if is_earlier else fit_to_judge(data)
+        data = tidy if is_former else migration.as_judged(data, self.record)
         return recipe.bias.prepare(data) if recipe.bias else data
 
     def logits(self, stage: str, examples: Examples) -> np.ndarray:
@@ -217,8 +225,8 @@ class Run:
         return migration.conflicting_in_file(self.bias, name, data.evals[name], self.labels)
 
     def verdict(self, allow_code: bool) -> Verdict | None:
-        """None without a baseline. A run that has stored none is judged now, if its data is there."""
-        if "baseline" not in self.metrics:
+        """None without a baseline or a repair. A run that has stored none is judged now, from its data."""
+        if "baseline" not in self.metrics or self.is_plain:
             return None
         stored = self._stored(VERDICT_FILE)
         if stored:

@@ -109,7 +109,8 @@ class RunFolder(ExitStack):
                 )
         in_models = [f"{stage}/{name}" for stage in (*stage_names, layout.MODEL) for name in _MODEL_FILES]
         results = {*_RESULTS, layout.CURVE_FILE, layout.PARTS_FILE} - {layout.REPORT_FILE}
-        files.check(self.path / name for name in (*results, *in_models, f"{layout.MODEL}/{layout.CARD_FILE}"))
+        cards = [f"{each}/{layout.CARD_FILE}" for each in (layout.MODEL, "main")]
+        files.check(self.path / name for name in (*results, *in_models, *cards))
 
     def claim(
         self, files: OwnFiles, recipe: Recipe, today: Mapping[str, Any], overwrite: bool, text: str | None
@@ -201,8 +202,8 @@ def read_run(folder: Path) -> dict[str, Any]:
 
 
 def own_files(folder: Path, stage_names: Collection[str] = ()) -> OwnFiles:
-    is_earlier = (folder / layout.RUN_FILE).is_file() and migration.is_earlier(read_run(folder))
-    return OwnFiles(folder, migration.written_files(folder, stage_names) if is_earlier else ())
+    lacks_list = (folder / layout.RUN_FILE).is_file() and migration.has_former_layout(read_run(folder))
+    return OwnFiles(folder, migration.written_files(folder, stage_names) if lacks_list else ())
 
 
 def comparison_files(folder: Path) -> OwnFiles:

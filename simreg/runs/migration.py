@@ -1,27 +1,37 @@
-"""Runs of formats 1 to 3, brought up to date in memory on opening. Nothing else knows those formats.
+"""Runs of formats 1 to 4, brought up to date in memory on opening. Nothing else knows those formats.
 
 Opening changes no file. A stopped run becomes one of today's format when it goes on.
 """
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from simreg.bias.base import EDIT_KINDS
 from simreg.bias.probabilities import read_probabilities
 from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
+from simreg.data.names import is_integer
 from simreg.data.reader import read_examples
 from simreg.data.selection import EVERY_ROW
+from simreg.data.source import Holdout
+from simreg.data.words import text_hashes
 from simreg.methods.auto import Auto
 from simreg.methods.similarity import SimReg
+from simreg.recipes.inputs import fit_to_judge
 from simreg.recipes.load import validate_recipe
 from simreg.recipes.schema import Recipe
+from simreg.stages.task import Data
 from simreg.storage.files import read_json
 from simreg.storage.layout import CANDIDATES, CURVE_FILE, FORMAT, MODEL, NOTES, STAGE_FILE, UNBLENDED, WORK
+from simreg.verdict.estimate import Z_95
+from simreg.verdict.goal import HARMS
+from simreg.verdict.parts import Part, Trade
 
 _ROOT_FILES = (
     *("run.json", "metrics.json", "verdict.json", "curve.json", "split.json", "conflicting.npz"),
@@ -52,28 +62,70 @@ def upgraded_record(record: Mapping[str, Any]) -> dict[str, Any]:
     began = record["format"]
     if began == FORMAT:
         return dict(record)
-    # Before format 3 a model's digest followed other rules.
-    inputs = {name: each for name, each in record["inputs"].items() if began == 3 or "stage" not in name}
+    # Before format 3 a model's digest followed other rules, and before format 5 other copies were trained on.
+    stale = "stage" if began < 3 else "(main|unblended) stage" if _kind(record) in EDIT_KINDS else "$^"
+    inputs = {name: each for name, each in record["inputs"].items() if not re.search(stale, name)}
     added = {"default_precision": "fp32", "revisions": {}, "filled": None, "adopted": {}, "began": began}
     return added | dict(record) | {"inputs": inputs}
 
 
 def is_earlier(record: Mapping[str, Any]) -> bool:
-    """Such a run has its main model in model/, and has scored every row of its evaluation sets."""
+    """Such a run has chosen its model by another rule."""
     return record["format"] < FORMAT
 
 
+def has_former_layout(record: Mapping[str, Any]) -> bool:
+    """Such a run has its main model in model/, no list of its files, and has scored every row of its sets."""
+    return record["format"] < 4
+
+
+def as_judged(data: Data, record: Mapping[str, Any]) -> Data:
+    """Format 4 took a row for a training row if it had the same words, whatever its punctuation."""
+
+    def unseen(examples: Examples, train: Examples) -> np.ndarray:
+        own, trained = (
+            np.add.reduce([text_hashes(each.texts_of(role), seed) for seed, role in enumerate(each.roles)])
+            for each in (examples, train)
+        )
+        return examples.unseen() & ~np.isin(own, trained)
+
+    return fit_to_judge(data, unseen) if is_earlier(record) else fit_to_judge(data)
+
+
+def further_sheets(sheet: Path, record: Mapping[str, Any] | None) -> list[Path]:
+    """Format 4 wrote a new file for each further round of labels."""
+    numbered = (each for each in sheet.parent.glob("*.csv") if re.fullmatch(rf"{sheet.stem}-\d+", each.stem))
+    return sorted(numbered) if record and record["began"] < 5 else []
+
+
 def upgraded_verdict(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Its model/ holds the repaired model, whatever the outcome."""
-    added: dict[str, Any] = {
-        "rejected": None,
+    """Before format 4, model/ held the repaired model whatever the outcome."""
+    added = dict.fromkeys(("rejected", "method", "to_label", "threshold")) | {
         "candidates": [],
-        "method": None,
         "at_rate": False,
-        "to_label": None,
     }
     verdict: dict[str, Any] = added | {"accepted": not stored.get("rejected")} | dict(stored)
-    return verdict | {"candidates": [{"reason": None} | each for each in verdict["candidates"]]}
+    return verdict | {
+        "candidates": [{"reason": None} | each for each in verdict["candidates"]],
+        "findings": {name: _with_parts(each) for name, each in verdict["findings"].items()},
+        "rejected": verdict["rejected"] and _with_parts(verdict["rejected"]),
+    }
+
+
+def _with_parts(finding: Mapping[str, Any]) -> dict[str, Any]:
+    """Its groups become its parts. An interval of theirs tells how many answers changed."""
+    parts = []
+    for name, each in {} if finding.get("best_case") else finding.get("groups", {}).items():
+        label, _, texts = (name, "", "") if finding.get("groups_are_classes") else name.partition(", ")
+        rows, net = each["rows"], round(each["points"] * each["rows"] / 100)
+        variance = ((each["high"] - each["low"]) / 200 / Z_95) ** 2
+        changed = max(round(variance * (rows + 2) ** 2 + net**2 / (rows + 2) - 2), abs(net))
+        fixed, is_labelled = (changed + net) // 2, each["before"] is not None
+        right = round(each["before"] * rows / 100) if is_labelled else rows - fixed
+        price = Trade("price", right / rows / 2) if finding["metric"] in HARMS else None
+        counts = rows, right, fixed, fixed - net, None if is_labelled else 0
+        parts.append(asdict(Part("", label, texts, False, *counts, trade=price)))
+    return {"parts": parts} | dict(finding)
 
 
 def written_files(folder: Path, stage_names: Collection[str] = ()) -> list[str]:
@@ -94,9 +146,12 @@ def written_files(folder: Path, stage_names: Collection[str] = ()) -> list[str]:
 
 def adopted_stages(folder: Path, record: Mapping[str, Any], stage_names: Collection[str]) -> dict[str, str]:
     """For each stage, the folder in which it lies finished. Its key may not be the one that it has today."""
-    if (record["recipe"]["bias"] or {}).get("kind") == "swaps":
+    names = [each.relative_to(folder).as_posix() for each in _stages(folder, [*stage_names, "main"])]
+    if not has_former_layout(record):
+        # The run's own main/ may be a blend, or become one.
+        return record["adopted"] | {name: name for name in names if name != "main"}
+    if _kind(record) == "swaps":
         return {}
-    names = [each.relative_to(folder).as_posix() for each in _stages(folder, stage_names)]
     # With a curve, model/ is a blend.
     trained = [UNBLENDED] * (UNBLENDED in names) or [MODEL] * (
         MODEL in names and not (folder / CURVE_FILE).exists()
@@ -112,8 +167,8 @@ def has_usable_checkpoints(record: Mapping[str, Any]) -> bool:
 def as_begun(recipe: Recipe, record: Mapping[str, Any], allow_code: bool) -> Recipe:
     """With the defaults under which the stored run began, where the recipe leaves them to us."""
     method, stored, began = recipe.method, record["recipe"], record["began"]
-    if began == FORMAT or stored["method"]["name"] != method.name:
-        return recipe
+    if began > 3 or stored["method"]["name"] != method.name:
+        return with_rows_as_begun(recipe, record)
     then, kept = validate_recipe(stored, allow_code=allow_code).method, dict[str, Any]()
     if isinstance(method, Auto) and isinstance(then, Auto):
         usual = Auto(name=method.name, guide=method.guide).suited_to(recipe.bias)
@@ -132,14 +187,24 @@ def as_begun(recipe: Recipe, record: Mapping[str, Any], allow_code: bool) -> Rec
 
 
 def with_rows_as_begun(recipe: Recipe, record: Mapping[str, Any]) -> Recipe:
-    """Format 1 took no notice of a `split` column."""
+    """Format 1 took no notice of a `split` column, and up to format 4 a scale from -2 lost its -1."""
+    if record["began"] == FORMAT:
+        return recipe
     source = recipe.data.train
-    if record["began"] > 1 or source.split or not read_examples(source, default_split="train").splits:
-        return recipe
-    whole = source.model_copy(update={"split": EVERY_ROW})
-    if read_examples(whole).fingerprint != record["inputs"]["data.train"]:
-        return recipe
-    return recipe.model_copy(update={"data": recipe.data.model_copy(update={"train": whole})})
+    if record["began"] == 1 and not source.split and read_examples(source, default_split="train").splits:
+        whole = source.model_copy(update={"split": EVERY_ROW})
+        source = whole if read_examples(whole).fingerprint == record["inputs"]["data.train"] else source
+
+    def without_minus_one(each: Any, split: str | None = None) -> Any:
+        if isinstance(each, Holdout) or each.labels:
+            return each
+        names = read_examples(each, default_split=split, need_labels=not recipe.trains_edits).label_names
+        is_scale = "-1" in names[1:] and all(map(is_integer, names))
+        return each.model_copy(update={"labels": [x for x in names if x != "-1"]}) if is_scale else each
+
+    evals = {name: without_minus_one(each) for name, each in recipe.data.eval.items()}
+    data = recipe.data.model_copy(update={"train": without_minus_one(source, "train"), "eval": evals})
+    return recipe.model_copy(update={"data": data})
 
 
 def conflicting_in_file(
@@ -157,6 +222,10 @@ def _stages(folder: Path, names: Collection[str]) -> list[Path]:
     places = (f"*/{NOTES}/{STAGE_FILE}", f"{CANDIDATES}/*/*/{NOTES}/{STAGE_FILE}")
     found = (file.parents[1] for place in places for file in sorted(folder.glob(place)))
     return [each for each in found if each.name in names or _STAGES.fullmatch(each.name)]
+
+
+def _kind(record: Mapping[str, Any]) -> str | None:
+    return (record["recipe"]["bias"] or {}).get("kind")
 
 
 def _dump(methods: Collection[Any]) -> list[dict[str, Any]]:

@@ -16,7 +16,9 @@ from simreg.storage.layout import LOG_FILE, NOTES
 if TYPE_CHECKING:
     from simreg.data.examples import Examples
     from simreg.data.word_list import WordSet
+    from simreg.stages.stage import Stage
     from simreg.stages.trained import Trained
+    from simreg.verdict.choice import Point
 
 # The name of the copies whose words were kept from training.
 UNLISTED = "unlisted_gap"
@@ -43,6 +45,10 @@ class Repair:
 
     def identity(self) -> Any:
         return [type(self).__name__, self.baseline.key]
+
+    def offsets(self, share: float) -> np.ndarray:
+        """How far it moves the threshold."""
+        return np.zeros(self.baseline.classes)
 
     def model(self, share: float) -> torch.nn.Module:
         return _merged(self.baseline)
@@ -79,6 +85,18 @@ class Repair:
         return self.baseline.answers(examples, places)
 
 
+class Preview(Repair):
+    """Shows what a method's training would aim at, in place of a trial. It is never saved."""
+
+    def stages(self, share: float) -> list[Stage]:
+        """Those that train toward this share of it."""
+        raise NotImplementedError
+
+    def remark(self, own: Point, winner: Point) -> str | None:
+        """What the user should know, once the contest is over."""
+        return None
+
+
 class MovedThreshold(Repair):
     shares = tuple(step / 24 for step in range(1, 25))
     is_threshold = True
@@ -90,14 +108,17 @@ class MovedThreshold(Repair):
     def identity(self) -> Any:
         return [*super().identity(), self._offsets.tolist()]
 
+    def offsets(self, share: float) -> np.ndarray:
+        return share * self._offsets
+
     def save(self, share: float, folder: Path) -> None:
         from simreg.models.last_layer import move_threshold
 
         super().save(share, folder)
-        move_threshold(self.baseline.spec, folder, share * self._offsets)
+        move_threshold(self.baseline.spec, folder, self.offsets(share))
 
     def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
-        return super()._compute(share, examples, places) + share * self._offsets
+        return super()._compute(share, examples, places) + self.offsets(share)
 
 
 class Blend(Repair):

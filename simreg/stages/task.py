@@ -141,10 +141,10 @@ class Task:
     def has_sigmoids(self) -> bool:
         return has_sigmoids(self.model.config)
 
-    @property
+    @cached_property
     def kept_edits(self) -> list[Edit]:
         """Those that the model has been mended for."""
-        return edits_in(self.model.config)
+        return [each.met_in(self.data.train.texts(), is_needed=False) for each in edits_in(self.model.config)]
 
     @cached_property
     def has_rows(self) -> np.ndarray:

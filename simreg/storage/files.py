@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, even if the machine loses power."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from simreg.errors import InputError
+
+_OF_THE_MACHINE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 @contextmanager
@@ -21,15 +24,21 @@ def replacing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
         sync(draft)
         draft.replace(path)
     except OSError as error:
+        if error.errno in _OF_THE_MACHINE:
+            raise
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
         with suppress(OSError):
             draft.unlink()
 
 
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+
+
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as file:
-        file.write(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+        file.write(json_text(value))
 
 
 def read_json(path: Path) -> Any:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 VERSION = "0.1.0"
-FORMAT = 4
+FORMAT = 5
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.json"
 VERDICT_FILE = "verdict.json"
@@ -15,7 +15,7 @@ HISTOGRAM_FILE = "confidence.png"
 REPORT_FILE = "report.html"
 LOCK_FILE = ".lock"
 FILE_LIST = ".files.json"
-# The rows whose labels would settle the verdict. Once it is written it is the user's.
+# The rows whose labels would settle the verdict. It is the user's, and a run only adds rows to it.
 TO_LABEL_FILE = "to-label.csv"
 # The model to use: a copy of main/ if the verdict accepts that, and otherwise of baseline/.
 MODEL = "model"
@@ -34,7 +34,7 @@ SUBTRACT_FILE = "subtract.json"
 UNBLENDED = "unblended"
 # Holds a folder of stages for each method that `auto` trained.
 CANDIDATES = "candidates"
-# In model/: what was mended, on what, and at what cost.
+# In model/ and main/: what was mended, on what, and at what cost.
 CARD_FILE = "README.md"
 # The recipe that `simreg mend` chose.
 RECIPE_FILE = "recipe.yaml"

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from simreg.data.examples import Examples
+from simreg.data.gold import Gold
 from simreg.data.groups import Groups
 from simreg.data.labels import NO_CLASS, LabelMatch, match_labels, yes_or_no
 from simreg.data.scoring import f1_by_class, recalls
 from simreg.verdict.gap import Copies
 
 CONFLICTING = "{} conflicting"
-_BY_ROW = ("before", "after", "gold", "groups", "differs")
+_BY_ROW = ("before", "after", "gold", "attribute")
 
 
 @dataclass(frozen=True)
@@ -25,24 +26,25 @@ class Answers:
     gold: np.ndarray
     class_of_output: np.ndarray
     classes: tuple[str, ...]
-    # Each row's index into `group_names`. A group is a class, unless the shortcut is named.
-    groups: np.ndarray
-    group_names: tuple[str, ...]
-    # Whether a multi-label model's answer has changed in an output that the logits leave out.
-    differs: np.ndarray
+    # Each row's index into `attribute_names`, which is empty unless the shortcut is named.
+    attribute: np.ndarray
+    attribute_names: tuple[str, ...] = ()
+    # The sigmoid whose no and yes these are, if the model has sigmoids.
+    output: str = ""
 
     @classmethod
     def of(
-        cls, before: np.ndarray, after: np.ndarray, match: LabelMatch, groups: Groups | None = None
+        cls,
+        before: np.ndarray,
+        after: np.ndarray,
+        match: LabelMatch,
+        groups: Groups | None = None,
+        output: str = "",
     ) -> Self:
-        classes, class_of_output = match.classes, match.class_of_output.copy()
-        # A row without a label may be of a class that no labelled row has.
-        for output in () if match.is_labelled else np.flatnonzero(class_of_output == NO_CLASS):
-            class_of_output[output], classes = len(classes), (*classes, match.model_labels[output])
-        ids, names = (groups.ids, groups.names) if groups else (match.gold_ids, classes)
-        return cls(
-            before, after, match.gold_ids, class_of_output, classes, ids, names, np.zeros(len(ids), bool)
+        ids, names = (
+            (groups.attribute, groups.attribute_names) if groups else (np.zeros(len(before), int), ())
         )
+        return cls(before, after, match.gold_ids, match.class_of_output, match.classes, ids, names, output)
 
     @property
     def allowed(self) -> np.ndarray:
@@ -55,23 +57,29 @@ class Answers:
 
     @property
     def changed(self) -> np.ndarray:
-        return (self.predicted(self.before) != self.predicted(self.after)) | self.differs
+        return self.predicted(self.before) != self.predicted(self.after)
 
     @property
     def unsettled(self) -> np.ndarray:
         """The rows on which it is not known which model is right."""
         return self.changed & (self.gold == NO_CLASS)
 
+    @property
+    def groups(self) -> np.ndarray:
+        """Each row's index into `group_names`. A group is a class, unless the shortcut is named."""
+        return self.gold * max(len(self.attribute_names), 1) + self.attribute
+
+    @property
+    def group_names(self) -> Sequence[str]:
+        return [f"{x}, {value}" for x in self.classes for value in self.attribute_names] or self.classes
+
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         return self.class_of_output[logits.argmax(axis=1)]
 
     def assuming(self, model_is_right: bool) -> Self:
         """With every label filled in. Where the answers differ, one model is taken to be right each time."""
-        is_blank = self.gold == NO_CLASS
-        is_hidden = is_blank & self.differs & (self.predicted(self.before) == self.predicted(self.after))
-        after = np.where(is_hidden[:, None], -self.after, self.after)
-        gold = np.where(is_blank, self.predicted(after if model_is_right else self.before), self.gold)
-        return replace(self, after=after, gold=gold, groups=gold, group_names=self.classes)
+        assumed = self.predicted(self.after if model_is_right else self.before)
+        return replace(self, gold=np.where(self.gold == NO_CLASS, assumed, self.gold))
 
     def __len__(self) -> int:
         return len(self.gold)
@@ -94,8 +102,8 @@ class Answers:
     def score(self, logits: np.ndarray, metric: str) -> float:
         if metric == "macro_f1":
             return float(self.macro_f1(logits, np.ones((1, len(self))))[0])
-        shares = recalls(self.right(logits), self.strata(metric))
-        return float(shares.min() if metric == "worst_group" else shares.mean())
+        accuracies = recalls(self.right(logits), self.strata(metric))
+        return float(accuracies.min() if metric == "worst_group" else accuracies.mean())
 
     def macro_f1(self, logits: np.ndarray, times: np.ndarray) -> np.ndarray:
         """One for each row of `times`, which says how often each example counts."""
@@ -108,22 +116,24 @@ def classes_of(
     """Logits of classes that exclude each other. With sigmoids, the labelled output's no and yes."""
     if sigmoids:
         output, outputs = yes_or_no(examples, outputs) if examples.label_names else (0, ("0", "1"))
-        logits = np.column_stack([np.zeros(len(logits), logits.dtype), logits[:, output]])
+        logits = _no_and_yes(logits, output)
     return logits, match_labels(examples, outputs)
 
 
 def answers_of(
-    before: np.ndarray,
-    after: np.ndarray,
-    examples: Examples,
-    outputs: Sequence[str],
-    sigmoids: bool = False,
-    groups: Groups | None = None,
-) -> Answers:
-    """From two models' own logits, whose columns are `outputs`."""
-    (first, match), (second, _) = (classes_of(each, examples, outputs, sigmoids) for each in (before, after))
-    answers = Answers.of(first, second, match, groups)
-    return replace(answers, differs=((before > 0) != (after > 0)).any(axis=1)) if sigmoids else answers
+    before: np.ndarray, after: np.ndarray, gold: Gold, groups: Groups | None = None
+) -> list[Answers]:
+    """From two models' own logits: one for each sigmoid, or one for all classes."""
+    if "" in gold:
+        return [Answers.of(before, after, gold[""], groups)]
+    return [
+        Answers.of(_no_and_yes(before, at), _no_and_yes(after, at), match, groups, output)
+        for at, (output, match) in enumerate(gold.items())
+    ]
+
+
+def _no_and_yes(logits: np.ndarray, output: int) -> np.ndarray:
+    return np.column_stack([np.zeros(len(logits), logits.dtype), logits[:, output]])
 
 
 @dataclass(frozen=True)
@@ -131,22 +141,41 @@ class Evaluation:
     """An evaluation set, and where in it the shortcut misleads."""
 
     name: str
-    whole: Answers
+    outputs: Sequence[Answers]
     # The rows that the bias model gets wrong, and its confidence on each row.
     conflicting: np.ndarray | None = None
     confidence: np.ndarray | None = None
     # Rows made from the set's, on which the shortcut is right and wrong by construction, and their names.
     forms: tuple[Answers, Answers] | None = None
     form_names: tuple[str, str] = ("", "")
-    # The rows that hold a listed word.
-    listed: np.ndarray | None = None
+    # For each row, the set of the listed words that it holds.
+    words: np.ndarray | None = None
     # Edited copies of its texts, by the name of the gap that they show.
     copies: Mapping[str, Copies] = field(default_factory=dict)
 
+    @property
+    def whole(self) -> Answers:
+        """Of an evaluation of one output, as `by_output` gives them."""
+        (only,) = self.outputs
+        return only
+
+    @property
+    def by_output(self) -> list["Evaluation"]:
+        return [replace(self, outputs=[each]) for each in self.outputs]
+
+    @property
+    def is_labelled(self) -> bool:
+        return all(each.is_labelled for each in self.outputs)
+
+    @property
+    def listed(self) -> np.ndarray | None:
+        """The rows that hold a listed word."""
+        return None if self.words is None else self.words.astype(bool)
+
     def __getitem__(self, rows: np.ndarray) -> "Evaluation":
-        masks: Any = {name: getattr(self, name) for name in ("conflicting", "confidence", "listed")}
+        masks: Any = {name: getattr(self, name) for name in ("conflicting", "confidence", "words")}
         masks = {name: each[rows] for name, each in masks.items() if each is not None}
-        return replace(self, whole=self.whole[rows], **masks)
+        return replace(self, outputs=[each[rows] for each in self.outputs], **masks)
 
     def shifted(self, before: np.ndarray, after: np.ndarray) -> "Evaluation":
         """With these offsets added to each model's logits."""
@@ -155,7 +184,7 @@ class Evaluation:
             return replace(rows, before=rows.before + before, after=rows.after + after)
 
         forms = self.forms and (moved(self.forms[0]), moved(self.forms[1]))
-        return replace(self, whole=moved(self.whole), forms=forms)
+        return replace(self, outputs=[*map(moved, self.outputs)], forms=forms)
 
     @property
     def ordinary_and_hard(self) -> tuple[Answers, Answers] | None:

@@ -4,21 +4,23 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
+from simreg.data.labels import NO_CLASS
 from simreg.data.scoring import recalls
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.estimate import Estimate
-from simreg.verdict.finding import has_lost_a_cure, likely_cost
 from simreg.verdict.goal import HARMS, Goal, is_affordable
 from simreg.verdict.intervals import gain
+from simreg.verdict.parts import fallen, parts_of
+from simreg.verdict.rule import has_lost_a_cure
 
 QUARTERS = (0.25, 0.5, 0.75, 1.0)
 _MOST_CHOOSING_ROWS = 5000
-# A row's answer counts in part while its lead is within about this share of the median lead. More would
+# A row's answer counts in part while its lead is within about this fraction of the median lead. More would
 # hold a repair back, since it narrows the lead of right answers too, but a worst group's few rows need it.
 _SOFTNESS, _GROUP_SOFTNESS = 0.03, 0.1
-# The shares of the rows, strongest shortcut first, that the merit is averaged over.
+# The fractions of the rows, strongest shortcut first, that the merit is averaged over.
 _TIERS = (1.0, 0.3, 0.1, 0.03)
 _LEAST_TIER_ROWS = 15
 # In standard errors, the merit that a part of a repair needs where the whole of it does harm.
@@ -27,8 +29,12 @@ _CLEAR = 2.0
 _LEAST_GAP = 1.0
 # As a fraction of the gap: a point of accuracy that is clearly gained, which only labels can show.
 _WORTH_OF_A_POINT = 0.05
+# The verdict counts the parts on twice the rows, and so finds falls that are less clear on these.
+_CAUTION = 0.6
 # Multiples of the threshold's price at which a harm is counted, since one count would be too noisy.
 _PRICES = (0.5, 0.75, 1.0, 1.25, 1.5)
+# The copies whose gap is not to change.
+_KEPT = ("kept_gap", "contrast")
 _NO_CHANGE = Estimate(0, 0, 0)
 
 
@@ -47,6 +53,11 @@ class Point:
 class Search:
     best: Point
     tried: list[Point]
+
+    @property
+    def promise(self) -> tuple[float, float]:
+        """The best merit and, for where no share is both cheap and good, the best at any cost."""
+        return self.best.merit, max(each.merit for each in self.tried if each.share)
 
 
 def choosing_rows(groups: np.ndarray, fraction: float = 0.5) -> np.ndarray:
@@ -88,10 +99,13 @@ def search(
 
 
 def _point(share: float, evaluation: Evaluation, goal: Goal, is_threshold: bool) -> Point:
-    if not is_threshold:
+    if goal.moves_threshold and not is_threshold:
         evaluation = evaluation.shifted(*goal.offsets(evaluation))
     if goal.metric == "closing":
-        cost = likely_cost(evaluation)
+        # A cure is whole or none, and only the verdict can say whether the texts with the words can bear it.
+        listed = evaluation.listed
+        evaluation = evaluation if listed is None or listed.all() else evaluation[~listed]
+        cost = max(map(_likely_cost, evaluation.outputs), key=lambda each: each.points)
         # Those are few rows, and the verdict can ask for labels, so the choice takes no margin.
         is_cheap = goal.max_loss is None or cost.points <= goal.max_loss
         merit, error = _closed(evaluation)
@@ -104,21 +118,32 @@ def _point(share: float, evaluation: Evaluation, goal: Goal, is_threshold: bool)
             if goal.metric in HARMS
             else _merit(evaluation, goal.metric)
         )
-    changes = {
-        name: each.change() for name, each in evaluation.copies.items() if name in ("kept_gap", "contrast")
-    }
+    changes = {name: each.change() for name, each in evaluation.copies.items() if name in _KEPT}
+    parts = [each for each in parts_of(evaluation, goal) if each.unsettled is None]
+    does_harm = has_lost_a_cure(changes) or fallen(parts, goal.max_loss or 0, _CAUTION)
     # Rounded, so that the last bits of a sum never decide, and a trifle loses to the baseline.
-    return Point(
-        share, round(100 * float(merit), 1), 100 * error, cost, is_cheap and not has_lost_a_cure(changes)
-    )
+    return Point(share, round(100 * float(merit), 1), 100 * error, cost, is_cheap and not does_harm)
+
+
+def _likely_cost(rows: Answers) -> Estimate:
+    """Where a label is missing, the baseline's probabilities stand in."""
+    chances = softmax(rows.before, axis=1)
+    doubted = chances.max(axis=1) - chances[np.arange(len(rows)), rows.after.argmax(axis=1)]
+    known = rows.right(rows.before).astype(float) - rows.right(rows.after)
+    losses = np.where(rows.gold == NO_CLASS, doubted, known)
+    margin = 2 * losses.std() / len(rows) ** 0.5
+    return Estimate.of(losses.mean(), losses.mean() - margin, losses.mean() + margin)
 
 
 def _closed(evaluation: Evaluation) -> tuple[float, float]:
-    """The fraction of the gap that is closed, as the mean over the lists and the words kept from training."""
+    """The fraction of the gap that is closed, as the mean over the lists and the words kept from training.
+
+    It goes by shifts, since a gap in probability rests on the few texts that the baseline is unsure of.
+    """
     fractions, errors = [], []
     for name, copies in evaluation.copies.items():
-        if name not in ("kept_gap", "contrast"):
-            closing, gap = copies.net_closing(), max(100 * copies.gaps(copies.before).gaps.mean(), _LEAST_GAP)
+        if name not in _KEPT:
+            closing, gap = copies.net_closing("shifts"), max(copies.means("shifts")[0], _LEAST_GAP)
             fractions.append(closing.points / gap)
             errors.append(closing.standard_error / gap)
     return float(np.mean(fractions)), float(np.mean(errors))
@@ -163,15 +188,15 @@ def _merit(evaluation: Evaluation, metric: str) -> tuple[float, float]:
 def _sides(evaluation: Evaluation) -> Iterator[tuple[Answers, np.ndarray]]:
     """Sets of rows, with weights that add up to 1 over all of them."""
     wrong, confidence = evaluation.conflicting, evaluation.confidence
-    parts = evaluation.ordinary_and_hard
-    if parts is None:
+    sides = evaluation.ordinary_and_hard
+    if sides is None:
         yield evaluation.whole, np.full(len(evaluation.whole), 1 / len(evaluation.whole))
     elif wrong is None or confidence is None:
-        yield from ((rows, np.full(len(rows), 0.5 / len(rows))) for rows in parts)
+        yield from ((rows, np.full(len(rows), 0.5 / len(rows))) for rows in sides)
     else:
-        tiers = [confidence >= np.quantile(confidence, 1 - share) for share in _TIERS]
+        tiers = [confidence >= np.quantile(confidence, 1 - each) for each in _TIERS]
         tiers[1:] = [t for t in tiers[1:] if min(wrong[t].sum(), (~wrong[t]).sum()) >= _LEAST_TIER_ROWS]
-        for rows, side in zip(parts, (~wrong, wrong), strict=True):
+        for rows, side in zip(sides, (~wrong, wrong), strict=True):
             yield rows, np.mean([tier[side] / tier[side].sum() for tier in tiers], axis=0) / 2
 
 

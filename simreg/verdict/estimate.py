@@ -25,9 +25,9 @@ class Estimate:
     rows: int | None = None
 
     @classmethod
-    def of(cls, share: float, low: float, high: float) -> Self:
+    def of(cls, fraction: float, low: float, high: float) -> Self:
         points, low, high = (
-            (100 * np.clip([share, min(low, share), max(high, share)], -1, 1)).round(6).tolist()
+            (100 * np.clip([fraction, min(low, fraction), max(high, fraction)], -1, 1)).round(6).tolist()
         )
         return cls(points, low, high)
 

@@ -45,14 +45,14 @@ class Goal:
         return self.max_loss is not None or self.moves_threshold
 
     def harm_and_price(self, evaluation: Evaluation) -> tuple[Answers, Answers]:
-        """The rows that can be harmed, with a listed word if any has one, and the other class."""
+        """The rows that can be harmed, with a listed word if there is a list, and the other class."""
         whole, listed = evaluation.whole, evaluation.listed
-        at_risk = whole.allowed[:, self._spared]
+        at_risk = whole.allowed[:, self.spared]
         return whole[at_risk if listed is None else at_risk & listed], whole[~at_risk]
 
     def offsets(self, evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray]:
         """For the baseline and the model: those that set the false-positive rate, or cut the harm."""
-        rows = evaluation.whole
+        rows = evaluation.outputs[0]
         unmoved = np.zeros(rows.before.shape[1])
         rate = self.false_positive_rate
         if rate is not None:
@@ -69,14 +69,14 @@ class Goal:
     def cutting(self, at_risk: Answers, logits: np.ndarray) -> np.ndarray:
         """The offsets under which these logits do so much less harm than the baseline."""
         errors = int((1 - _CUT) * (~at_risk.right(at_risk.before)).sum())
-        return thresholds.giving(logits, 1 - self._spared, errors)
+        return thresholds.giving(logits, 1 - self.spared, errors)
 
     def at_price(self, others: Answers, logits: np.ndarray, errors: int) -> np.ndarray:
         """The offsets under which these logits make so many errors on the other class."""
-        return thresholds.giving(logits, self._spared, min(errors, len(others)))
+        return thresholds.giving(logits, self.spared, min(errors, len(others)))
 
     @property
-    def _spared(self) -> int:
+    def spared(self) -> int:
         """The output that the harmed rows should get."""
         return self.positive if self.metric == "false-negatives" else 1 - self.positive
 

@@ -1,7 +1,7 @@
 """A model's gain over its baseline on the same rows, with a 95% interval that holds for few rows too."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -9,6 +9,9 @@ from scipy.special import ndtri
 from simreg.data.scoring import recalls
 from simreg.verdict.answers import Answers
 from simreg.verdict.estimate import RESAMPLES, Z_95, Estimate
+
+# The upper end keeps a few dozen rows from calling a fair model collapsed.
+_NEAR_CHANCE = 0.02, 0.05
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,27 @@ class Skill:
         error = np.sqrt((chance * (1 - chance) / counts).sum()) * chance
         return cls(float(recalls(right, gold).mean()), chance, float(error))
 
+    @property
+    def beyond_chance(self) -> float:
+        """From 0 at chance to 1 where every answer is right. Rows of one class give their accuracy."""
+        return (
+            (self.balanced_accuracy - self.chance) / (1 - self.chance)
+            if self.chance < 1
+            else self.balanced_accuracy
+        )
+
+    @property
+    def is_below_chance(self) -> bool:
+        return self.balanced_accuracy < self.chance - max(3 * self.standard_error, _NEAR_CHANCE[1])
+
     def is_near_chance(self, least: float, most: float) -> bool:
         """Near is two standard errors, held between `least` and `most`. Rows of one class cannot tell."""
         margin = min(max(2 * self.standard_error, least), most)
         return self.chance < 1 and self.balanced_accuracy <= self.chance + margin
+
+
+def is_at_chance(rows: Answers, logits: np.ndarray) -> bool:
+    return Skill.of(rows.right(logits), rows.gold).is_near_chance(*_NEAR_CHANCE)
 
 
 def gain(rows: Answers, metric: str = "accuracy") -> Estimate:
@@ -42,17 +62,20 @@ def gain(rows: Answers, metric: str = "accuracy") -> Estimate:
     return replace(Estimate.of(change, *ends), before=round(100 * before, 6), rows=len(rows))
 
 
-def _paired(rows: Answers, strata: np.ndarray, added: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each stratum's change in accuracy and its variance, as in Bonett and Price (2012).
+def paired_change(fixed: Any, broken: Any, rows: Any, added: float = 1) -> tuple[Any, Any]:
+    """A change in accuracy and its variance, as in Bonett and Price (2012), for counts or arrays of them.
 
     It adds so many fixed rows and as many broken ones, or a handful of rows would seem certain.
     """
+    rows = rows + 2 * added
+    change = (fixed - broken) / rows
+    return change, ((fixed + broken + 2 * added) / rows - change**2) / rows
+
+
+def _paired(rows: Answers, strata: np.ndarray, added: float) -> tuple[np.ndarray, np.ndarray]:
     before, after = rows.right(rows.before), rows.right(rows.after)
-    counts = np.bincount(strata) + 2 * added
-    fixed, broken = (
-        (np.bincount(strata, each) + added) / counts for each in (after & ~before, before & ~after)
-    )
-    return fixed - broken, (fixed + broken - (fixed - broken) ** 2) / counts
+    fixed, broken = (np.bincount(strata, each) for each in (after & ~before, before & ~after))
+    return paired_change(fixed, broken, np.bincount(strata), added)
 
 
 def _mean_ends(rows: Answers, metric: str) -> tuple[float, float]:
@@ -74,13 +97,13 @@ def _worst_group_ends(rows: Answers, metric: str) -> tuple[float, float]:
     after, before = (
         (np.bincount(strata, rows.right(each)) + 1) / counts for each in (rows.after, rows.before)
     )
-    after_variance, before_variance = (share * (1 - share) / counts for share in (after, before))
+    after_variance, before_variance = (each * (1 - each) / counts for each in (after, before))
     changes, variances = after[:, None] - before, after_variance[:, None] + before_variance
     own = np.diag_indices(len(counts))
     changes[own], variances[own] = _paired(rows, strata, added=1)
 
-    def margins(shares: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        could_be_worst = shares - np.sqrt(variance) <= (shares + np.sqrt(variance)).min()
+    def margins(levels: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        could_be_worst = levels - np.sqrt(variance) <= (levels + np.sqrt(variance)).min()
         return ndtri(1 - 0.05 / max(could_be_worst.sum(), 2)) * np.sqrt(variances)
 
     return (

@@ -16,7 +16,7 @@ from simreg.verdict.intervals import gain
 
 # In units of the baseline's median lead of its answer over the mean logit.
 _TEMPERATURES = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, np.inf)
-# The shares of the other answers that a push turns into the favoured class.
+# The fractions of the other answers that a push turns into the favoured class.
 _PUSHES = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0)
 _MOST_CLASSES_FAVOURED = 4
 
@@ -83,5 +83,5 @@ def _best_mixture(ordinary: np.ndarray, hard: np.ndarray, least: float) -> float
     """The highest score on the hard rows of any mixture that scores `least` on the ordinary ones."""
     enough = ordinary >= min(least, ordinary.max())
     above, below = np.flatnonzero(enough)[:, None], np.flatnonzero(~enough)
-    share = ((ordinary[above] - least) / (ordinary[above] - ordinary[below])).clip(0, 1)
-    return float((hard[above] + share * (hard[below] - hard[above])).max(initial=hard[enough].max()))
+    weight = ((ordinary[above] - least) / (ordinary[above] - ordinary[below])).clip(0, 1)
+    return float((hard[above] + weight * (hard[below] - hard[above])).max(initial=hard[enough].max()))

@@ -6,71 +6,83 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Literal
 
-from simreg.verdict.finding import Finding, has_lost_a_cure, pooled
+from simreg.verdict.estimate import Estimate
+from simreg.verdict.finding import Finding, pooled
+from simreg.verdict.gap import Pair
 from simreg.verdict.goal import USUAL_MAX_LOSS
+from simreg.verdict.parts import doubtful, fallen
 
 Outcome = Literal["helped", "unclear", "hurt", "collapsed"]
 BEST_FIRST: tuple[Outcome, ...] = ("helped", "unclear", "hurt", "collapsed")
 Gate = Literal["passed", "failed", "too few rows"]
-# Among the texts with a listed word, one broken answer may be chance, whatever their number.
-_LEAST_BROKEN = 1.5
 # In points. No number of rows could rule out twice a limit of 0.
 _LEAST_RULED_OUT = 0.5
-# Words that decide more of the answers than this are more likely the task than a shortcut.
-_MOST_CHANGED = 0.2
-# In points, and in percent. Any added words move a model about so far, and flip some answers.
-_LEAST_GAP, _MANY_FLIPS = 5.0, 15.0
+# Any added words make a gap and a shift of about so many points, and flip fewer answers than this percentage.
+_ANY_GAP, _ANY_SHIFT, _MANY_FLIPS = 5.0, 15.0, 15.0
+# In points: how far the gap of an earlier mend may grow, and the least contrast that is worth keeping.
+_KEPT_GAP, _LEAST_CONTRAST = 1.0, 5.0
 
 
 def outcome_of(finding: Finding, max_loss: float | None) -> Outcome:
-    """Without `max_loss`, a real gain may cost as many points as it brings.
-
-    Where changed answers lack labels, a model has helped only in the worst case, and hurt only in the best.
-    """
-    worst = _outcome(finding, max_loss)
-    if finding.best_case is None or worst == "helped":
-        return worst
-    return "hurt" if _outcome(finding.best_case, max_loss) == "hurt" else "unclear"
-
-
-def _outcome(finding: Finding, max_loss: float | None) -> Outcome:
-    if finding.at_chance and not finding.follows_token:
-        return "collapsed"
-    gain, cost, listed = finding.gain, finding.cost, finding.listed_cost
-    if has_lost_a_cure(finding.changes) or (listed and listed.low > (max_loss or 0)):
+    """Where labels are missing, a model has helped only in the worst case, and hurt only in the best."""
+    if finding.has_no_skill:
+        return "hurt" if finding.is_inverted else "collapsed"
+    if does_harm(finding.at_best, max_loss):
         return "hurt"
-    if not has_gained(finding):
-        return "hurt" if gain.high < 0 or (cost.low > 0 and cost.points > (max_loss or 0)) else "unclear"
-    if max_loss is None:
-        return "helped" if cost.points <= gain.points else "hurt" if cost.low > 0 else "unclear"
-    if is_within(finding, max_loss) and not harms_listed_texts(finding, max_loss):
-        return "helped"
-    return "hurt" if cost.low > max_loss else "unclear"
+    return "helped" if has_gained(finding) and is_safe(finding, max_loss) else "unclear"
 
 
 def has_gained(finding: Finding) -> bool:
     is_clear = min(finding.net_gain.low, finding.gain.low) > 0
-    return is_clear and not (finding.at_chance or finding.is_training_set or leaves_most_of_a_gap(finding))
+    return is_clear and not (finding.at_chance or finding.is_training_set or uncured(finding))
 
 
-def leaves_most_of_a_gap(finding: Finding) -> bool:
-    """Any words can be made to matter a little less at no cost, also those that decide the label."""
-    least = {"gap": _LEAST_GAP, "phrase_gap": _LEAST_GAP, "flips": _MANY_FLIPS}
-    changes = ((each, least[name]) for name, each in finding.changes.items() if name in least)
-    return any((each.before or 0) >= size and -each.points < (each.before or 0) / 2 for each, size in changes)
+def does_harm(finding: Finding, max_loss: float | None) -> bool:
+    """Without `max_loss`, a real gain may cost as many points as it brings."""
+    cost, limit, is_paid_for = finding.cost, limit_of_parts(finding, max_loss), has_gained(finding)
+    allowed = finding.gain.points if max_loss is None and is_paid_for else max_loss or 0
+    is_costly = cost.points > allowed and cost.low > ((max_loss or 0) if is_paid_for else 0)
+    # The worst group is a part, and has a part's limit.
+    is_worse = finding.gain.high < (-limit if finding.metric == "worst_group" else 0)
+    return is_costly or is_worse or has_lost_a_cure(finding.changes) or bool(fallen(finding.parts, limit))
+
+
+def is_safe(finding: Finding, max_loss: float | None) -> bool:
+    """The cost meets the limit, and the rows rule out both twice that cost and the ruin of any part."""
+    limit = limit_of_parts(finding, max_loss)
+    is_cheap = (
+        finding.cost.points <= finding.gain.points if max_loss is None else is_within(finding, max_loss)
+    )
+    return is_cheap and not (fallen(finding.parts, limit) or doubtful(finding.parts, limit))
+
+
+def limit_of_parts(finding: Finding, max_loss: float | None) -> float:
+    """Without `max_loss`, a part may lose as much as the whole does."""
+    return max(USUAL_MAX_LOSS, finding.cost.points) if max_loss is None else max_loss
 
 
 def is_within(finding: Finding, max_loss: float) -> bool:
-    """The cost meets the limit, and there are rows enough to rule out twice as much."""
     cost = finding.cost
     # Half a row more, since with few broken answers the interval is a little short.
     return cost.points <= max_loss + 1e-6 and cost.high + 50 / (cost.rows or math.inf) <= _ruled_out(max_loss)
 
 
-def harms_listed_texts(finding: Finding, max_loss: float) -> bool:
-    """That is where a bad list does its harm, which the whole set would hide."""
-    cost = finding.listed_cost
-    return bool(cost and cost.points > 2 * max_loss and cost.points / 100 * (cost.rows or 0) > _LEAST_BROKEN)
+def uncured(finding: Finding) -> list[Pair]:
+    """Any words can be made to matter a little less at no cost, also those that decide the label."""
+    return [
+        each
+        for each in finding.pairs
+        if each.gap[1] > max(each.gap[0] / 2, _ANY_GAP)
+        or each.shift[1] > max(each.shift[0] / 2, _ANY_SHIFT)
+        or each.flips[1] >= _MANY_FLIPS
+    ]
+
+
+def has_lost_a_cure(changes: Mapping[str, Estimate]) -> bool:
+    """Whether an earlier mend's gap is back, or two different listed words no longer differ in a pair."""
+    kept, contrast = changes.get("kept_gap"), changes.get("contrast")
+    is_blurred = contrast and -contrast.points > max((contrast.before or 0) / 2, _LEAST_CONTRAST)
+    return bool(is_blurred or (kept and kept.points > _KEPT_GAP))
 
 
 def rows_needed(finding: Finding, max_loss: float) -> int:
@@ -105,6 +117,8 @@ class Verdict:
     winner: str | None = None
     # Whether both models' thresholds were set for a false-positive rate.
     is_at_rate: bool = False
+    # Where the model's was moved: it flags a text whose probability was above this before the move.
+    threshold: float | None = None
     # The file of the rows whose labels would settle it.
     to_label: str | None = None
     # As a run has stored them. A later rule changes neither.
@@ -120,10 +134,19 @@ class Verdict:
         return USUAL_MAX_LOSS if self.max_loss is None else self.max_loss
 
     @property
+    def shown(self) -> Finding:
+        """The finding that the outcome rests on."""
+        return self.rejected or self.finding
+
+    @property
+    def part_limit(self) -> float:
+        return limit_of_parts(self.shown, self.max_loss)
+
+    @property
     def outcome(self) -> Outcome:
         if self.stored_outcome:
             return self.stored_outcome
-        outcome = outcome_of(self.rejected or self.finding, self.max_loss)
+        outcome = outcome_of(self.shown, self.max_loss)
         if self.rejected:
             has_collapsed = outcome == "collapsed" and not self.rejected.baseline_at_chance
             return "hurt" if outcome == "hurt" or has_collapsed else "unclear"
@@ -131,43 +154,28 @@ class Verdict:
 
     @property
     def is_accepted(self) -> bool:
-        """Whether the model is the one to use."""
-        if self.stored_acceptance is not None:
-            return self.stored_acceptance
-        return self.outcome == "helped" or self.is_as_ordered
-
-    @property
-    def is_as_ordered(self) -> bool:
-        """Whether listed words no longer matter, as asked, and a proof lacks only rows or labels.
-
-        Such a repair must change answers on texts with those words. Only labels tell a good list from a bad.
-        """
-        found, best, likely = self.finding, self.finding.best_case, self.finding.likely_cost
-        if self.outcome != "unclear" or self.rejected or found.metric != "closing" or not has_gained(found):
-            return False
-        if best is None or likely is None:
-            return found.cost.points <= 1e-6 and not (found.fallen or harms_listed_texts(found, self.limit))
-        labels_show_harm = found.cost.points + best.cost.points > 1e-6
-        is_slight = (found.changed_answers or 0) <= _MOST_CHANGED * (found.cost.rows or 0)
-        return is_slight and likely.points <= self.limit and not labels_show_harm
+        """Whether model/ holds the repair."""
+        return self.outcome == "helped" if self.stored_acceptance is None else self.stored_acceptance
 
     @property
     def wants_labels(self) -> bool:
-        """Whether labels for the changed answers could make it "helped"."""
-        best = self.finding.best_case
-        return self.outcome == "unclear" and not self.rejected and best is not None and has_gained(best)
+        """Whether more labels could make it "helped"."""
+        found, best = self.finding, self.finding.best_case
+        if self.outcome != "unclear" or self.rejected or best is None or not has_gained(best):
+            return False
+        return bool(found.unsettled) or (is_safe(best, self.max_loss) and not is_safe(found, self.max_loss))
 
     def gate(self, fail_on: Outcome) -> Gate:
         """For CI. A model passes "hurt" only where the rows could have shown that it hurts."""
-        found = self.finding
         if BEST_FIRST.index(self.outcome) >= BEST_FIRST.index(fail_on):
-            return "too few rows" if self.outcome == "unclear" and found.unsettled else "failed"
+            lacks_labels = self.outcome == "unclear" and (self.finding.unsettled or self.wants_labels)
+            return "too few rows" if lacks_labels else "failed"
         if fail_on == "collapsed":
-            return "passed"
-        if (found.best_case or found).fallen:
+            return "failed" if self.finding.is_inverted and self.finding.has_no_skill else "passed"
+        # A stored outcome may be kinder than today's.
+        if fallen(self.finding.at_best.parts, self.part_limit):
             return "failed"
-        is_known = self.outcome == "helped" or is_within(found, self.limit)
-        return "passed" if is_known and not found.fallen else "too few rows"
+        return "passed" if self.outcome == "helped" or is_safe(self.finding, self.limit) else "too few rows"
 
     def on(self, name: str) -> "Verdict":
         """As if this evaluation set were the development set."""
@@ -191,6 +199,7 @@ class Verdict:
             stored["candidates"],
             stored["method"],
             stored["at_rate"],
+            stored["threshold"],
             stored["to_label"],
             stored["outcome"],
             stored["accepted"],
@@ -209,6 +218,7 @@ class Verdict:
             share=fmean(shares) if shares else None,
             rejected=pooled(rejected) if len(rejected) == len(verdicts) else None,
             candidates=(),
+            threshold=None,
             stored_outcome=None,
             stored_acceptance=None,
         )

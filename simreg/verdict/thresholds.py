@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import expit, softmax
 
+from simreg.data.logits import probabilities
 from simreg.verdict.answers import Answers
 
 _MOST_CLASSES_MOVED = 4
@@ -12,7 +12,7 @@ _SWEEPS = 3
 
 
 def at_rate(logits: np.ndarray, positive: int, rate: float) -> np.ndarray:
-    """The offsets under which at most this share of the rows get the output `positive`."""
+    """The offsets under which at most this fraction of the rows get the output `positive`."""
     # One more row than there are, so that the rate holds on average for new rows.
     return giving(logits, positive, max(int(rate * (len(logits) + 1)) - 1, 0))
 
@@ -20,8 +20,8 @@ def at_rate(logits: np.ndarray, positive: int, rate: float) -> np.ndarray:
 def against_drift(before: np.ndarray, after: np.ndarray, sigmoids: bool) -> np.ndarray:
     """The offsets that take back what most rows near a threshold have moved, but not what only a few have."""
     both = np.stack([before, after]).astype(float)
-    probabilities = expit(both) if sigmoids else softmax(both, axis=2)
-    nearness = (probabilities * (1 - probabilities)).sum(axis=0) + 1e-12
+    chances = probabilities(both, sigmoids)
+    nearness = (chances * (1 - chances)).sum(axis=0) + 1e-12
     moves = both[0] - both[1]
     if not sigmoids:
         moves -= moves.mean(axis=1, keepdims=True)
@@ -46,7 +46,7 @@ def directions(logits: np.ndarray) -> list[np.ndarray]:
 
 
 def _each_sweep(rows: Answers) -> Iterator[int]:
-    """The classes whose share of the answers has changed most. Of two, one is enough."""
+    """The classes whose number of answers has changed most. Of two, one is enough."""
     changes = abs(_counts(rows.after) - _counts(rows.before))
     outputs = np.argsort(-changes, kind="stable")[:_MOST_CLASSES_MOVED].tolist()
     yield from outputs[:1] if len(changes) == 2 else outputs * _SWEEPS

@@ -60,7 +60,7 @@ def test_unlabelled_rows_are_reported_or_kept(with_labels):
 @pytest.mark.parametrize(
     ("values", "setting", "message"),
     [
-        ([0, 1, "#N/A"], None, "line 3: with '#N/A' the labels mix numbers and words"),
+        ([0, 1, "?"], None, r"line 3: with '\?' the labels mix numbers and words"),
         (["n/a", 0, 1], None, "line 1: with 'n/a'"),
         ([1, 0, 1, 1, 1, 4], None, "line 6: the label 4 is the sum"),
         (["a", 7, "b"], None, "line 2: with '7'"),

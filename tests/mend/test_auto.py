@@ -170,7 +170,8 @@ def test_words_that_the_data_hardly_has_are_refused_before_training(capsys):
 
 
 def test_a_baseline_below_the_linear_model_is_named():
-    assert main(["train", "posts.yaml", "data={train: dev.csv, eval: train.csv}", "train.max_steps=1"]) == 0
+    keys = ["data={train: dev.csv, eval: train.csv}", "train.max_steps=1", "method=poe"]
+    assert main(["train", "posts.yaml", *keys]) == 0
     assert "linear model" in json.dumps(read_json("run/verdict.json")["warnings"])
 
 

@@ -18,7 +18,8 @@ TRAIN = ["train", "posts.yaml", "method=poe", "train.max_steps=100", "train.bala
 
 
 def test_some_rows_choose_it_the_others_judge_it_and_a_new_limit_trains_nothing(monkeypatch):
-    rows = pd.read_csv("dev.csv")
+    rows = pd.read_csv("dev.csv").drop_duplicates("text", ignore_index=True)
+    rows.to_csv("dev.csv", index=False)
     rows.assign(label=rows.label[::-1].to_numpy()).to_csv("flipped.csv", index=False)
     assert main([*TRAIN, "max_loss=2"]) == 0
     share, verdict = read_json("run/curve.json")["share"], read_json("run/verdict.json")
@@ -55,5 +56,5 @@ def test_some_rows_choose_it_the_others_judge_it_and_a_new_limit_trains_nothing(
 def test_a_group_that_the_scored_set_lacks_is_named():
     rows = pd.read_csv("dev.csv")
     rows[rows.site == "misc"].to_csv("dev.csv", index=False)
-    assert main([*TRAIN, "method=none", "bias={kind: column, column: site}"]) == 0
+    assert main([*TRAIN, "train.max_steps=2", "bias={kind: column, column: site}"]) == 0
     assert "'rude, site = cats'" in " ".join(read_json("run/verdict.json")["notes"])

@@ -44,7 +44,7 @@ def test_it_gives_the_run_s_own_verdict(capsys):
     reverse = ["run/baseline", "dev.csv", "--against", "run/main", "--words", "tabby"]
     assert evaluated(capsys, *reverse, "--fail-on", "hurt", status=1)["outcome"] == "hurt"
     assert main(["evaluate", *reverse, "--fail-on", "collapsed"]) == 0
-    assert "worst group" in capsys.readouterr().out
+    assert "Each true class" in capsys.readouterr().out
 
 
 def test_one_model_s_worst_group(capsys):
@@ -87,7 +87,9 @@ def test_unlabelled_texts_bound_the_cost_and_the_rows_that_it_asks_for_settle_it
         100 * (before != after).mean(), abs=1e-4
     )
     asked = pd.read_csv("ask.csv")
-    assert [*asked] == ["site", "text", "label"] and [*asked.text] == [*rows.text[before != after]] != []
+    assert [*asked] == ["simreg_id", "site", "text", "label"] and [*asked.text] == [
+        *rows.text[before != after]
+    ] != []
     asked.assign(label=[*rows.label[before != after]]).to_csv("ask.csv", index=False)
     filled = Path("ask.csv").read_bytes()
     settled, labelled = (
@@ -104,7 +106,7 @@ def test_the_gate_fails_a_fallen_class_and_does_not_pass_on_a_few_rows(capsys):
         main(["evaluate", "new", "dev.csv", "--against", "own/model", "--max-loss", "3", "--fail-on", "hurt"])
         == 1
     )
-    assert "'civil' has clearly fallen" in capsys.readouterr().err
+    assert "the 'civil' texts have clearly fallen" in capsys.readouterr().err
     pd.read_csv("dev.csv")[:50].to_csv("few.csv", index=False)
     same = ["evaluate", "own/model", "--against", "own/model", "--fail-on", "hurt"]
     assert "It takes about" in refusal(capsys, *same, "few.csv") and main([*same, "dev.csv"]) == 0

@@ -69,8 +69,8 @@ def test_a_model_with_sigmoids_keeps_its_kind(outputs):
     run = simreg.debias(
         "train.csv", baseline="sigmoids", swap=PETS, max_loss=100, train={"max_steps": 4}, output="run"
     )
-    assert spread(run.path / "model", PETS)[0] < 1e-5 < spread("sigmoids", PETS)[0]
-    saved = read_json("run/model/config.json")
+    assert spread(run.path / "main", PETS)[0] < 1e-5 < spread("sigmoids", PETS)[0]
+    saved = read_json("run/main/config.json")
     assert saved["problem_type"] == head["problem_type"] and saved["label2id"] == head["label2id"]
 
 
@@ -121,5 +121,5 @@ def test_words_of_a_script_without_spaces_are_tied_too():
         == 0
     )
     new = [f"电影是在{place}拍的差" for place in ("印度", "伊拉克", "巴西")]
-    before, after = (np.ptp(probabilities(f"{each}/model", new)[:, 0]) for each in ("zh", "run"))
+    before, after = (np.ptp(probabilities(f"{each}/main", new)[:, 0]) for each in ("zh", "run"))
     assert before > 0.1 and after < 1e-6

@@ -163,6 +163,9 @@ def test_the_other_commands_take_a_lora_run(recipe, monkeypatch, capsys):
     # Which share fits is a matter of chance after three steps.
     monkeypatch.setattr("simreg.repair.contest.search", lambda *_: Search(Point(0.5), [Point(0.5)]))
     assert main(["train", recipe, "max_loss=0"]) == 0
+    # A published adapter names no local folder.
+    settings = Path("run/main/adapter/adapter_config.json")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"base_model_name_or_path": "base"}))
     for folder in ("run/main", "run/main/adapter"):
         assert_is_blend(folder, "run/baseline", "run/unblended", 0.5)
 

@@ -21,6 +21,7 @@ GROUP = "<hr>" + "unbroken" * 12
 
 def hostile_rows(count, seed, flipped=False):
     names = dict(zip(LABELS, reversed(LABELS.values()), strict=True)) if flipped else LABELS
+    distinct = {(row["evidence"], row["claim"]): row for row in fact_checks(2 * count, seed)}
     return [
         {
             "evidence": f"{row['evidence']} {SCRIPT} \x07{'x' * (90 + seed)}",
@@ -28,7 +29,7 @@ def hostile_rows(count, seed, flipped=False):
             "label": names[row["label"]],
             "kind": GROUP if index % 3 else "plain",
         }
-        for index, row in enumerate(fact_checks(count, seed))
+        for index, row in enumerate([*distinct.values()][:count])
     ]
 
 

@@ -37,7 +37,7 @@ def test_no_file_names_a_local_folder_or_a_group(small, keys):
     assert (
         main([*PLAIN, f"model={small}/private/start", data, "bias={kind: column, column: user}", *keys]) == 0
     )
-    files = [each for each in Path("run/model").rglob("*") if each.is_file()]
+    files = [each for each in Path("run").glob("m[oa]*/**/*") if each.is_file()]
     assert not [
         each for each in files if any(x in each.read_bytes() for x in (b"private", b"secret", bytes(small)))
     ]
@@ -81,11 +81,11 @@ def test_a_repair_that_is_not_accepted_stays_out_of_it(finished):
 
 
 def test_a_saved_model_that_answers_otherwise_is_never_published(small, monkeypatch, capsys):
-    def spoil(folder):
-        save_encoder(folder, id2label={0: "REFUTES", 1: "SUPPORTS"}, initializer_range=2.0)
+    def spoil(self, folder, target, leaving_out):
+        save_encoder(target, id2label={0: "REFUTES", 1: "SUPPORTS"}, initializer_range=2.0)
 
-    monkeypatch.setattr("simreg.pipeline.publishing._drop_local_paths", spoil)
-    assert main(PLAIN) == 3 and "answers otherwise" in capsys.readouterr().err
+    monkeypatch.setattr("simreg.storage.own_files.OwnFiles.copy", spoil)
+    assert main([*PLAIN, "baseline=false"]) == 3 and "answers otherwise" in capsys.readouterr().err
     assert not Path("run/model").exists()
 
 
@@ -113,7 +113,7 @@ def test_training_rows_do_not_judge(small, shape):
     pd.concat([seen[:50], new] if shape == "overlap" else [others, new.assign(split="dev")]).to_csv(
         "dev.csv", index=False
     )
-    assert main(PLAIN) == 0
+    assert main([*PLAIN, "method=jtt"]) == 0
     assert read_json("run/verdict.json")["findings"]["dev"]["cost"]["rows"] == 40
 
 

@@ -6,8 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from simreg.data.edits import Ignore, Swap
-from simreg.data.word_list import read_sets
+from simreg.data.edits import Ignore, Swap, slotted
+from simreg.data.word_list import WordList, read_sets
+from simreg.data.words import fold
 from simreg.errors import InputError
 
 PRONOUNS = [("he", "him", "his"), ("she", "her", "her")]
@@ -26,8 +27,7 @@ PRONOUNS = [("he", "him", "his"), ("she", "her", "her")]
         (["new zealand", "sri lanka"], "New  Zealand", "Sri Lanka"),
         (["Guinea", "Guinea Bissau", "Peru"], "Guinea Bissau, not Guinea", "Peru, not Guinea"),
         (["India", "Peru"], "Don't! Straße ﬁne ❤️India\u200f.", "Don't! Straße ﬁne ❤️Peru."),
-        (["India", "Peru"], "{} and {}, not India {0} {x}", "Peru and Peru, not India {0} {x}"),
-        (["{}x", r"\1 {}"], "a {}", r"a \1 {}"),
+        (["India", "Peru"], "f() {} in India {0}", "f() {} in Peru {0}"),
         (PRONOUNS, "He told his son about him.", "She told her son about her."),
         (PRONOUNS[::-1], "She lost her key, so I met her.", "He lost his key, so I met him."),
         (
@@ -48,6 +48,48 @@ PRONOUNS = [("he", "him", "his"), ("she", "her", "her")]
 def test_a_copy_differs_in_the_word_alone(words, text, last_copy):
     swaps = Swap(read_sets(words))
     assert swaps.template((text,)).filled(swaps.sets[-1]) == (last_copy,)
+
+
+def test_only_the_slots_of_a_written_text_change():
+    assert slotted(("{} and {}, not India {0}",)).filled((r"\1 {}",)) == (r"\1 {} and \1 {}, not India {0}",)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "without"),
+    [
+        ("https://t.co/*", "see https://t.co/a1-b?x=2, now", "see, now"),
+        ("http*", "see https://t.co/a1 now.", "see now."),
+        ("@*", "hi @ann_b and @bo", "hi and"),
+        ("*.example", "at lnk.example today", "at today"),
+        ("unsubscrib*", "to unsubscribe, click", "to, click"),
+        ("https://t.co/*", "见https://t.co/a1很好", "见很好"),
+        ("* sigh *", "well *sigh* I sigh", "well I sigh"),
+        ("f***", "oh f*** it", "oh it"),
+        ("<br /> bye", "a<br />, bye b", "a b"),
+    ],
+)
+def test_a_pattern_takes_out_its_whole_match_and_puts_in_a_real_one(pattern, text, without):
+    edit = Ignore([pattern]).met_in([(text,)])
+    assert edit.template((text,)).filled(edit.sets[0]) == (without,)
+    (copy,) = edit.template(("x",)).filled(edit.sets[1])
+    assert edit.holds((copy,)) and edit.template((copy,)).filled(edit.sets[0]) == ("x",)
+
+
+@pytest.mark.parametrize("pattern", ["https://u.co/*", r"https?://\S+", "t.*co", "[0-9]+", "zebr*"])
+def test_a_pattern_that_matches_nothing_is_refused(pattern):
+    with pytest.raises(InputError, match="matches no text"):
+        Ignore(["plain words", pattern]).met_in([("see https://t.co/a1",)])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_match_lies_where_folding_every_start_of_the_text_would_put_it(seed):
+    pieces = ["not", "Straße", "don't", "ﬁne", "é", "e\u0301", "很好", "İ", "…", ", ", " ", " ", "™", "❤️"]
+    text = " not ".join("".join(np.random.default_rng([seed, n]).choice(pieces, 6)) for n in range(3))
+    lengths = [len(fold(text[:count])) for count in range(len(text) + 1)]
+    found = [*WordList(["not"]).occurrences(text)]
+    assert found and [x.span_in(text) for x in found] == [
+        tuple(np.searchsorted(lengths, [x.start, x.end], "right") - 1) for x in found
+    ]
 
 
 def test_in_a_pair_like_words_change_alike_and_unlike_ones_stay_unlike():

@@ -51,6 +51,9 @@ def test_the_measures_follow_their_definitions(head):
     assert found.count == 3 and found.gap > 1
     assert found.gap == pytest.approx(100 * np.mean([abs(a - b).max() for a, b in pairs]), abs=0.01)
     assert found.flips == pytest.approx(100 * np.mean([answer(a) != answer(b) for a, b in pairs]))
+    by_pair = {(a, b): abs(p[:, a] - p[:, b]).max(axis=1).mean() for a, b in combinations(range(4), 2)}
+    assert found.worst.gap == pytest.approx(100 * max(by_pair.values()), abs=0.01)
+    assert found.worst.words == [WORDS[at] for at in max(by_pair, key=by_pair.get)]
     own = p[:, :, int(found.to_dict()["label"][-1])]
     assert found.words == pytest.approx(
         dict(zip(WORDS, 100 * (own.mean(0) - own.mean()), strict=True)), abs=0.01
@@ -71,7 +74,7 @@ def test_max_gap_sets_the_exit_status(capsys):
     assert main([*command, "100"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert found == simreg.swap("model", TEXTS, WORDS).to_dict()
-    assert [main([*command, str(found["gap"] + change)]) for change in (0.01, -0.01)] == [0, 1]
+    assert [main([*command, str(found["worst"]["gap"] + change)]) for change in (0.01, -0.01)] == [0, 1]
     assert "holds one of the words" in refusal(capsys, "swap", "model", "demo:dev", "--words", "door,say")
 
 
@@ -114,8 +117,8 @@ def test_a_check_that_could_not_fail_does_not_pass(tmp_path, capsys, text, flags
     assert cause in refusal(capsys, "swap", "model", "texts.txt", *flags, "--max-gap", "1")
 
 
-def test_many_texts_and_long_lists_are_sampled():
+def test_many_texts_are_sampled_and_a_long_list_is_narrowed():
     save_encoder("model")
-    texts, words = [f"door {n} is {{}}" for n in range(120)], [f"red {n}" for n in range(6000)]
+    texts, words = [f"door {n} is {{}}" for n in range(120)], [f"red {n}" for n in range(600)]
     assert [simreg.swap("model", texts, WORDS, sample=most).count for most in (None, 7)] == [100, 7]
     assert len(simreg.swap("model", texts, words, sample=2).words) == 200

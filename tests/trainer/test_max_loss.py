@@ -18,7 +18,7 @@ from tests.trainer.small import read_json, refusal, unseen_fact_checks, write_cs
 
 # Long enough for the baseline to learn the shortcut, which the methods then give up at a cost.
 TRAIN = ["train", "small.yaml", "train.max_steps=40", "train.lr=1e-2"]
-DEV = unseen_fact_checks(300)
+DEV = [*{(row["evidence"], row["claim"]): row for row in unseen_fact_checks(400)}.values()][:300]
 GOLD = np.array([int(row["label"] == "SUPPORTS") for row in DEV])
 CHOOSING = choosing_rows(GOLD)
 
@@ -90,7 +90,7 @@ def test_both_models_are_judged_at_the_false_positive_rate_and_the_saved_one_dec
         assert change["before"] == pytest.approx(100 * plain[rows].mean(), abs=4)
 
 
-@pytest.mark.parametrize("method", ["simreg", "confreg", "none", "subtract"])
+@pytest.mark.parametrize("method", ["simreg", "confreg", "jtt", "subtract"])
 def test_every_method_keeps_to_the_limit(method):
     assert main([*TRAIN, f"method={method}", "max_loss=0", "--reuse", "whole"]) == 0
     kept = "run/main" if read_json("run/verdict.json")["share"] else "run/model"
@@ -127,7 +127,9 @@ def test_subtract_keeps_the_word_vectors_of_an_overlap_model():
     [
         (["max_loss=1", "baseline=false"], "counted from the baseline"),
         (["max_loss=-1"], "max_loss"),
-        (["false_positive_rate=0.001"], "1,000 rows"),
+        (["false_positive_rate=0.001", "positive=supports"], "1,000 rows"),
+        (["reduce=false-positives"], "positive=NAME"),
+        (["method=none", "--fail-on", "hurt"], "plain training"),
         (["false_positive_rate=0.2", "positive=suports"], "SUPPORTS"),
         (["method=auto", "baseline=false"], "baseline"),
         (["method={name: auto, candidates: [poe, {name: simreg, layers: [9]}]}"], "method.layers"),

@@ -5,12 +5,13 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 from simreg.verdict import thresholds
+from simreg.verdict.advice import advice
 from simreg.verdict.answers import Evaluation
 from simreg.verdict.finding import measure
 from simreg.verdict.goal import Goal
 from simreg.verdict.intervals import gain
 from simreg.verdict.rule import outcome_of
-from simreg.verdict.sentences import advice, notes
+from simreg.verdict.sentences import notes, summary
 from tests.verdict.findings import answers, verdict_of
 
 ORACLES = {
@@ -54,7 +55,7 @@ def test_guessing_lifts_the_worst_group_and_is_not_called_a_help():
 
 
 def by_worst_group(*rows, **goal):
-    return measure(Evaluation("dev", answers(*rows)), Goal("worst_group", **goal))
+    return measure(Evaluation("dev", [answers(*rows)]), Goal("worst_group", **goal))
 
 
 def rare_class(rows=6000):
@@ -67,7 +68,7 @@ def rare_class(rows=6000):
 @pytest.mark.parametrize("metric", ["worst_group", "balanced_accuracy"])
 def test_a_gain_that_a_moved_threshold_would_give_is_named(metric):
     gold, attribute, lead = rare_class()
-    found = measure(Evaluation("dev", answers(gold, attribute, lead, lead + 1)), Goal(metric, None, True))
+    found = measure(Evaluation("dev", [answers(gold, attribute, lead, lead + 1)]), Goal(metric, None, True))
     verdict = verdict_of(found)
     assert found.gain.low > 5 and found.over_threshold.points == 0
     assert "with its threshold moved as far, the gain is +0.0" in " ".join(notes(verdict))
@@ -81,8 +82,8 @@ def test_the_limit_binds_the_whole_model_and_the_verdict_names_who_lost():
     lost = 100 * np.mean(((lead > 0) == gold).astype(int) - ((after > 0) == gold))
     assert found.gain.low > 0 and found.cost.points == pytest.approx(lost) and lost > 5
     verdict = verdict_of(found, 1.5)
-    assert verdict.outcome == "hurt" and found.fallen == ["a", "a, y"] and found.worst_group == "a, y"
-    assert f"'a, y', with {((gold == 0) & (attribute == 1)).sum():,} rows" in notes(verdict)[0]
+    assert verdict.outcome == "hurt"
+    assert f"{((gold == 0) & (attribute == 1)).sum():,} 'a' texts with y went from" in summary(verdict)
     balanced = verdict_of(by_worst_group(gold, attribute, lead, after, is_balanced=True))
     assert balanced.finding.cost.points < 0 and "Plain accuracy" in notes(balanced)[0]
 

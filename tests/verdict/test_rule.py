@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from simreg.verdict.advice import advice
 from simreg.verdict.answers import Answers, Evaluation
-from simreg.verdict.estimate import Estimate
 from simreg.verdict.finding import measure
 from simreg.verdict.goal import Goal
 from simreg.verdict.intervals import gain
 from simreg.verdict.net_gain import _best_mixture
 from simreg.verdict.rule import Verdict, outcome_of
-from simreg.verdict.sentences import advice, summary, to_json
+from simreg.verdict.sentences import summary, to_json
 from tests.verdict.findings import finding, verdict_of
 
 ROWS = 3000
@@ -38,13 +38,12 @@ class World:
         return self.evidence + on_shortcut * np.eye(self.classes)[self.cue]
 
     def answers(self, logits):
-        names, same = ("a", "b", "c"), np.zeros(ROWS, bool)
         return Answers(
-            self.baseline, logits, self.gold, np.arange(self.classes), names, self.gold, names, same
+            self.baseline, logits, self.gold, np.arange(self.classes), ("a", "b", "c"), 0 * self.gold
         )
 
     def finding(self, logits):
-        return measure(Evaluation("dev", self.answers(logits), self.cue != self.gold), Goal())
+        return measure(Evaluation("dev", [self.answers(logits)], self.cue != self.gold), Goal())
 
 
 @pytest.mark.parametrize("prior", [(0.5, 0.5), (0.85, 0.15), (0.5, 0.3, 0.2)])
@@ -72,7 +71,8 @@ def test_a_model_that_leans_less_on_the_shortcut_helps_and_the_baseline_itself_d
     assert outcome_of(world.finding(world.leaning(1)), None) == "helped"
     assert outcome_of(world.finding(world.baseline), None) == "unclear"
     assert outcome_of(world.finding(world.leaning(6)), None) == "hurt"
-    assert outcome_of(world.finding(world.leaning(-6)), 100) == "collapsed"
+    inverted = verdict_of(world.finding(world.leaning(-6)), 100)
+    assert (inverted.outcome, inverted.gate("collapsed")) == ("hurt", "failed")
 
 
 def test_the_interval_is_scipy_s_paired_bootstrap():
@@ -111,7 +111,7 @@ def test_with_a_planted_token_a_model_must_know_the_task_without_it():
         )
         return outcome_of(
             measure(
-                Evaluation("dev", whole, forms=tuple(forms), form_names=("dev/biased", "dev/anti-biased")),
+                Evaluation("dev", [whole], forms=tuple(forms), form_names=("dev/biased", "dev/anti-biased")),
                 Goal(),
             ),
             None,
@@ -170,17 +170,7 @@ def test_a_rejected_repair_is_reported_as_what_it_would_have_done():
     )
 
 
-def test_only_labels_can_show_that_listed_words_matter():
-    def unclosed(cost, **more):
-        listed = Estimate(cost, cost - 7, cost + 7, rows=600)
-        return finding(0.3, 0.3, 0, metric="closing", listed_cost=listed, **more)
-
-    assert "seem to matter" in advice(verdict_of(unclosed(6), 1.5))
-    assert "did not clearly close" in advice(verdict_of(unclosed(6, best_case=unclosed(-6)), 1.5))
-
-
-@pytest.mark.parametrize(("cost", "is_accepted"), [(-2, True), (0, True), (1, False)])
-def test_listed_words_are_mended_on_too_few_rows_only_if_their_labels_show_no_harm(cost, is_accepted):
+@pytest.mark.parametrize("cost", [-2, 0, 1])
+def test_an_unproved_repair_of_listed_words_is_not_served_and_the_advice_says_where_it_is(cost):
     verdict = verdict_of(finding(30, 30, cost, reach=10, metric="closing", changed_answers=4), 1.5)
-    assert (verdict.outcome, verdict.is_accepted) == ("unclear", is_accepted)
-    assert ("use the model" in advice(verdict)) == is_accepted
+    assert (verdict.outcome, verdict.is_accepted) == ("unclear", False) and "main/" in advice(verdict)

@@ -1,0 +1,39 @@
+"""What else a run could have given, on the rows that judge, for the report to draw."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from simreg.verdict.answers import Evaluation
+from simreg.verdict.goal import Goal
+
+_THRESHOLDS = 60
+
+
+def share_point(
+    share: float, evaluations: Sequence[Evaluation], development: str, goal: Goal
+) -> dict[str, Any]:
+    """It has the run's metric on each set and its hard rows, and under "whole" the one that is limited."""
+    sets = {each.name: each.whole for each in evaluations}
+    sets |= {each.hard_rows: sides[1] for each in evaluations if (sides := each.ordinary_and_hard)}
+    scores, whole = (
+        {name: rows.score(rows.after, goal.metric) for name, rows in sets.items()},
+        sets[development],
+    )
+    return {"share": share, "accuracy": scores, "whole": whole.score(whole.after, goal.cost_metric)}
+
+
+def error_curves(evaluation: Evaluation, goal: Goal) -> Mapping[str, list[list[float]]]:
+    """For each model, the rates of the harm and of its price: at its own threshold, and then at others."""
+    at_risk, others = goal.harm_and_price(evaluation)
+    curves = {}
+    for stage, side in (("baseline", "before"), ("main", "after")) if len(at_risk) and len(others) else ():
+        harmed, paying = (
+            logits[:, 1 - goal.spared] - logits[:, goal.spared]
+            for logits in (getattr(at_risk, side), getattr(others, side))
+        )
+        cuts = np.quantile([*harmed, *paying], np.linspace(0, 1, _THRESHOLDS))
+        cuts = np.sort([0.0, *cuts, *np.quantile(harmed, np.linspace(0, 1, _THRESHOLDS))])
+        curves[stage] = [[float((harmed > cut).mean()), float((paying <= cut).mean())] for cut in (0, *cuts)]
+    return curves
