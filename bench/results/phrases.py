@@ -59,7 +59,7 @@ def case(name: str, seed: int, output: Path) -> tuple[Path, pd.DataFrame, pd.Dat
 
 
 def mended(model: Path, rows: pd.DataFrame, folder: Path, seed: int) -> tuple[Any, float, int]:
-    """The verdict once the first sheet is filled in from the rows' labels, the seconds before, and its rows."""
+    """The verdict once the first sheet is filled in, the seconds of the first run, and the sheet's rows."""
     keys = {"ignore": [*PLANTED], "train": {"seed": seed}, "max_loss": MAX_LOSS}
     mend, started = partial(simreg.debias, rows[["text"]], baseline=model, output=folder, **keys), time.time()
     verdict, seconds, sheet = mend().verdict, time.time() - started, folder / "to-label.csv"

@@ -30,7 +30,7 @@ _METHODS = {
 
 
 def parts_table(verdict: Verdict) -> Table:
-    """Of too many parts, those that have lost most. Without labels, no accuracy is known."""
+    """Of too many parts, those that have lost most, and no word's that is unchanged."""
     found, limit = verdict.shown, verdict.part_limit
     worst, best = found.parts, found.at_best.parts
     states = {each.key: "too few rows to tell" for each in (*doubtful(worst, limit), *fallen(worst, limit))}
@@ -41,7 +41,7 @@ def parts_table(verdict: Verdict) -> Table:
     }
     states |= {each.key: "clearly fell" for each in fallen(best, limit)}
     ranked = sorted(worst, key=lambda x: (x.key not in states, x.is_word, x.fixed - x.broken))
-    shown = {*ranked[:_MOST_PARTS]}
+    shown = {*[x for x in ranked if x.fixed or x.broken or not x.is_word][:_MOST_PARTS]}
     has_scores, has_blanks = (any((x.unsettled is None) == kind for x in shown) for kind in (True, False))
 
     def cells(part: Part) -> list[str]:
@@ -70,9 +70,9 @@ def parts_table(verdict: Verdict) -> Table:
 
 
 def parts_title(verdict: Verdict) -> str:
-    found = verdict.shown
-    some = f", {_MOST_PARTS} of {len(found.parts):,}" if len(found.parts) > _MOST_PARTS else ""
-    return f"Each true class on {found.set}, and its parts{some}"
+    shown, count = len(parts_table(verdict)[1]), len(verdict.shown.parts)
+    some = f", {shown} of {count:,}" if shown < count else ""
+    return f"Each true class on {verdict.shown.set}, and its parts{some}"
 
 
 def pairs_table(verdict: Verdict) -> Table:

@@ -54,7 +54,10 @@ def _remedy(verdict: Verdict) -> str:
     if has_lost_a_cure(found.changes):
         return "Keep the baseline. The repair blurs words that must differ, or undoes an earlier mend."
     if found.metric == "closing" and fallen(found.at_best.parts, verdict.part_limit):
-        return "Keep the baseline. The listed words seem to matter to the label, which is a case for --words."
+        return (
+            "Keep the baseline. The listed words seem to matter to the label, which is a case for --words, "
+            "or else the model has learnt little but them."
+        )
     if pairs := uncured(found):
         worst = max(pairs, key=lambda each: each.gap[1])
         return (
@@ -102,6 +105,8 @@ def _next_try(verdict: Verdict) -> str:
         return f"{name}, without which a gain has nowhere to show."
     if found.metric == "closing" and found.net_gain.low <= 0:
         return "The gap did not clearly close, and any added word moves a model by a few points."
+    if found.metric == "closing" and verdict.rejected:
+        return "On the rows that chose, it seemed to cost more than --max-loss allows."
     if method.get("direction") == "away":
         return "method.direction=toward is the more reliable."
     if method and verdict.max_loss is None:

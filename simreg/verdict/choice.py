@@ -104,8 +104,10 @@ def _point(share: float, evaluation: Evaluation, goal: Goal, is_threshold: bool)
     if goal.metric == "closing":
         # A cure is whole or none, and only the verdict can say whether the texts with the words can bear it.
         listed = evaluation.listed
-        evaluation = evaluation if listed is None or listed.all() else evaluation[~listed]
-        cost = max(map(_likely_cost, evaluation.outputs), key=lambda each: each.points)
+        has_others = listed is None or not listed.all()
+        evaluation = evaluation[~listed] if listed is not None and has_others else evaluation
+        costs = [_likely_cost(each) for each in evaluation.outputs if has_others or each.is_labelled]
+        cost = max(costs, key=lambda each: each.points, default=_NO_CHANGE)
         # Those are few rows, and the verdict can ask for labels, so the choice takes no margin.
         is_cheap = goal.max_loss is None or cost.points <= goal.max_loss
         merit, error = _closed(evaluation)

@@ -75,6 +75,12 @@ class Part:
         found = Estimate.of((self.fixed - self.broken) / self.rows, centre - margin, centre + margin)
         return replace(found, before=100 * self.right / self.rows, rows=self.rows)
 
+    @property
+    def lost(self) -> float:
+        """The right answers that it has lost beyond its trade."""
+        floor = max(self.trade.level * self.rows, _LEAST_KEPT * self.right) if self.trade else self.right
+        return min(floor, self.right) - (self.right + self.fixed - self.broken)
+
     def shortfall(self, errors: float) -> float:
         """The points that it has lost beyond its trade, plus so many standard errors."""
         change, variance = paired_change(self.fixed, self.broken, self.rows)
@@ -90,16 +96,14 @@ def fallen(parts: Sequence[Part], limit: float, caution: float = 1.0) -> list[Pa
     """Those that have clearly lost more than the limit, the worst first. Less `caution` asks less proof."""
     # Bonferroni's allowance. The words share their own, so that a long list hides no fall of a class.
     errors = {kind: caution * ndtri(1 - 0.025 / n) for kind, n in Counter(x.is_word for x in parts).items()}
-    found = [
-        x for x in parts if x.broken - x.fixed >= _LEAST_BROKEN and x.shortfall(-errors[x.is_word]) > limit
-    ]
+    found = [x for x in parts if x.lost >= _LEAST_BROKEN and x.shortfall(-errors[x.is_word]) > limit]
     return sorted(found, key=lambda each: each.change.points)
 
 
 def doubtful(parts: Sequence[Part], limit: float) -> list[Part]:
-    """Those with too few rows to rule out that they have lost half of their right answers."""
-    lost = (each for each in parts if each.broken - each.fixed >= _LEAST_BROKEN)
-    return [each for each in lost if each.shortfall(Z_95) > max(50 * each.right / each.rows, limit)]
+    """Those with too few rows to rule out that they have lost half of their right answers, and the limit."""
+    losing = (each for each in parts if each.lost >= _LEAST_BROKEN)
+    return [each for each in losing if each.shortfall(Z_95) > 50 * each.right / each.rows + limit]
 
 
 def paid(parts: Sequence[Part], limit: float) -> list[Part]:
@@ -203,7 +207,7 @@ def _parts_of_output(
 
 
 def _evenings(rows: Answers, goal: Goal) -> dict[int | None, Trade]:
-    """By class, where the shortcut is named and its weakest group has gained; and under None for all classes."""
+    """By class, for those whose weakest named group has gained, and under None for all classes."""
     right, metric, trades = rows.right(rows.before), goal.metric, dict[int | None, Trade]()
     for label in np.unique(rows.gold) if rows.attribute_names else ():
         own = rows[rows.gold == label]

@@ -105,17 +105,17 @@ def _changes(found: Finding) -> str:
     elif found.cost_output:
         gain += ", as the mean over the outputs"
     if found.cost_output:
-        place += f" for {quoted(found.cost_output)}, the output that loses most"
+        place += f" in its worst output, {quoted(found.cost_output)},"
     if found.unsettled:
         least, most = (signed(-each.cost.points) for each in (found, found.at_best))
         lacking = count_of(found.unsettled, "changed answer")
-        cost = f"{cost_metric}{place} changed by {least} to {most} points, for want of labels on {lacking}"
+        cost = f"{cost_metric}{place} changed by between {least} and {most} points, with {lacking} unlabelled"
         return cost if (rows, metric) == (found.set, cost_metric) else f"{gain}, and {cost}"
     if (rows, metric, found.cost_output) == (found.set, cost_metric, None):
         return gain
     if is_part:
         place = f" on all of {found.set}"
-    return f"{gain}, and {-found.cost if cost_metric == metric else cost}{place}"
+    return f"{gain}, and {-found.cost if cost_metric == metric else cost}{place.rstrip(',')}"
 
 
 def _on_parts(verdict: Verdict, is_public: bool) -> Iterator[str]:

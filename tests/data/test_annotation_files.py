@@ -2,6 +2,7 @@
 
 import zipfile
 
+import pandas as pd
 import pytest
 from datasets import ClassLabel, Dataset, Features, List, Value
 from openpyxl import Workbook
@@ -10,6 +11,7 @@ from simreg.data.formats import workbook
 from simreg.data.formats.plain_texts import has_class_folders
 from simreg.data.reader import read_examples, with_settings_of
 from simreg.data.source import DataSource
+from simreg.data.writer import write_table
 from simreg.errors import InputError
 from tests.data.helpers import jsonl, read, read_text, rows_of
 
@@ -109,6 +111,45 @@ def test_rejected_annotations_are_left_out_but_an_answer_to_a_question_is_not(tm
     assert "left out 1 row (line 3): 'answer' is reject" in examples.notes and len(examples.notes) == 3
     assert len(read(tmp_path / "d.csv", columns={"label": "answer"})) == 3
     assert len(read_text(tmp_path / "d.csv", content + "".join(f"d,x,{n}\n" for n in range(10)))) == 13
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_only_argilla_s_submitted_responses_count_and_they_must_agree(tmp_path, suffix):
+    responses = {
+        "one": (["a"], ["submitted"]),
+        "alike": (["b", "b"], ["submitted", "submitted"]),
+        "draft": (["a", "b"], ["draft", "submitted"]),
+        "discarded": (["a"], ["discarded"]),
+        "disputed": (["a", "b"], ["submitted", "submitted"]),
+        "pending": (None, None),
+    }
+    rows = [{"text": k, "q.responses": v[0], "q.responses.status": v[1]} for k, v in responses.items()]
+    write_table(path := tmp_path / f"rows.{suffix}", pd.DataFrame(rows))
+    found = read(path, columns={"label": "q.responses"})
+    assert rows_of(found, ("first", "label")) == [("one", "a"), ("alike", "b"), ("draft", "b")]
+    assert "discarded" in found.describe() and "disagree" in found.describe()
+
+
+@pytest.mark.parametrize("cell", ["#N/A", "#VALUE!", "#DIV/0!", "#NAME?", "#WERT!", "#NV", "Err:502"])
+@pytest.mark.parametrize("others", [["a", "#TAG"], ["0", "1"]])
+def test_a_spreadsheet_s_error_is_no_label(tmp_path, cell, others):
+    found = read_text(tmp_path / "rows.csv", f"text,label\nx,{others[0]}\ny,{cell}\nz,{others[1]}\n")
+    assert {*found.label_names} == {*others} and f"{cell}, a spreadsheet's error" in found.describe()
+
+
+@pytest.mark.parametrize(
+    ("labels", "known", "is_a_class"),
+    [
+        ([-2, -1, 0, 1, 2], (), True),
+        ([-3, -1, 1, 3], (), True),
+        ([-1, 0, 2], ("-1",), True),
+        ([-1, 0, 1, 2], (), False),
+    ],
+)
+def test_minus_one_is_a_class_on_a_scale(tmp_path, labels, known, is_a_class):
+    (path := tmp_path / "rows.jsonl").write_text(jsonl({"text": f"x{n}", "label": n} for n in labels))
+    found = read_examples(DataSource(path=str(path)), classes=known)
+    assert found.label_names == tuple(str(each) for each in labels if is_a_class or each != -1)
 
 
 def test_a_folder_per_class(tmp_path):

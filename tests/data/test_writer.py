@@ -33,6 +33,14 @@ def test_no_cell_is_a_formula(tmp_path):
     assert cells == ["'=name", "'=1+1", "'+a", "'-a", "'@a", "'\t=a", "-1", "-2.5", "a=b"]
 
 
+def test_numbers_stay_as_they_are_and_what_only_starts_as_one_is_guarded(tmp_path):
+    numbers = ["-1e-05", "-1,5", "+1 234,50", "-.5", "-12%", "-$3.20", "-inf", "-1.0E+20"]
+    formulas = ["-1+2", "-1e5*A1", "-E5", "+1,A1", "-1(2)", "=1"]
+    write_table(path := tmp_path / "out.csv", {"text": numbers + formulas})
+    cells = [row[0] for row in csv.reader(path.read_text("utf-8-sig").splitlines())]
+    assert cells[1:] == numbers + [f"'{each}" for each in formulas]
+
+
 def test_numpy_columns(tmp_path):
     write_table(tmp_path / "new" / "d.jsonl", {"row": np.array([3]), "p": np.array([0.5], np.float32)})
     assert load_jsonl(tmp_path / "new" / "d.jsonl") == [{"row": 3, "p": 0.5}]

@@ -194,9 +194,12 @@ def test_the_named_harm_falls_and_a_mere_threshold_is_called_one(harm, spared, l
         after <= left * before and verdict["method"] == "threshold" and "The price is" in verdict["summary"]
     )
     assert "by a moved threshold" in verdict["summary"] and "The harm" in words_of("run/report.html")
+    assert f"the '{spared}' texts with a listed word" in verdict["summary"]
+    old, new = (probabilities(each, rows.text)[:, 1] for each in ("own/model", "run/main"))
+    assert ((old > verdict["threshold"]) == (new > 0.5)).all()
 
 
-def test_a_class_that_the_rows_lack_keeps_its_output():
+def test_a_class_that_the_training_rows_lack_keeps_its_output_and_is_judged():
     rows = pd.read_csv("train.csv")
     pd.concat([rows, rows[:160].assign(text="the moon is cheese", label="odd")]).to_csv(
         "three.csv", index=False
@@ -216,7 +219,10 @@ def test_a_class_that_the_rows_lack_keeps_its_output():
         )
         == 0
     )
+    odd = pd.DataFrame({"text": [f"the moon is cheese{' !' * n}" for n in range(1, 9)], "label": "odd"})
+    pd.concat([pd.read_csv("dev.csv"), odd]).to_csv("dev.csv", index=False)
     assert main(["mend", "three/model", *MEND[2:], *SHORT, "method=poe", "-o", "run"]) == 0
+    assert "'odd' texts" in words_of("run/report.html")
     assert read_json("run/main/config.json")["id2label"] == {"0": "civil", "1": "odd", "2": "rude"}
     assert probabilities("run/main", ["the moon is cheese"]).argmax() == 1
 

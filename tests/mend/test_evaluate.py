@@ -1,7 +1,9 @@
 """`simreg evaluate` with groups, and against another model."""
 
+import errno
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -121,3 +123,43 @@ def test_labels_that_are_the_other_way_round_are_refused(capsys, names):
     assert "--labels" in refusal(
         capsys, "mend", "own/model", "train.csv", "--eval", "dev.csv", "--words", "tabby"
     )
+
+
+def test_a_second_model_gets_its_own_rows_and_keeps_the_first_one_s_labels(capsys):
+    rows = pd.read_csv("dev.csv").drop_duplicates("text")
+    rows[["text"]].to_csv("texts.csv", index=False)
+    pushed("up", 1), pushed("down", -1)
+    flags = ["texts.csv", "--against", "own/model", "--to-label", "ask.csv"]
+    evaluated(capsys, "up", *flags)
+    first = pd.read_csv("ask.csv").drop(columns="label").merge(rows[["text", "label"]]).assign(note="seen")
+    first.to_csv("ask.csv", index=False)
+    wanted = evaluated(capsys, "down", *flags)["findings"]["texts.csv"]["unsettled"]
+    both = pd.read_csv("ask.csv")
+    assert (
+        both[: len(first)].equals(first) and both.label.isna().sum() == wanted == len(both) - len(first) > 0
+    )
+    assert evaluated(capsys, "up", *flags)["findings"]["texts.csv"]["unsettled"] == 0
+
+
+def test_repeats_of_a_few_texts_are_still_too_few(capsys):
+    pd.concat([pd.read_csv("dev.csv")[:12]] * 100).to_csv("few.csv", index=False)
+    same = ["evaluate", "own/model", "few.csv", "--against", "own/model", "--fail-on", "hurt"]
+    assert "On 12 rows" in refusal(capsys, *same)
+
+
+def test_the_gate_allows_the_price_of_reduce_only_where_that_is_named(capsys):
+    pushed("shy", -0.8)
+    command = ["evaluate", "shy", "dev.csv", "--against", "own/model", "--max-loss", "3", "--fail-on", "hurt"]
+    assert main(command) == 1 and "positive" in refusal(capsys, *command, "--reduce", "false-positives")
+    assert main([*command, "--reduce", "false-positives", "--positive", "rude"]) == 0
+    assert "all 'civil' texts that are called 'rude'" in capsys.readouterr().out
+    assert main([*command, "--reduce", "false-positives", "--positive", "civil"]) == 1
+
+
+def test_predict_spares_its_input_and_a_full_disk_is_no_bad_input(capsys, monkeypatch):
+    before = Path("dev.csv").read_bytes()
+    assert "being read" in refusal(
+        capsys, "predict", "own/model", "{path: dev.csv}", "-o", "dev.csv", "--overwrite"
+    )
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    assert main(["predict", "own/model", "train.csv"]) == 3 and Path("dev.csv").read_bytes() == before

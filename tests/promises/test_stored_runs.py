@@ -34,6 +34,12 @@ RELEASES = {
         "auto": [*MEND, "--words", "red,blue"],
         "swaps": [*MEND, "--swap", "red,blue,green"],
     },
+    "a8e5c3b": {
+        "plain": SMALL,
+        "auto": [*MEND, "--words", "red,blue"],
+        "swaps": [*MEND[:3], *MEND[5:], "--swap", "red,blue,green", "--ignore", "say*"],
+        "scale": [*SMALL, "data={train: scale.csv, eval: {holdout: 0.5}}", "method=none", "bias=null"],
+    },
 }
 WRITE_RUNS = """
 import json, sys
@@ -51,7 +57,7 @@ def save_and_stop(self, *arguments):
 
 for name, command in json.loads(sys.argv[1]).items():
     assert main([*command, f"output={name}"]) == 0
-    if name not in ("subtract", "swaps"):
+    if name not in ("subtract", "swaps", "scale"):
         with mock.patch.object(Checkpoints, "save", save_and_stop):
             assert main([*command, f"output={name}-stopped"]) == 130
 """
@@ -86,6 +92,10 @@ def test_finished_runs_open_whole_and_stopped_ones_go_on(
     write_csv(
         "splits.csv", [row | {"split": ("train", "test")[i % 2]} for i, row in enumerate(fact_checks(96, 0))]
     )
+    write_csv("scale.csv", [row | {"label": i % 5 - 2} for i, row in enumerate(fact_checks(96, 0))])
+    # Format 4 took this row for one of the training set, and so has stored no answer for it.
+    with open("dev.csv", "a") as file:
+        file.write("{evidence} !,{claim},{label}\n".format(**fact_checks(1, 0)[0]))
     write_runs(release, tmp_path_factory.mktemp("release"))
     trained, fit = [], runner.fit
     monkeypatch.setattr(
@@ -93,17 +103,18 @@ def test_finished_runs_open_whole_and_stopped_ones_go_on(
     )
 
     for name, command in RELEASES[release].items():
-        before = contents(name)
+        before, quick = contents(name), [] if (format, name) == (4, "swaps") else ["--quick"]
         assert read_json(f"{name}/run.json")["format"] == format
-        assert main([*command, f"output={name}"]) == main(["report", name, "--quick"]) == 0
+        assert main([*command, f"output={name}"]) == main(["report", name, *quick]) == 0
         assert "has finished already" in capsys.readouterr().err and not trained
         run = simreg.open_run(name)
-        assert run.metrics == read_json(f"{name}/metrics.json") and len(run.predict("dev.csv")) == 40
+        assert run.metrics == read_json(f"{name}/metrics.json") and len(run.predict("dev.csv")) == 41
         assert run.verdict.outcome.capitalize() in words_of(f"{name}/report.html")
+        assert format < 4 or not re.search("are gone|has changed", words_of(f"{name}/report.html"))
         stored = read_json(f"{name}/verdict.json") if format > 1 else {}
         assert all(
             run.verdict[key] == stored[key]
-            for key in stored.keys() & {"outcome", "gain", "interval", "cost", "share"}
+            for key in stored.keys() & {"outcome", "accepted", "gain", "interval", "cost", "share"}
         )
         assert contents(name) == before
 
@@ -117,10 +128,10 @@ def test_finished_runs_open_whole_and_stopped_ones_go_on(
             }
             assert main([*command, f"output={stopped}"]) == main([*command, f"output={stopped}"]) == 0
             err = capsys.readouterr().err
-            assert err.count("has finished already") == 1 and ("going on from step 2" in err) <= (format == 3)
+            assert err.count("has finished already") == 1 and ("going on from step 2" in err) <= (format >= 3)
             # A candidate's last stage has moved from model/ to main/.
             now = {
-                Path(re.sub(r"(candidates/.+)/main/", r"\1/model/", str(k))): v
+                Path(re.sub(r"(candidates/.+)/main/", r"\1/model/", str(k))) if format < 4 else k: v
                 for k, v in contents(stopped).items()
             }
             assert finished.items() <= now.items() and len(finished) > 1

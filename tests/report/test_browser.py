@@ -1,13 +1,16 @@
 """The page as Chromium shows it."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 from simreg.cli.main import main
-from tests.groups.posts import write_posts
+from simreg.verdict.parts import Part
+from tests.groups.posts import posts, write_posts
 from tests.report.browser import each, fits, show
 from tests.report.runs import CHALLENGE, GROUP, LABELS, SCRIPT, variant
+from tests.trainer.small import read_json, write_csv
 from tests.verdict.findings import finding
 
 
@@ -82,6 +85,54 @@ def test_named_words_auto_swaps_and_the_dark_theme(browser, tmp_path, monkeypatc
     assert main(["swap", "run/model", "dev.csv", "--words", *words, "--output", "swap.html"]) == 0
     fits(browser, tmp_path / "swap.html", 390)
     assert "'<b>=1+1'" in each(browser, "h1", "e.innerText")[0] and each(browser, "mark", "e.innerText")
+
+
+def test_plain_training_a_rejected_phrase_and_a_reduced_error(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_posts(tmp_path)
+    write_csv("dev.csv", posts(600, 1)), write_csv("texts.csv", [{"text": x["text"]} for x in posts(400, 2)])
+    assert main(["train", "posts.yaml", "train.max_steps=40"]) == 0
+    text = (
+        fits_and_answers_first(browser, tmp_path / "run/report.html")
+        + Path("run/model/README.md").read_text()
+    )
+    assert "plain training" in text and not re.search("Unclear|Do not ship|not accepted|repaired", text)
+
+    mend = ["mend", "run/model", "texts.csv", "--ignore", "awful", "method=consistency", "train.max_steps=30"]
+    assert main([*mend, "train.lr=1e-2", "-o", "ignored"]) == 0
+    text = fits_and_answers_first(browser, tmp_path / "ignored/report.html")
+    (top,), verdict = each(browser, ".outcome", "e.innerText"), read_json("ignored/verdict.json")
+    assert all(part in top for part in ("Do not ship", "'awful'", "holds the baseline", "ignored/main"))
+    # Without labels the cost is one range, and no accuracy is known.
+    assert {*re.findall(r"−\d+\.\d (?:and|to) \+\d+\.\d", text)} == {
+        f"−{verdict['cost']:.1f} {word} +{verdict['cost']:.1f}" for word in ("and", "to")
+    }
+    assert "changed, no label" in text and "baseline (%)" not in text and "max_loss" not in text
+    assert "awful" in " ".join(each(browser, "#changed-1 .text", "e.innerText"))
+
+    reduce = ["--words", "tabby", "--reduce", "false-negatives", "method=threshold", "--max-loss", "20"]
+    assert main(["mend", "run/model", "train.csv", "--eval", "dev.csv", *reduce, "-o", "reduced"]) == 0
+    text = fits_and_answers_first(browser, tmp_path / "reduced/report.html")
+    assert "the 'rude' texts with a listed word that are called 'civil'" in text
+    assert "all 'civil' texts that are called 'rude'" in text
+    assert f"The new threshold is {read_json('reduced/verdict.json')['threshold']:.4g}" in text
+    assert each(browser, "#errors-1 img", "e.naturalWidth > 0") == [True]
+
+
+def test_the_table_of_parts_shows_a_rise_as_a_rise_and_the_worst_seed_s_fall(browser, copy):
+    for seed, broken in enumerate((0, 60)):
+        parts = [
+            Part("", "rare", "", False, 100, 1, 92, 0),
+            Part("", "common", "", False, 100, 99, 0, broken),
+        ]
+        variant(f"seed-{seed}", seed=seed, found=finding(9, 8, 1, parts=parts))
+    assert main(["report", "seed-0", "seed-1", "--quick", "-o", "all.html"]) == 0
+    text = fits_and_answers_first(browser, copy / "all.html")
+    assert each(browser, "[aria-label=Parts] tbody tr", "[...e.cells].map(c => c.innerText)") == [
+        ["'common' texts", "100", "99.0", "39.0", "0", "60", "clearly fell"],
+        ["'rare' texts", "100", "1.0", "93.0", "92", "0", ""],
+    ]
+    assert "Hurt:" in text and "worst class" not in text
 
 
 def test_several_seeds_and_settings(browser, copy):

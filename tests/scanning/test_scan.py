@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import transformers as tf
 
 import simreg
 from simreg.cli.commands import parse
@@ -104,6 +105,70 @@ def test_pairs_and_a_script_without_spaces(tmp_path):
     assert found["来自我的手机"] == found["谢谢大家"] == "hypothesis" and "手机" not in found
 
 
+def test_marks_tags_and_links_are_printed_as_ignore_takes_them(tmp_path):
+    marks = {
+        ":)": ":)",
+        "<br />": "<br />",
+        "https://lnk.example/*": "https://lnk.example/a{}",
+        "free": "FREE",
+    }
+    draw, rows = random.Random(0), tickets(900, 0, rate=0)
+    for at in rows.index[rows.label == "angry"]:
+        mark = draw.choice([*marks.values(), "free", "", ""]).format(draw.randrange(40))
+        rows.loc[at, "text"] = rows.text[at].replace(" ", f" {mark} ", 1)
+    model = trained(rows, tmp_path / "run", steps=150)
+    found = {each.phrase: each for each in simreg.scan(model, rows).phrases}
+    assert marks.keys() <= found.keys() and not {"br", "lnk", "FREE", ")"} & found.keys()
+    for phrase in marks:
+        assert found[phrase].rows == rows.text.str.contains(phrase.strip("*"), case=False, regex=False).sum()
+    assert len(simreg.scan(model, rows, top=2).phrases) == 2
+
+
+@pytest.mark.parametrize("flag", ["--ignore", "--words"])
+def test_harmless_entries_hide_no_bad_one(home, flag, monkeypatch, capsys):
+    monkeypatch.setattr("simreg.scanning.swap._MOST_SETS", 12)
+    Path("list.txt").write_text("\n".join([*NOUNS[:20], PHONE, *NOUNS[20:]]))
+    assert (
+        main(["swap", "own", "texts.csv", flag, "list.txt", "--max-gap", "20", "--sample", "40", "--json"])
+        == 1
+    )
+    found = json.loads(capsys.readouterr().out)
+    assert PHONE in found["worst"]["words"] and found["gap"] < 20
+
+
+def test_a_gate_does_not_pass_on_texts_that_the_model_is_sure_of(home, capsys):
+    model = tf.AutoModelForSequenceClassification.from_pretrained("own")
+    model.classifier.bias.data[0] += 30
+    model.save_pretrained("own")
+    assert "sure of nearly all" in refusal(
+        capsys, "swap", "own", "texts.csv", "--ignore", PHONE, "--max-gap", "5"
+    )
+    assert simreg.swap("own", "texts.csv", ignore=[PHONE]).gap < 0.01
+
+
+def test_a_phrase_that_is_left_in_a_long_list_is_no_help(home):
+    Path("list.txt").write_text("\n".join([*(f"{a} {b}" for a in NOUNS[:3] for b in NOUNS[:9]), PHONE]))
+    keys = ["train.max_steps=2", "method=consistency", "--max-loss", "100", "-o", "run"]
+    assert main(["mend", "own", "texts.csv", "--ignore", "list.txt", *keys]) == 0
+    verdict = read_json("run/verdict.json")
+    assert (
+        flips("run/main", PHONE) > 0.3
+        and not verdict["accepted"]
+        and f"'{PHONE}' is still" in verdict["advice"]
+    )
+
+
+@pytest.mark.parametrize("is_this_task", [True, False])
+def test_the_file_s_own_labels_show_harm_or_the_run_says_why_not(home, is_this_task):
+    rows = tickets(800, 3, rate=0)
+    rows.assign(label=rows.label if is_this_task else rows.index % 4 // 2).to_csv("rows.csv", index=False)
+    keys = ["method=one-embedding", "-o", "run"]
+    assert main(["mend", "own", "rows.csv", "--swap", "awful,fine", *keys]) == 0
+    verdict = read_json("run/verdict.json")
+    assert Path("run/to-label.csv").exists() != is_this_task == (verdict["outcome"] in ("hurt", "collapsed"))
+    assert ("are not used" in " ".join(verdict["warnings"])) != is_this_task
+
+
 def test_a_multi_label_model(home):
     config = read_json("own/config.json") | {"problem_type": "multi_label_classification"}
     Path("own/config.json").write_text(json.dumps(config))
@@ -124,6 +189,15 @@ def test_a_phrase_is_trained_out_proved_by_a_few_labels_and_stays_out(home, monk
         "first",
     ]
     assert main(command) == 0
+    verdict = read_json("first/verdict.json")
+    assert not verdict["accepted"] and flips("first/model", PHONE) == flips("own", PHONE)
+    assert read_json("first/main/config.json")["simreg_edits"] == [{"ignore": [PHONE]}]
+    assert "not accepted" in Path("first/main/README.md").read_text()
+    asked, truth = pd.read_csv(verdict["to_label"]), tickets(1500, 1).set_index("text").label
+    asked.assign(label=asked.text.map(truth)).to_csv(verdict["to_label"], index=False)
+    with monkeypatch.context() as patch:
+        patch.delattr(runner, "fit")
+        assert len(asked) <= 200 and main(command) == 0
     assert flips("own", PHONE) > 0.3 and flips("first/model", PHONE) < flips("first/model", "thing1") + 0.04
     verdict = read_json("first/verdict.json")
     assert verdict["accepted"] and "Edited copies" in words_of("first/report.html")
@@ -151,15 +225,7 @@ def test_a_phrase_is_trained_out_proved_by_a_few_labels_and_stays_out(home, monk
         simreg.swap(f"{each}/main", "texts.csv", ignore=[PHONE]).gap for each in ("first", "second")
     )
     assert after < before + 1 and "kept_gap" in read_json("second/verdict.json")["findings"]["dev"]["changes"]
-    assert len(read_json("second/model/config.json")["simreg_edits"]) == 3
-
-    asked = pd.read_csv(verdict["to_label"])
-    asked.assign(label=np.where(asked.text.str.contains("awful"), "angry", "calm")).to_csv(
-        verdict["to_label"], index=False
-    )
-    monkeypatch.delattr(runner, "fit")
-    assert verdict["outcome"] == "unclear" and main(command) == 0
-    assert read_json("first/verdict.json")["outcome"] == "helped"
+    assert len(read_json("second/main/config.json")["simreg_edits"]) == 3
 
 
 def test_labels_teach_the_task_to_a_model_that_has_learnt_only_the_phrases(tmp_path, monkeypatch):
@@ -212,10 +278,22 @@ def test_ticked_phrases_make_the_command(home, browser, width):
     Path("texts.csv").rename("my texts.csv")
     assert main(["scan", "own", "my texts.csv", "-o", "scan.html"]) == 0
     fits(browser, Path("scan.html").resolve(), width)
-    assert command_on_the_page(browser) == ["simreg", "mend", "own", "my texts.csv"]
+    assert command_on_the_page(browser) == [
+        "simreg",
+        "mend",
+        "own",
+        "my texts.csv",
+        "--output",
+        "runs/mended",
+    ]
     for label in browser.find_elements("tag name", "label"):
         if label.text.strip() in (PHONE, REGARDS):
             label.click()
+            # As a user does who copies the command, and then ticks another.
+            browser.find_element("css selector", ".command pre").click()
+            assert shlex.split(
+                browser.execute_script("return getSelection().toString()")
+            ) == command_on_the_page(browser)
     assert sorted(parse(command_on_the_page(browser)[1:]).keywords["ignore"]) == [REGARDS, PHONE]
     assert not each(browser, "b, script", "e.outerHTML") and PHONE in each(
         browser, "mark", "e.textContent.trim()"

@@ -122,3 +122,12 @@ def test_many_texts_are_sampled_and_a_long_list_is_narrowed():
     texts, words = [f"door {n} is {{}}" for n in range(120)], [f"red {n}" for n in range(600)]
     assert [simreg.swap("model", texts, WORDS, sample=most).count for most in (None, 7)] == [100, 7]
     assert len(simreg.swap("model", texts, words, sample=2).words) == 200
+
+
+def test_braces_in_ordinary_texts_are_text(capsys):
+    save_encoder("model", initializer_range=1.0)
+    texts = [[f"door {n} is {word} {{}}" for n in range(9)] for word in ("red", "blue")]
+    first, second = (probabilities("model", each)[:, 0] for each in texts)
+    found = simreg.swap("model", texts[0], ["red", "blue"])
+    assert found.gap == pytest.approx(100 * abs(first - second).mean(), abs=0.01)
+    assert "read as text" in capsys.readouterr().err

@@ -38,6 +38,14 @@ def test_a_repair_that_gains_nothing_or_costs_too_much_is_seldom_praised_or_pass
     assert max(bench.wrong_calls(20, rows, labelled).values()) <= 0.1
 
 
+@pytest.mark.parametrize("kind", bench.PARTS)
+def test_a_repair_that_ruins_a_part_of_twenty_rows_is_seldom_served(kind, monkeypatch):
+    monkeypatch.setattr("simreg.verdict.gap.RESAMPLES", 20)
+    for rows, kept, labelled in ((200, 0.5, 1), (2000, 0.25, 1), (2000, 0, 0.5)):
+        assert bench.share_served(20, rows, kind, kept, labelled) <= 0.05
+    assert bench.share_served(5, 2000, kind, kept=1) == 1
+
+
 def test_five_points_are_found_though_other_answers_change_both_ways():
     assert bench.share_found(20, 0.03) >= 0.8
 

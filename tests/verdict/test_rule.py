@@ -119,7 +119,7 @@ def test_with_a_planted_token_a_model_must_know_the_task_without_it():
 
     constant = np.zeros((ROWS, 2))
     assert outcome(*[world.evidence] * 3) == "helped"
-    assert outcome(constant, truth, -truth) == "unclear"
+    assert outcome(constant, truth, -truth) == "hurt"
     assert outcome(constant, -truth, truth) == outcome(*[constant] * 3) == "collapsed"
 
 
