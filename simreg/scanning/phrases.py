@@ -35,6 +35,7 @@ _WORD_ALONE = 0.6
 _EXAMPLES_SHOWN = 3
 # The end of a sentence before or after a phrase of words is no part of it.
 _STOPS_AROUND = regex.compile(r"^(?:\p{Sentence_Terminal} )+(?=\w)|(?<=\w)(?: \p{Sentence_Terminal})+$")
+_MARK = regex.compile(r"[\p{P}\p{S}]")
 # After these, a link, a handle or a tag goes on in many ways.
 _OPEN_ENDS = tuple("/=@#")
 
@@ -145,6 +146,9 @@ class Scanner:
     def _explains(self, part: Phrase, whole: Phrase, link: np.ndarray) -> bool:
         """As "great" does "a great". A whole phrase also explains its left-over fragments."""
         if whole.holds(part):
+            # Tags, links and emoticons have marks in common, which say nothing of any one of them.
+            if _MARK.fullmatch(part.words) and len({*_MARK.findall(whole.words)}) > 1:
+                return False
             alone = np.setdiff1d(part.rows, whole.rows)
             return (
                 len(alone) > len(whole.rows) and link[alone].mean() >= _WORD_ALONE * link[whole.rows].mean()

@@ -148,7 +148,7 @@ def test_repeats_of_a_few_texts_are_still_too_few(capsys):
 
 
 def test_the_gate_allows_the_price_of_reduce_only_where_that_is_named(capsys):
-    pushed("shy", -0.8)
+    pushed("shy", -2)
     command = ["evaluate", "shy", "dev.csv", "--against", "own/model", "--max-loss", "3", "--fail-on", "hurt"]
     assert main(command) == 1 and "positive" in refusal(capsys, *command, "--reduce", "false-positives")
     assert main([*command, "--reduce", "false-positives", "--positive", "rude"]) == 0

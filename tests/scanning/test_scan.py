@@ -184,7 +184,7 @@ def test_a_phrase_is_trained_out_proved_by_a_few_labels_and_stays_out(home, monk
         PHONE,
         "train.max_steps=100",
         "--max-loss",
-        "5",
+        "2",
         "-o",
         "first",
     ]
