@@ -38,6 +38,8 @@ _NO_NOUNS = regex.compile(
 # What a star stands for: the rest of a word, and of a link or an address that goes on from it.
 _REST = rf"[\w--{UNSPACED}]*(?:[-./:?=&#%~+@]+[\w--{UNSPACED}]+)*/?"
 _ENDING = regex.compile(rf"(?<={UNSPACED})\w*|{_REST}", regex.VERSION1)
+# Nobody means only the start of a link, so it needs no star.
+LINK_START = regex.compile(r"(\w+://|www\.)\S*[/=]")
 _BEGINNING = regex.compile(r"\w*", regex.REVERSE)
 # A star, or a piece of a regular expression.
 _PATTERN = regex.compile(r"\*|\\[dswDSWb.]|[\].][+{]|\]\?|\w\?:")
@@ -225,12 +227,12 @@ class Ignore(Edit):
         return {"ignore": [*self._phrases]}
 
     def met_in(self, rows: Iterable[Texts], is_needed: bool = True) -> Edit:
-        patterns, met = [*filter(_PATTERN.search, self._phrases)], Ignore(self._phrases, self.side)
-        finder = WordList(patterns)
+        patterns = [each for each in self._phrases if _PATTERN.search(each) or LINK_START.fullmatch(each)]
+        finder, met = WordList(patterns), Ignore(self._phrases, self.side)
         for text in (text for row in rows for text in row) if patterns else ():
             for each in finder.occurrences(text):
                 met._matches.setdefault(each.entry, []).append(text[slice(*_span(each, text))])
-        for each in patterns:
+        for each in filter(_PATTERN.search, patterns):
             if is_needed and each not in met._matches:
                 raise InputError(
                     f"The pattern '{excerpt(each, 80)}' matches no text. A star at the start or the end of "
@@ -344,7 +346,7 @@ def _span(found: Occurrence, text: str) -> tuple[int, int]:
     (start, end), (lead, _, ending) = found.span_in(text), starred(found.entry)
     return (
         _BEGINNING.match(text, endpos=start).start() if lead else start,
-        _ENDING.match(text, end).end() if ending else end,
+        _ENDING.match(text, end).end() if ending or LINK_START.fullmatch(found.entry) else end,
     )
 
 

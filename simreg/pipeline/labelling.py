@@ -21,7 +21,7 @@ from simreg.stages.stage import Context
 from simreg.stages.task import Task
 from simreg.storage.layout import TO_LABEL_FILE
 from simreg.verdict.answers import answers_of
-from simreg.verdict.intervals import Skill, is_at_chance
+from simreg.verdict.intervals import Skill
 
 # Numbers may be another task's labels, unless the model goes this fraction beyond chance on them.
 _LEAST_SKILL = 0.3
@@ -73,8 +73,7 @@ def _labels_of_held_out(recipe: Recipe, context: Context) -> dict[str, np.ndarra
         if len(rows) and (not output or len(gold) == 1):
             check_pairing(replace(match, gold_ids=rows.gold), rows.before, model, held.name)
             skill = Skill.of(rows.right(rows.before), rows.gold)
-            is_doubtful = are_numbers(match.classes) and skill.beyond_chance < _LEAST_SKILL
-            if is_doubtful or is_at_chance(rows, rows.before):
+            if are_numbers(match.classes) and skill.beyond_chance < _LEAST_SKILL:
                 raise InputError(
                     "They may be another task's, since the model's balanced accuracy on them is "
                     f"{skill.balanced_accuracy:.0%}."

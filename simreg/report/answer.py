@@ -103,7 +103,7 @@ class Answer:
             if not each.is_range
         ]
         gains = {
-            "The gap that is closed": found.gain if found.metric == "closing" else None,
+            "The gap that is closed": found.gain if found.metric == "closing" and not found.pairs else None,
             "The gain beyond what the baseline could reach without learning": None
             if found.metric in HARMS
             else found.net_gain,

@@ -105,13 +105,15 @@ def changed_examples(study: Study, main: Model, part: Part) -> dict[str, Changed
 
 
 def changed_answers(study: Study) -> tuple[int, list[Flip]]:
-    """How many development texts get another answer, and some of them at random. It needs no labels."""
+    """How many of the texts that judge get another answer, and some of them at random. It needs no labels."""
     run, examples = study.run, study.data.development
     before, after = (
         spelt_answers(run.logits(stage, examples), run.labels, run.has_sigmoids)
         for stage in ("baseline", "main")
     )
-    changed = [at for at in np.unique(examples.ids, return_index=True)[1] if before[at] != after[at]]
+    changed = [
+        at for at in np.flatnonzero(_sets(study).rows(run.development, "judging")) if before[at] != after[at]
+    ]
     drawn, texts = np.random.default_rng(0).permutation(changed)[: 3 * _EXAMPLES_SHOWN], [*examples.texts()]
     return len(changed), [Flip([*map(_shortened, texts[at])], before[at], after[at]) for at in sorted(drawn)]
 
@@ -126,11 +128,8 @@ def widest_copies(study: Study, may_run_models: bool) -> list[tuple[Copy, Copy]]
             )
         return run.logits(stage, examples)
 
-    models, goal = (
-        [partial(logits, x) for x in ("baseline", "main")],
-        Goal("closing", (run.curve or {}).get("max_loss")),
-    )
-    for each in Sets(study.data, run.labels, goal, run.has_sigmoids).edited("judging", *models):
+    models = [partial(logits, stage) for stage in ("baseline", "main")]
+    for each in _sets(study).edited("judging", *models):
         if each.gap in OWN_GAPS:
             copies, texts = each.answered(models[0], models[1], run.has_sigmoids), [*each.examples.texts()]
             before, after = (probabilities(x, run.has_sigmoids) for x in (copies.before, copies.after))
@@ -146,6 +145,11 @@ def widest_copies(study: Study, may_run_models: bool) -> list[tuple[Copy, Copy]]
                 )
                 pairs.append((high, low))
     return pairs
+
+
+def _sets(study: Study) -> Sets:
+    run = study.run
+    return Sets(study.data, run.labels, Goal("closing", (run.curve or {}).get("max_loss")), run.has_sigmoids)
 
 
 def _shortened(text: str) -> str:

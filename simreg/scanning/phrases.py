@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from simreg.audit.phrases import Phrase, PhraseMatrix, is_unspaced
 from simreg.classifier import Classifier
-from simreg.data.edits import Ignore, Texts
+from simreg.data.edits import LINK_START, Ignore, Texts
 from simreg.data.examples import ROLES, Examples, Role
 from simreg.data.logits import log_odds
 from simreg.data.word_list import WordList, is_acronym, starred
@@ -221,7 +221,12 @@ def _spellings(words: str, texts: Sequence[str]) -> list[str]:
     # A space keeps a star that the texts have from standing for any beginning or ending.
     spelling = " ".join(filter(None, starred(spelling)))
     goes_on = sum(text[end : end + 1].isalnum() for text, _, end in spans) > len(spans) / 2
-    if goes_on and spelling.endswith(_OPEN_ENDS) and starred(f"{spelling}*")[2]:
+    if (
+        goes_on
+        and spelling.endswith(_OPEN_ENDS)
+        and starred(f"{spelling}*")[2]
+        and not LINK_START.fullmatch(spelling)
+    ):
         return [f"{spelling}*"]
     # An acronym matches only in capitals, and the model may or may not tell those apart.
     return [spelling, spelling.lower()] if is_acronym(spelling) and len(counts) > 1 else [spelling]

@@ -168,6 +168,10 @@ class Evaluation:
         return all(each.is_labelled for each in self.outputs)
 
     @property
+    def is_planted(self) -> bool:
+        return self.form_names[1].endswith("/anti-biased")
+
+    @property
     def listed(self) -> np.ndarray | None:
         """The rows that hold a listed word."""
         return None if self.words is None else self.words.astype(bool)

@@ -168,7 +168,7 @@ def _of_labelled(evaluation: Evaluation, goal: Goal, by_threshold: bool) -> Find
                 "recall": gain(whole[is_positive]),
                 "false_positive_rate": _errors(whole[~is_positive]),
             }
-    is_planted = evaluation.form_names[1].endswith("/anti-biased")
+    is_planted = evaluation.is_planted
     familiar = evaluation.forms[0] if evaluation.forms and is_planted else whole
     areas = [auc_of(each, whole.class_of_output, whole.gold) for each in (whole.before, whole.after)]
     baseline_at_chance, groups, names = (

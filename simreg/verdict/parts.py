@@ -18,13 +18,15 @@ from simreg.data.scoring import recalls
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.estimate import Z_95, Estimate
 from simreg.verdict.goal import HARMS, Goal
-from simreg.verdict.intervals import is_at_chance, paired_change
+from simreg.verdict.intervals import Skill, paired_change
 
 WITHOUT_WORDS, WITH_WORDS = WORD_ATTRIBUTES
 # With fewer rows, a word's part is left to that of all the words.
 _LEAST_ROWS_OF_A_WORD = 5
 # No trade leaves a part less than this fraction of its right answers.
 _LEAST_KEPT = 0.2
+# A model that goes less than this fraction beyond chance is mostly guessing.
+_GUESSING = 0.2
 # So many unchanged texts without the words show a class's level there. The first are asked for first.
 _SAMPLE, _FIRST_OF_THE_SAMPLE = 100, 60
 # Fewer broken answers may be chance, however small their part.
@@ -37,7 +39,7 @@ class Trade:
 
     - gift: what the baseline scores on the same class without the listed words;
     - evening: its mean over the classes or groups that the goal counts alike, or over one class's groups;
-    - guess: its mean over the classes, where it is at chance and so knows nothing that could be lost;
+    - guess: its mean over the classes, where it mostly guesses and the model does not;
     - price: half of what it scores on the class that pays for `reduce`.
     """
 
@@ -119,7 +121,7 @@ def parts_of(evaluation: Evaluation, goal: Goal, model_is_right: bool = False) -
     return [
         part
         for rows in evaluation.outputs
-        for part in _parts_of_output(rows, subsets, evaluation.listed, goal, model_is_right)
+        for part in _parts_of_output(rows, subsets, evaluation, goal, model_is_right)
     ]
 
 
@@ -174,7 +176,7 @@ def _subsets(evaluation: Evaluation) -> dict[tuple[str, bool], np.ndarray]:
 def _parts_of_output(
     known: Answers,
     subsets: Mapping[tuple[str, bool], np.ndarray],
-    listed: np.ndarray | None,
+    evaluation: Evaluation,
     goal: Goal,
     model_is_right: bool,
 ) -> Iterator[Part]:
@@ -184,7 +186,7 @@ def _parts_of_output(
         [np.ones(len(rows), int), before, after & ~before, before & ~after, known.unsettled]
     )
     is_unknown = (known.gold == NO_CLASS) & ~known.changed & (not model_is_right)
-    evenings = _evenings(rows, goal)
+    evenings, listed = _evenings(rows, goal, evaluation.is_planted), evaluation.listed
     gifts = _gifts(known, ~listed, model_is_right) if listed is not None and listed.any() else {}
     spared = rows.class_of_output[goal.spared] if goal.metric in HARMS else None
     for (texts, is_word), places in subsets.items():
@@ -206,19 +208,22 @@ def _parts_of_output(
             yield Part(rows.output, rows.classes[label], texts, is_word, *counts, trade)
 
 
-def _evenings(rows: Answers, goal: Goal) -> dict[int | None, Trade]:
+def _evenings(rows: Answers, goal: Goal, is_planted: bool) -> dict[int | None, Trade]:
     """By class, for those whose weakest named group has gained, and under None for all classes."""
-    right, metric, trades = rows.right(rows.before), goal.metric, dict[int | None, Trade]()
+    metric, trades = goal.metric, dict[int | None, Trade]()
     for label in np.unique(rows.gold) if rows.attribute_names else ():
         own = rows[rows.gold == label]
         before, after = (recalls(own.right(each), own.attribute) for each in (own.before, own.after))
         if after.min() > before.min():
             trades[label] = Trade("evening", float(before.mean()))
     counts_alike = metric in ("balanced_accuracy", "macro_f1", "worst_group")
-    if is_at_chance(rows, rows.before):
-        trades[None] = Trade("guess", float(recalls(right, rows.gold).mean()))
-    elif counts_alike and rows.score(rows.after, metric) > rows.score(rows.before, metric):
-        trades[None] = Trade("evening", float(recalls(right, rows.strata(metric)).mean()))
+    was, now = (Skill.of(rows.right(each), rows.gold) for each in (rows.before, rows.after))
+    # A baseline that has learnt a planted token can only guess on rows without one.
+    guesses = was.chance < 1 and (is_planted or was.beyond_chance < _GUESSING)
+    if counts_alike and rows.score(rows.after, metric) > rows.score(rows.before, metric):
+        trades[None] = Trade("evening", float(recalls(rows.right(rows.before), rows.strata(metric)).mean()))
+    elif guesses and now.beyond_chance > max(was.beyond_chance, _GUESSING):
+        trades[None] = Trade("guess", was.balanced_accuracy)
     return trades
 
 

@@ -9,7 +9,7 @@ from simreg.verdict.parts import WITH_WORDS, WITHOUT_WORDS, Part
 TRADES = {
     "gift": "Those answers were the shortcut's gift: without the words, the baseline is as weak there.",
     "evening": "That is the price of lifting the weakest, and is not clearly below the baseline's mean.",
-    "guess": "The baseline is at chance, and had those answers only by guessing.",
+    "guess": "The baseline knows little there, and had those answers by guessing.",
     "price": "That is the price that `reduce` names.",
 }
 _MOST_NAMED, _LONGEST_NAME = 5, 80
@@ -53,7 +53,7 @@ def rate_name(found: Finding, name: str) -> str:
 
 def gap_name(pair: Pair, is_widest: bool = False) -> str:
     first, second = map(quoted, pair.names)
-    cause = f"between {first} and {second}" if pair.names[0] else f"from {second}"
+    cause = f"between {first} and {second}" if pair.names[0] else f"made by {second}"
     return f"the widest gap, {cause}," if is_widest else f"the gap {cause}"
 
 

@@ -58,6 +58,7 @@ def test_only_the_slots_of_a_written_text_change():
     ("pattern", "text", "without"),
     [
         ("https://t.co/*", "see https://t.co/a1-b?x=2, now", "see, now"),
+        ("https://t.co/", "see https://t.co/a1 now", "see now"),
         ("http*", "see https://t.co/a1 now.", "see now."),
         ("@*", "hi @ann_b and @bo", "hi and"),
         ("*.example", "at lnk.example today", "at today"),

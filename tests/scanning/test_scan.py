@@ -109,7 +109,7 @@ def test_marks_tags_and_links_are_printed_as_ignore_takes_them(tmp_path):
     marks = {
         ":)": ":)",
         "<br />": "<br />",
-        "https://lnk.example/*": "https://lnk.example/a{}",
+        "https://lnk.example/": "https://lnk.example/a{}",
         "free": "FREE",
     }
     draw, rows = random.Random(0), tickets(900, 0, rate=0)
@@ -120,7 +120,7 @@ def test_marks_tags_and_links_are_printed_as_ignore_takes_them(tmp_path):
     found = {each.phrase: each for each in simreg.scan(model, rows).phrases}
     assert marks.keys() <= found.keys() and not {"br", "lnk", "FREE", ")"} & found.keys()
     for phrase in marks:
-        assert found[phrase].rows == rows.text.str.contains(phrase.strip("*"), case=False, regex=False).sum()
+        assert found[phrase].rows == rows.text.str.contains(phrase, case=False, regex=False).sum()
     assert len(simreg.scan(model, rows, top=2).phrases) == 2
 
 
