@@ -6,7 +6,7 @@ from dataclasses import replace
 from simreg.data.categories import listed_values
 from simreg.data.columns import Header, Layout
 from simreg.data.formats.raw_table import NumberedRow, RawTable, Remarks, distinct_values
-from simreg.data.names import category_name, label_key
+from simreg.data.names import category_name, column_key, label_key
 from simreg.data.source import DataSource, how_to_set
 from simreg.data.wording import listing
 from simreg.errors import InputError, suggest
@@ -80,9 +80,9 @@ def accepted_rows(source: DataSource, raw: RawTable, layout: Layout, remarks: Re
 
 def submitted_responses(raw: RawTable, label: str, remarks: Remarks) -> RawTable:
     """Argilla lists each annotator's response and its status. A label is what the submitted ones agree on."""
-    if not label.endswith(".responses"):
+    if not column_key(label).endswith(".responses"):
         return raw
-    status = f"{label}.status"
+    status = next((each for each in raw.names if column_key(each) == column_key(f"{label}.status")), "")
 
     def agreed(number: int, responses: object, statuses: object) -> object:
         given = listed_values(responses) or [responses]
@@ -96,7 +96,7 @@ def submitted_responses(raw: RawTable, label: str, remarks: Remarks) -> RawTable
         return submitted.popitem()[1] if len(submitted) == 1 else None
 
     def rows(columns: Sequence[str]) -> Iterator[NumberedRow]:
-        for number, values in raw.rows([*columns, status] if status in raw.names else columns):
+        for number, values in raw.rows([*columns, status] if status else columns):
             cells = dict(zip([*columns, status], values, strict=False))
             if label in cells:
                 cells[label] = agreed(number, cells[label], cells.get(status))

@@ -164,7 +164,8 @@ def _cells_of(file: Path, wanted: Sequence[str]) -> tuple[pd.DataFrame, str]:
         names = {header.find(each): each for each in (_LABEL, *wanted)}
     except InputError as error:
         cause = _FROM_A_SETTING.sub(".", str(error))
-        raise InputError(f"{cause} Open the file in a spreadsheet, and save it as CSV UTF-8.") from None
+        remedy = "Open the file in a spreadsheet and save it as CSV UTF-8, or move it away to get a new one."
+        raise InputError(f"{cause} {remedy}") from None
     if number := remarks.first_place(RAGGED):
         raise InputError(f"{file}, {raw.unit} {number}: {RAGGED}. Correct that row.")
     columns = [names.get(each, each) for each in raw.names]

@@ -103,8 +103,9 @@ class Copies:
         return Pair([*self.names], self.means("gaps"), self.means("flips"), self.means("shifts"))
 
     def _spread(self, logits: np.ndarray) -> float:
-        """How far the answers differ from one text to another."""
-        return float(probabilities(logits.mean(axis=1), self.sigmoids).std(axis=0).max())
+        """How far the answers differ from one text to another, as they should be: without the phrases."""
+        right = logits[:, 0] if "" in self.names else logits.mean(axis=1)
+        return float(probabilities(right, self.sigmoids).std(axis=0).max())
 
 
 def deciding_odds(logits: np.ndarray, sigmoids: bool) -> np.ndarray:
