@@ -260,7 +260,7 @@ class Ignore(Edit):
         if not all(text.strip() for text, was in zip(clean, texts, strict=True) if was):
             return None
         at = len(before.rstrip())
-        places = tuple([Place(at, at)] * (each == side) for each in range(len(texts)))
+        places = tuple([Place(at, at)] if each == side else [] for each in range(len(texts)))
         matches = {entry: own[int(random.integers(len(own)))] for entry, own in self._matches.items()}
         original = texts if len(parts[side]) > 1 else None
         return Template(tuple(clean), places, is_insertion=True, matches=matches, original=original)

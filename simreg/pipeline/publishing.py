@@ -1,5 +1,6 @@
 """model/ and main/, which may be published: checked against their scores, and with nothing private."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,12 +61,7 @@ def _public_files(recipe: Recipe, stage: Trained, verdict: Verdict | None, task:
     changes: dict[Path, dict[str, Any]] = {}
     for file in stage.files.within(stage.folder):
         if file.name == CONFIG_FILE:
-            base = read_json(file)["base_model_name_or_path"]
-            # A folder's card may name the model that it was tuned from, which is not the adapter's base.
-            origin = (
-                origin_of(base) if base and ("/snapshots/" in base or not Path(base).exists()) else Origin()
-            )
-            changes[file] = {"base_model_name_or_path": origin.name, "revision": origin.revision}
+            changes[file] = _public_base(read_json(file))
         elif file.name == CLASSIFIER_FILE:
             changes[file] = {"_name_or_path": ""}
     if stage.name == "main" and recipe.trains_edits:
@@ -77,6 +73,13 @@ def _public_files(recipe: Recipe, stage: Trained, verdict: Verdict | None, task:
         file.relative_to(stage.folder): json_text(read_json(file) | each) for file, each in changes.items()
     }
     return texts | {Path(CARD_FILE): _card(recipe, stage, verdict)}
+
+
+def _public_base(adapter: Mapping[str, Any]) -> dict[str, Any]:
+    base = adapter["base_model_name_or_path"]
+    # A folder's card may name the model that it was tuned from, which is not the adapter's base.
+    origin = origin_of(base) if base and ("/snapshots/" in base or not Path(base).exists()) else Origin()
+    return {"base_model_name_or_path": origin.name, "revision": adapter.get("revision") or origin.revision}
 
 
 def _compare_answers(folder: Path, stage: Trained, context: Context, offsets: np.ndarray) -> None:

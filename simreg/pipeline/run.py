@@ -70,7 +70,7 @@ class Pipeline:
         as_read = read_data(recipe, allow_code)
         data = fit_to_judge(as_read)
         if not quiet:
-            describe(data, isinstance(recipe.baseline, str))
+            describe(data)
         task = open_task(recipe, data, allow_code, dict(records[0]["revisions"]) if records else {})
         goal = goal_of(recipe, task)
         shared, own, candidates = _declare(recipe, task, goal)

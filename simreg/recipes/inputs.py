@@ -1,6 +1,7 @@
 """Everything that a recipe names, read once and checked before any training."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -62,11 +63,17 @@ def fit_to_judge(data: Data, unseen: Callable[[Examples, Examples], np.ndarray] 
     return replace(data, train=train, evals=evals)
 
 
-def describe(data: Data, is_own_model: bool) -> None:
+def describe(data: Data) -> None:
     say(replace(data.train, label_names=data.train.label_names or data.optional_labels).describe())
     for examples in data.evals.values():
-        scoring = not is_own_model and match_labels(examples, data.train.label_names).describe()
-        say(examples.describe() + (f"\n  {scoring}" if scoring else ""))
+        say(examples.describe())
+        # A class that only the user's model has is not among those of the training set.
+        with suppress(InputError):
+            if (
+                scoring := data.train.label_names
+                and match_labels(examples, data.train.label_names).describe()
+            ):
+                say(f"  {scoring}")
 
 
 def open_task(

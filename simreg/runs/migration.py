@@ -31,7 +31,8 @@ from simreg.storage.files import read_json
 from simreg.storage.layout import CANDIDATES, CURVE_FILE, FORMAT, MODEL, NOTES, STAGE_FILE, UNBLENDED, WORK
 from simreg.verdict.estimate import Z_95
 from simreg.verdict.goal import HARMS
-from simreg.verdict.parts import Part, Trade
+from simreg.verdict.parts import Part
+from simreg.verdict.trades import Trade
 
 _ROOT_FILES = (
     *("run.json", "metrics.json", "verdict.json", "curve.json", "split.json", "conflicting.npz"),
@@ -63,8 +64,10 @@ def upgraded_record(record: Mapping[str, Any]) -> dict[str, Any]:
     if began == FORMAT:
         return dict(record)
     # Before format 3 a model's digest followed other rules, and before format 5 other copies were trained on.
-    stale = "stage" if began < 3 else "(main|unblended) stage" if _kind(record) in EDIT_KINDS else "$^"
-    inputs = {name: each for name, each in record["inputs"].items() if not re.search(stale, name)}
+    stale = (
+        ["stage"] if began < 3 else ["main stage", "unblended stage"] if _kind(record) in EDIT_KINDS else []
+    )
+    inputs = {name: each for name, each in record["inputs"].items() if not any(x in name for x in stale)}
     added = {"default_precision": "fp32", "revisions": {}, "filled": None, "adopted": {}, "began": began}
     return added | dict(record) | {"inputs": inputs}
 

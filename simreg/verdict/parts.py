@@ -1,51 +1,32 @@
 """The table of parts: each output's true classes, on all texts and within each named group or word's texts.
 
-A cure must lose the answers that were right only by the shortcut, so a part may fall by a trade that the goal
-names. Such a trade has a level, and what counts against a model is the fall below that.
+A part may fall by a trade that the goal names. What counts against a model is the fall beyond that.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 from scipy.special import ndtri
 
 from simreg.data.groups import WORD_ATTRIBUTES
 from simreg.data.labels import NO_CLASS
-from simreg.data.scoring import recalls
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.estimate import Z_95, Estimate
 from simreg.verdict.goal import HARMS, Goal
-from simreg.verdict.intervals import Skill, paired_change
+from simreg.verdict.intervals import paired_change
+from simreg.verdict.trades import Trade, evenings_of, gifts_of, level_of
 
 WITHOUT_WORDS, WITH_WORDS = WORD_ATTRIBUTES
 # With fewer rows, a word's part is left to that of all the words.
 _LEAST_ROWS_OF_A_WORD = 5
 # No trade leaves a part less than this fraction of its right answers.
 _LEAST_KEPT = 0.2
-# A model that goes less than this fraction beyond chance is mostly guessing.
-_GUESSING = 0.2
 # So many unchanged texts without the words show a class's level there. The first are asked for first.
 _SAMPLE, _FIRST_OF_THE_SAMPLE = 100, 60
 # Fewer broken answers may be chance, however small their part.
 _LEAST_BROKEN = 3
-
-
-@dataclass(frozen=True)
-class Trade:
-    """A part may fall to `level`, a fraction. By `kind`, that is:
-
-    - gift: what the baseline scores on the same class without the listed words;
-    - evening: its mean over the classes or groups that the goal counts alike, or over one class's groups;
-    - guess: its mean over the classes, where it mostly guesses and the model does not;
-    - price: half of what it scores on the class that pays for `reduce`.
-    """
-
-    kind: Literal["gift", "evening", "guess", "price"]
-    level: float
-    variance: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -88,7 +69,7 @@ class Part:
         change, variance = paired_change(self.fixed, self.broken, self.rows)
         fall = errors * variance**0.5 - change
         if self.trade:
-            now, variance = _level(self.right + self.fixed - self.broken, self.rows + self.unknown)
+            now, variance = level_of(self.right + self.fixed - self.broken, self.rows + self.unknown)
             floors = (self.trade.level, self.trade.variance), (_LEAST_KEPT * self.right / self.rows, 0)
             fall = min(fall, max(level - now + errors * (variance + own) ** 0.5 for level, own in floors))
         return float(100 * fall)
@@ -132,14 +113,11 @@ def rows_to_label(evaluation: Evaluation, goal: Goal, limit: float, most: int | 
     leads = np.min([np.where(x.unsettled, np.ptp(np.sort(x.before)[:, -2:], 1), np.inf) for x in outputs], 0)
     changed, parts = np.argsort(leads, kind="stable")[: np.isfinite(leads).sum()], parts_of(evaluation, goal)
     lost = [x for x in (*fallen(parts, limit), *doubtful(parts, limit)) if x.unsettled is not None]
-    subsets = _subsets(evaluation)
+    subsets, order = _subsets(evaluation), np.random.default_rng(0).permutation(len(leads))
     sample, unknown = list[int](), list[int]()
     for part in lost if listed is not None and listed.any() else ():
         rows = next(each for each in outputs if each.output == part.output)
-        is_wanted, order = (
-            (rows.gold == NO_CLASS) & ~rows.changed,
-            np.random.default_rng(0).permutation(len(rows)),
-        )
+        is_wanted = (rows.gold == NO_CLASS) & ~rows.changed
         if part.is_word or part.texts != WITHOUT_WORDS:
             drawn = order[~(listed | rows.changed)[order]][:_SAMPLE]
             sample += drawn[is_wanted[drawn]].tolist()
@@ -186,8 +164,8 @@ def _parts_of_output(
         [np.ones(len(rows), int), before, after & ~before, before & ~after, known.unsettled]
     )
     is_unknown = (known.gold == NO_CLASS) & ~known.changed & (not model_is_right)
-    evenings, listed = _evenings(rows, goal, evaluation.is_planted), evaluation.listed
-    gifts = _gifts(known, ~listed, model_is_right) if listed is not None and listed.any() else {}
+    evenings, listed = evenings_of(rows, goal, evaluation.is_planted), evaluation.listed
+    gifts = gifts_of(known, ~listed, model_is_right) if listed is not None and listed.any() else {}
     spared = rows.class_of_output[goal.spared] if goal.metric in HARMS else None
     for (texts, is_word), places in subsets.items():
         for label in np.unique(rows.gold[places]):
@@ -203,55 +181,7 @@ def _parts_of_output(
                 trades.append(gift)
                 if _is_finest(texts, is_word, subsets):
                     unknown = int(is_unknown[places[~is_own]].sum())
-            trade = min(trades, key=lambda each: each.level, default=None)
+            # Nothing excuses more of the error that is to be reduced.
+            trade = None if label == spared else min(trades, key=lambda each: each.level, default=None)
             counts = count, right, fixed, broken, None if is_labelled else unsettled, unknown
             yield Part(rows.output, rows.classes[label], texts, is_word, *counts, trade)
-
-
-def _evenings(rows: Answers, goal: Goal, is_planted: bool) -> dict[int | None, Trade]:
-    """By class, for those whose weakest named group has gained, and under None for all classes."""
-    metric, trades = goal.metric, dict[int | None, Trade]()
-    for label in np.unique(rows.gold) if rows.attribute_names else ():
-        own = rows[rows.gold == label]
-        before, after = (recalls(own.right(each), own.attribute) for each in (own.before, own.after))
-        if after.min() > before.min():
-            trades[label] = Trade("evening", float(before.mean()))
-    counts_alike = metric in ("balanced_accuracy", "macro_f1", "worst_group")
-    was, now = (Skill.of(rows.right(each), rows.gold) for each in (rows.before, rows.after))
-    # A baseline that has learnt a planted token can only guess on rows without one.
-    guesses = was.chance < 1 and (is_planted or was.beyond_chance < _GUESSING)
-    if counts_alike and rows.score(rows.after, metric) > rows.score(rows.before, metric):
-        trades[None] = Trade("evening", float(recalls(rows.right(rows.before), rows.strata(metric)).mean()))
-    elif guesses and now.beyond_chance > max(was.beyond_chance, _GUESSING):
-        trades[None] = Trade("guess", was.balanced_accuracy)
-    return trades
-
-
-def _gifts(rows: Answers, lacks_words: np.ndarray, is_best_case: bool) -> dict[int, tuple[Trade, float]]:
-    """By class: the baseline's level on the texts without the words, and the upper end of its 95% interval.
-
-    The labelled ones among the unchanged answers stand for all of those.
-    """
-    is_labelled, is_unchanged = rows.gold != NO_CLASS, lacks_words & ~rows.changed
-    sampled = (is_unchanged & is_labelled).sum()
-    if is_unchanged.any() and not sampled:
-        return dict.fromkeys(range(len(rows.classes)), (Trade("gift", 0.0), 0.0)) if is_best_case else {}
-    weights = np.where(is_unchanged, is_unchanged.sum() / max(sampled, 1), 1.0)
-    right, gifts = rows.right(rows.before), {}
-    for label in np.unique(rows.gold[lacks_words & is_labelled]):
-        own = lacks_words & (rows.gold == label)
-        # Kish's effective number of rows.
-        count = weights[own].sum() ** 2 / (weights[own] ** 2).sum()
-        hits = count * np.average(right[own], weights=weights[own])
-        # Wilson's bound, which stays under 1 wherever an answer is wrong.
-        most = (hits + Z_95**2 / 2 + Z_95 * (hits * (1 - hits / count) + Z_95**2 / 4) ** 0.5) / (
-            count + Z_95**2
-        )
-        gifts[label] = Trade("gift", *_level(hits, count)), most
-    return gifts
-
-
-def _level(right: float, rows: float) -> tuple[float, float]:
-    """An accuracy and its variance, with a right and a wrong row added, or a handful would seem certain."""
-    level = (right + 1) / (rows + 2)
-    return float(level), float(level * (1 - level) / (rows + 2))

@@ -111,6 +111,12 @@ def test_reduce_does_not_give_up_the_class_that_pays():
     assert verdict.outcome == "hurt"
 
 
+def test_reduce_does_not_move_the_error_to_the_texts_without_the_words():
+    kinds = ("calm", "", 2000, 98, 92), ("calm", "she", 200, 60, 85), ("rude", "", 800, 80, 85)
+    assert judged(scripted(*kinds, is_named=True), "false-positives").outcome == "hurt"
+    assert judged(scripted(*kinds, is_named=True), "worst_group").outcome == "helped"
+
+
 def test_what_has_helped_passes_the_gate_for_the_same_words():
     helped = 0
     for seed in range(60):
