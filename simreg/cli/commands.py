@@ -42,6 +42,8 @@ def parse(argv: Sequence[str]) -> partial | int:
     try:
         typer.main.get_command(app).main(_one_value_each(argv), "simreg")
     except SystemExit as end:
+        if isinstance(end.__context__, BrokenPipeError):
+            raise
         return calls[0] if calls else int(end.code or 0)
     return calls[0]
 

@@ -23,7 +23,6 @@ _NO_SPACE = (
 _LOST_RANK = (
     "Connection closed by peer",
     "Connection reset by peer",
-    "NCCL error",
     "Timed out waiting",
     "Broken pipe",
 )
@@ -56,6 +55,11 @@ def _run(argv: Sequence[str]) -> int:
         return call if isinstance(call, int) else call() or 0
     except BrokenPipeError:
         raise
+    except SystemExit as end:
+        # Typer and Rich meet a closed pipe with the status 1, which would mean that a check has failed.
+        if isinstance(end.__context__, BrokenPipeError):
+            raise end.__context__ from None
+        raise
     except KeyboardInterrupt as stop:
         _tell(f"stopped: {str(stop) or 'finished stages are kept.'}")
         return _STOPPED
@@ -75,6 +79,8 @@ def _run(argv: Sequence[str]) -> int:
 def explain_failure(error: Exception) -> str | None:
     """For failures of the machine."""
     text = str(error)
+    if "NCCL error" in text:
+        return _explain_nccl(text)
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(
         each in text for each in _NO_SPACE
     ):
@@ -92,6 +98,18 @@ def explain_failure(error: Exception) -> str | None:
     if isinstance(error, ModuleNotFoundError) and error.name in _TRAIN_EXTRA:
         return f"This command needs {error.name}. In SimReg's folder, run: pip install '.[train]'"
     return None
+
+
+def _explain_nccl(text: str) -> str:
+    """Torch puts NCCL's own words after "Last error:"."""
+    cause = " ".join(text.rpartition("Last error:")[2].split()).rstrip(".")
+    if "/dev/shm" in text or "shared memory" in text:
+        advice = "Give the machine more shared memory, in Docker with --shm-size=1g."
+    elif "Duplicate GPU" in text:
+        advice = "Two ranks are on one GPU. Start at most one for each, and check CUDA_VISIBLE_DEVICES."
+    else:
+        advice = "Another rank may have died; see its own output. NCCL_DEBUG=INFO tells more."
+    return f"NCCL says: {cause}. {advice} {_RESUME}"
 
 
 def _tell(message: str) -> None:

@@ -1,13 +1,15 @@
 """Where a model's files are, and where they came from: a folder, or a name and a revision on the Hub."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import yaml
-from huggingface_hub import RepoCard, snapshot_download
+from huggingface_hub import metadata_load, snapshot_download, try_to_load_from_cache
 from transformers.utils import cached_file
 
 from simreg.errors import InputError
@@ -17,6 +19,12 @@ _CODE = ["*.py", "pytorch_model*.bin", "adapter_model.bin"]
 # As the Hub's cache names its folders.
 _SNAPSHOT = re.compile(r"models--([^/]+)/snapshots/([0-9a-f]{40})$")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_COMMIT, _LICENCE_NAME = re.compile(r"[0-9a-f]{40}"), re.compile(r"\w[\w .+-]*")
+_LICENCE = {
+    "license": _LICENCE_NAME,
+    "license_name": _LICENCE_NAME,
+    "license_link": re.compile(r"https?://\S+"),
+}
 
 
 class Origin(NamedTuple):
@@ -24,7 +32,8 @@ class Origin(NamedTuple):
 
     name: str | None = None
     revision: str | None = None
-    licence: str | None = None
+    # The keys of a card that state it.
+    licence: Mapping[str, Any] = MappingProxyType({})
 
 
 def located(model: str, allow_code: bool) -> str:
@@ -53,16 +62,28 @@ def origin_of(source: str) -> Origin:
     file = file_of(source, "README.md")
     if file:
         with suppress(ValueError, yaml.YAMLError):
-            card = RepoCard(Path(file).read_text("utf-8")).data.to_dict()
-    name, revision, licence = (
-        value if isinstance(value := card.get(key), str) and _HUB_NAME.fullmatch(value) else None
-        for key in ("base_model", "base_model_revision", "license")
-    )
+            card = metadata_load(file) or {}
+
+    def stated(key: str, form: re.Pattern) -> Any:
+        """A value, or a list of them, all of that form."""
+        values = value if isinstance(value := card.get(key), list) else [value]
+        return value if all(isinstance(each, str) and form.fullmatch(each) for each in values) else None
+
+    licence = {key: value for key, form in _LICENCE.items() if (value := stated(key, form))}
     found = _snapshot(source)
     if found:
         return Origin(found[1].replace("--", "/"), found[2], licence)
-    # Transformers' own cards give a base model's folder in place of its name.
-    return Origin(None, None, licence) if name and Path(name).exists() else Origin(name, revision, licence)
+    name, revision = stated("base_model", _HUB_NAME), stated("base_model_revision", _COMMIT)
+    name = name[0] if isinstance(name, list) and len(name) == 1 else name
+    # Transformers' own cards may give a base model's folder, which from elsewhere looks like a name.
+    is_on_hub = isinstance(name, str) and (revision or _is_cached(name)) and not Path(name).exists()
+    return Origin(name, revision, licence) if is_on_hub else Origin(licence=licence)
+
+
+def _is_cached(name: str) -> bool:
+    with suppress(ValueError):
+        return isinstance(try_to_load_from_cache(name, "config.json"), str)
+    return False
 
 
 def file_of(source: str, name: str) -> str | None:

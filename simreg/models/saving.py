@@ -10,6 +10,8 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
+from transformers.utils.hub import CHAT_TEMPLATE_DIR, CHAT_TEMPLATE_FILE
+
 from simreg.models.hub import file_of
 from simreg.models.pretrained import Checkpoint
 from simreg.storage.files import read_json, write_json
@@ -38,9 +40,12 @@ def _settings(config: Any) -> dict[str, Any]:
 
 
 def carry_tokenizer(tokenizer: Any, source: Checkpoint, changes: dict[str, Any], folder: Path) -> None:
-    for name in {*tokenizer.vocab_files_names.values(), *_TOKENIZER_FILES}:
+    named = tokenizer.chat_template if isinstance(tokenizer.chat_template, dict) else {}
+    templates = [CHAT_TEMPLATE_FILE, *(f"{CHAT_TEMPLATE_DIR}/{Path(name).name}.jinja" for name in named)]
+    for name in {*tokenizer.vocab_files_names.values(), *_TOKENIZER_FILES, *templates}:
         file = source.tokenizer_file(name)
         if file:
+            (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(file, folder / name)
     if changes:
         _change_tokenizer_config(folder, changes)

@@ -26,8 +26,8 @@ from simreg.verdict.sentences import summary
 
 # So many at random, and as many that the repair has moved most.
 _ROWS_COMPARED = 16
-# Of a probability. Other batches round otherwise.
-_TOLERANCE = 0.01
+# Of a probability. Other batches round otherwise, and a GPU scores in fp16.
+_TOLERANCE = 0.02
 
 
 def publish(recipe: Recipe, context: Context, verdict: Verdict | None, baseline_offsets: np.ndarray) -> None:
@@ -104,14 +104,15 @@ def _card(recipe: Recipe, stage: Trained, verdict: Verdict | None) -> str:
     """Of the verdict it has only the summary: the notes name groups, which are values from the data."""
     spec: Any = stage.spec
     origin = origin_of(spec.source) if spec.source else Origin()
-    header = {"base_model": origin.name, "base_model_revision": origin.revision, "license": origin.licence}
+    header = {"base_model": origin.name, "base_model_revision": origin.revision, **origin.licence}
     if not (stage.folder / SUBTRACT_FILE).exists():
         header |= {"library_name": "transformers", "pipeline_tag": "text-classification"}
+    terms = (x for each in origin.licence.values() for x in ([each] if isinstance(each, str) else each))
     facts = {
         "Base model": origin.name
         or ("a local model" if spec.source else "none, its weights were drawn at random"),
         "Revision": origin.revision or "not known",
-        "Licence of the base model": origin.licence or "not stated",
+        "Licence of the base model": ", ".join(terms) or "not stated",
         "Shortcut": recipe.bias.kind if recipe.bias else "none named",
         "Method": "none" if stage.name == "baseline" else (verdict and verdict.winner) or recipe.method.name,
         "Labels": ", ".join(spec.saved_labels or spec.labels),

@@ -73,9 +73,10 @@ def test_a_recipe_s_holdout_leaves_the_training_set():
     assert len(rows[0]) + len(rows[1]) == len(rows[0] | rows[1]) == 1500 and 290 < len(rows[1]) <= 300
 
 
-def test_a_closed_pipe_ends_quietly():
+@pytest.mark.parametrize("command", ["recipes", "--help"])
+def test_a_closed_pipe_ends_quietly(command):
     reading, writing = os.pipe()
     os.close(reading)
-    done = subprocess.run([sys.executable, "-m", "simreg", "recipes"], stdout=writing, stderr=subprocess.PIPE)
+    done = subprocess.run([sys.executable, "-m", "simreg", command], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
-    assert done.stderr == b"" and done.returncode in (1, 141)
+    assert done.stderr == b"" and done.returncode == 141

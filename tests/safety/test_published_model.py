@@ -131,3 +131,31 @@ def test_a_plug_in_s_new_code_makes_another_run(small, capsys, monkeypatch):
     )
     assert "the code of M" in refusal(capsys, *command)
     assert main([*command, "--overwrite"]) == 0 and "already trained" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("header", "kept"),
+    [
+        ("base_model: secret/client\nlicense: openrail++\n1: 2", {"license": "openrail++"}),
+        ("base_model: [secret]\nlicense: [mit, cc-by-4.0]", {"license": ["mit", "cc-by-4.0"]}),
+        (
+            "license: other\nlicense_name: ours\nlicense_link: https://example.org/terms",
+            {"license": "other", "license_name": "ours", "license_link": "https://example.org/terms"},
+        ),
+        (
+            f"base_model: org/base\nbase_model_revision: {COMMITS[0]}\nlicense_link: /home/secret",
+            {"base_model": "org/base", "base_model_revision": COMMITS[0]},
+        ),
+    ],
+)
+def test_a_folder_hands_on_its_licence_and_its_chat_templates_and_no_path(small, header, kept):
+    save_encoder(start := small / "start")
+    (start / "README.md").write_text(f"---\n{header}\n---\n")
+    tokenizer = AutoTokenizer.from_pretrained(start)
+    tokenizer.chat_template = {"default": "{{ messages }}", "tools": "{{ tools }}"}
+    tokenizer.save_pretrained(start)
+    assert main([*PLAIN, "model=start", "baseline=false"]) == 0
+    card = ModelCard.load("run/model/README.md")
+    assert {key: value for key, value in card.data.to_dict().items() if key[:3] in ("lic", "bas")} == kept
+    assert "secret" not in card.content
+    assert AutoTokenizer.from_pretrained("run/model").chat_template == tokenizer.chat_template

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from simreg.cli.main import explain_failure
 from tests.scale.runs import BEFORE_MAIN, STEP, Mishap, Run, assert_one_line, die
 
 
@@ -176,3 +177,21 @@ def test_fp16_skips_overflows_until_the_scale_can_go_no_lower(tmp_path, config):
 
 def test_a_diverging_loss(tmp_path):
     assert_one_line(Run(tmp_path).attempt("train.lr=1e30"), 2, "bias model's loss or gradient is not finite")
+
+
+@pytest.mark.parametrize(
+    ("cause", "advice"),
+    [
+        (
+            "Error while creating shared memory segment /dev/shm/nccl-x, error: No space left on device",
+            "--shm-size",
+        ),
+        ("Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 7000", "Two ranks are on one GPU"),
+        ("socketProgress: Connection closed by remote peer", "may have died"),
+    ],
+)
+def test_nccl_keeps_its_own_words(cause, advice):
+    said = explain_failure(
+        RuntimeError(f"NCCL error in: NCCLUtils.cpp:94, NCCL version 2.27\nLast error:\n{cause}")
+    )
+    assert cause in said and advice in said and "disk" not in said
