@@ -43,6 +43,7 @@ setup(
             "import-linter",
             "ipykernel",
             "lightning",
+            "mlflow-skinny",
             "mypy",
             "nbclient",
             "pytest",
@@ -52,6 +53,7 @@ setup(
             "selenium>=4.20",
             "tensorboard",
             "types-PyYAML",
+            "wandb",
         ],
     },
 )

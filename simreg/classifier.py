@@ -108,7 +108,9 @@ def read_labelled(
     config, _ = Checkpoint(_parts(model, allow_code)[0], allow_code).open()
     classes = labels_of(with_stated_labels(config))
     outputs = classes if has_sigmoids(config) else ()
-    source = with_label_among(outputs, source)
+    source = with_label_among(
+        outputs, source.with_columns(label=source.columns.first_label) if outputs else source
+    )
     reading: Any = {"keep": keep, "need_labels": need_labels, "default_split": default_split}
     examples = read_examples(source, as_written=True, uses_labels=True, classes=classes, **reading)
     return with_output_labels(source, examples, outputs) if len(outputs) > 1 else examples

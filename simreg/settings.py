@@ -19,7 +19,7 @@ from simreg.errors import suggest
 
 # Keys that leave each step's gradient as it is. They are no part of a stage's key or of a
 # report's setting, and a run may go on under other values.
-FREE_KEYS = {"output", "save_steps", "token_budget", "on_collapse", "cache_gib"}
+FREE_KEYS = {"output", "report_to", "save_steps", "token_budget", "on_collapse", "cache_gib"}
 
 
 class Settings(BaseModel):
@@ -55,6 +55,11 @@ class Train(Settings):
     top_layers: int | None = Field(None, ge=1)
     cache_gib: float = Field(4.0, ge=0)
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether a stage is scored while it trains."""
+        return bool(self.eval_steps or self.patience)
+
     def overridden(self, overrides: dict[str, Any]) -> "Train":
         return Train.model_validate(self.model_dump() | overrides)
 
@@ -70,7 +75,9 @@ def flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 def _is_free(prefix: str, key: str) -> bool:
     """A label or a plug-in's key may have one of those names too."""
-    return key in FREE_KEYS and (prefix.endswith("train.") or prefix + key in ("output", "method.cache_gib"))
+    return key in FREE_KEYS and (
+        prefix.endswith("train.") or prefix + key in ("output", "report_to", "method.cache_gib")
+    )
 
 
 def development_set(names: Collection[str]) -> str:

@@ -48,8 +48,7 @@ def write_recipe(arguments: argparse.Namespace, folder: Path) -> Path:
             "eval": {"dev": str(folder / "dev.jsonl")},
             "max_length": arguments.max_length,
         },
-        # In three epochs the bias model learns so few rows by heart, which leaves the guide next to none.
-        "bias": {"kind": "partial-input", "field": "claim", "threshold": 0.8, "train": {"epochs": 1}},
+        "bias": {"kind": "partial-input", "field": "claim", "threshold": 0.8},
         "method": {"name": "simreg", "guide": {"train": {"balance": "classes"}}},
         "train": {
             "epochs": arguments.epochs,

@@ -13,6 +13,7 @@ from simreg.console import say
 from simreg.data.labels import labels_to_tell_apart, match_labels
 from simreg.data.reader import read_and_describe, with_settings_of
 from simreg.data.source import DataSource
+from simreg.errors import InputError
 from simreg.models.last_layer import last_layer_inputs
 from simreg.models.transformer import TransformerSpec
 from simreg.runs.finished import Run, every_run_in, models_in
@@ -54,6 +55,8 @@ class Retrainer:
     """Gives every model the same training rows, and reads each model once."""
 
     def __init__(self, data: Data, most_rows: int, seed: int = 0, allow_code: bool = False) -> None:
+        if data.train.outputs:
+            raise InputError("Recovery retrains a layer for one label, and this run has several.")
         self.data, self.train = data, data.train.sample(most_rows, seed)
         self._allow_code = allow_code
         self._gold = labels_to_tell_apart(self.train)

@@ -14,7 +14,6 @@ from simreg.data.examples import ROLES, Examples
 from simreg.data.gold import Gold, distinct_rows, filled, gold_of
 from simreg.data.groups import Groups, column_groups, word_groups
 from simreg.data.labels import LabelMatch, check_pairing, class_key, positive_output, yes_or_no
-from simreg.data.scoring import score
 from simreg.data.sheet import Sheet
 from simreg.data.source import DataSource
 from simreg.data.word_list import GivenWords, read_words
@@ -25,6 +24,7 @@ from simreg.verdict.finding import measure
 from simreg.verdict.goal import HARMS, USUAL_MAX_LOSS, Goal
 from simreg.verdict.parts import rows_to_label
 from simreg.verdict.rule import Verdict
+from simreg.verdict.scores import scores_on
 
 
 class Scored:
@@ -155,8 +155,7 @@ def _check_pairings(models: Sequence[Scored], examples: Examples, is_stated: boo
 
 
 def _scores(model: Scored, examples: Examples, groups: Groups | None) -> dict[str, Any]:
-    logits, match = model.classes(examples)
-    scores = score(logits, examples, match, groups) if match.is_labelled else {"count": len(examples)}
+    scores = scores_on(examples, model.logits, model.labels, model.sigmoids, groups)
     return scores | {"truncated": model.truncated}
 
 

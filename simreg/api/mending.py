@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from simreg.audit.api import find_shortcuts
-from simreg.audit.recipe import NEW_WEAK_MODEL, bias_section
+from simreg.audit.recipe import NEW_WEAK_MODEL, as_written, bias_section
 from simreg.audit.verdict import seen_in_words, shortcuts
 from simreg.bias.base import EDIT_KINDS
 from simreg.classifier import is_two_models
 from simreg.console import say
 from simreg.data.edits import Swap
 from simreg.data.scoring import TINY_GROUP
+from simreg.data.source import source_of
 from simreg.data.wording import count_of, excerpt
 from simreg.errors import InputError
+from simreg.models.head import has_sigmoids, labels_of, with_stated_labels
 from simreg.models.hub import located
 from simreg.models.pretrained import Checkpoint, skeleton
 from simreg.models.spec import fast_paths_for, logits_of
@@ -73,10 +75,20 @@ def mending_recipe(given: dict[str, Any], allow_code: bool) -> dict[str, Any]:
     return given | {key: given.get(key, value) for key, value in defaults.items()} | chosen
 
 
+def with_outputs_of(model: str, source: Any, allow_code: bool) -> Any:
+    """A multi-label model's outputs are the label columns, unless the source names its own."""
+    if is_two_models(model) or source_of(source).columns.label:
+        return source
+    config = with_stated_labels(Checkpoint(located(model, allow_code), allow_code).open()[0])
+    if not has_sigmoids(config) or config.num_labels == 1:
+        return source
+    return as_written(source_of(source).with_columns(label=labels_of(config)))
+
+
 def announce(pipeline: Pipeline) -> None:
     """Says what the data cannot do, and how long the rest will take."""
     data, labels = pipeline.runner.task.data, pipeline.runner.task.labels
-    chooses = Sets(data, labels, pipeline.goal).chooses
+    chooses = Sets(data, labels, pipeline.goal, pipeline.runner.task.has_sigmoids).chooses
     if data.groups_of and not pipeline.recipe.reduce:
         groups = data.groups(data.train)
         if groups.counts.min() < _LEAST_COUNTER_EXAMPLES:
@@ -102,6 +114,10 @@ def _fewest(counts: np.ndarray, names: tuple[str, ...]) -> str:
 
 
 def _audited(source: Any) -> dict[str, Any]:
+    if source_of(source).columns.outputs:
+        raise InputError(
+            "With several labels, name the shortcut with --words, --swap, --ignore or bias.kind=."
+        )
     audit = find_shortcuts(source, eval={})
     bias = bias_section(audit)
     if bias is None:

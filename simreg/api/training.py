@@ -10,13 +10,14 @@ from typing import Any
 
 import yaml
 
-from simreg.api.mending import announce, mending_recipe
+from simreg.api.mending import announce, mending_recipe, with_outputs_of
 from simreg.api.process import left_as_found
 from simreg.api.result import FinishedRun
 from simreg.audit.recipe import as_written, holdout_share, is_development
 from simreg.bias.base import EDIT_KINDS
 from simreg.data.formats.arrow import keep_table
-from simreg.data.reader import read_examples, reading_once
+from simreg.data.multi_label import read_any_labels
+from simreg.data.reader import reading_once
 from simreg.data.source import DataSource, InMemory, source_of
 from simreg.data.word_list import GivenWords
 from simreg.errors import InputError
@@ -147,7 +148,7 @@ def with_own_sets(train: DataSource, given: Mapping[str, Any], need_labels: bool
     development = next(filter(is_development, given), None)
     if development:
         return {development: given[development], **given}
-    examples = read_examples(train, default_split="train", need_labels=need_labels)
+    examples = read_any_labels(train, default_split="train", need_labels=need_labels)
     splits = {
         name.replace("/", "-"): as_written(train.model_copy(update={"split": name}))
         for name in examples.splits
@@ -167,9 +168,9 @@ def _prepared(
         data, bias = entries["data"], entries.get("bias")
         edits = isinstance(bias, dict) and bias.get("kind") in EDIT_KINDS
         sets = data["eval"] if isinstance(data["eval"], dict) else {"dev": data["eval"]}
-        entries = entries | {
-            "data": data | {"eval": with_own_sets(source_of(data["train"]), sets, need_labels=not edits)}
-        }
+        train = data["train"] if edits else with_outputs_of(entries["baseline"], data["train"], allow_code)
+        sets = with_own_sets(source_of(train), sets, need_labels=not edits)
+        entries = entries | {"data": data | {"train": train, "eval": sets}}
         entries = mending_recipe(entries, allow_code)
     pipeline = Pipeline.checked(validate_recipe(entries, allow_code=allow_code), reuse, allow_code)
     if not pipeline.folder.is_finished(pipeline.recipe, pipeline.record, overwrite) and is_mending:

@@ -48,6 +48,8 @@ class Bias(Settings):
     # Whether `prepare` gives the data its groups.
     is_named: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
+    # Whether it works with several labels. Its arrays then have the axes (rows, outputs, no and yes).
+    is_multi_label: ClassVar[bool] = False
     # Whether `probabilities` can answer for rows without labels. Where a kind does not say, it is tried.
     can_predict: ClassVar[bool | None] = None
 
@@ -76,13 +78,13 @@ class Bias(Settings):
             raise InputError(
                 f"The bias kind '{self.kind}' must define `probabilities`, or declare a stage called 'bias'."
             )
-        return softmax(model.logits(context.task.data.train).astype(np.float64), axis=1)
+        return softmax(context.task.by_class(model.logits(context.task.data.train)).astype(float), axis=-1)
 
     def eval_logits(self, context: Context, model: Trained | None, name: str) -> np.ndarray | None:
         """Its scores on an evaluation set, which cut that set into a bias-aligned and a conflicting part."""
         task, examples = context.task, context.task.data.evals[name]
         if model is not None:
-            return model.logits(examples)
+            return task.by_class(model.logits(examples))
         if self.can_predict is False:
             return None
         # `probabilities` is shown the set in the training set's place. Without labels, and at another
@@ -106,16 +108,21 @@ def with_split(context: Context, bias: Bias) -> Context:
     """The trained bias model's verdict on each training row, and its logits on the evaluation sets."""
     task, model = context.task, context.bias_model
     probabilities = np.asarray(bias.probabilities(context, model), dtype=np.float64)
-    shape = (len(task.data.train), len(task.labels))
+    shape = task.by_class(np.empty((len(task.data.train), len(task.labels)))).shape
     if (
         probabilities.shape != shape
         or not (probabilities >= 0).all()
-        or not np.allclose(probabilities.sum(1), 1, atol=1e-3)
+        or not np.allclose(probabilities.sum(-1), 1, atol=1e-3)
     ):
         raise InputError(
             f"The bias kind '{bias.kind}' must give {shape} probabilities, each row summing to 1."
         )
-    split = Split.at(probabilities, task.gold, bias.threshold, bias.is_named or is_lopsided(task.gold))
+    split = Split.at(
+        probabilities,
+        task.gold,
+        bias.threshold,
+        bias.is_named or (not task.is_multi_label and is_lopsided(task.gold)),
+    )
     # Planted forms are aligned and conflicting by construction.
     found = {
         name: bias.eval_logits(context, model, name) for name in task.data.evals if not task.data.is_planted

@@ -14,12 +14,12 @@ from simreg.data.examples import ROLES, Examples
 from simreg.data.groups import (
     Groups,
     check_training_groups,
+    classes_of_rows,
     column_groups,
     column_names,
     has_column,
     word_groups,
 )
-from simreg.data.labels import training_ids
 from simreg.data.word_list import read_words
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ _LIST_OR_ONE = Discriminator(lambda value: "<list>" if isinstance(value, list | 
 
 class NamedShortcut(Bias):
     is_named: ClassVar[bool] = True
+    is_multi_label: ClassVar[bool] = True
 
     def groups(self, examples: Examples, is_needed: bool) -> Groups:
         """`is_needed` is set for the training set and the development set."""
@@ -62,14 +63,15 @@ class NamedShortcut(Bias):
         """p(label | attribute) in the training set, under its class balance. p(label) for a new attribute."""
         task = context.task
         train, own = task.data.groups(task.data.train), task.data.groups(examples)
-        counts = np.zeros((len(train.attribute_names) + 1, len(task.labels)))
-        np.add.at(counts, (train.attribute, task.gold), 1)
+        one_hot = task.gold[..., None] == np.arange(2 if task.is_multi_label else len(task.labels))
+        counts = np.zeros((len(train.attribute_names) + 1, *one_hot.shape[1:]))
+        np.add.at(counts, train.attribute, one_hot)
         counts[-1] = counts.sum(axis=0)
         if context.settings.balance != "none":
             counts /= counts[-1].clip(min=1)
         place_of = {name: place for place, name in enumerate(train.attribute_names)}
         places = np.array([place_of.get(name, -1) for name in own.attribute_names])
-        return (counts / counts.sum(axis=1, keepdims=True))[places[own.attribute]]
+        return (counts / counts.sum(axis=-1, keepdims=True))[places[own.attribute]]
 
 
 class Words(NamedShortcut):
@@ -101,8 +103,8 @@ class Column(NamedShortcut):
     def groups(self, examples: Examples, is_needed: bool) -> Groups:
         if is_needed or has_column(examples, self.column):
             return column_groups(examples, self.column)
-        labels, anything = training_ids(examples), f"any {' and '.join(column_names(self.column))}"
-        return Groups(np.zeros_like(labels), (anything,), labels, examples.label_names)
+        anything = f"any {' and '.join(column_names(self.column))}"
+        return Groups(np.zeros(len(examples), np.int64), (anything,), *classes_of_rows(examples))
 
 
 class Edits(Bias):

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from simreg.stages.task import Task
     from simreg.stages.trained import Trained
 
+# A fraction of the rows. The loss of fewer than the least would stop it by chance.
+_HELD_OUT, _LEAST_HELD_OUT, _MOST_HELD_OUT = 0.1, 50, 1000
+_PATIENCE = 3
+
 
 class TrainedBias(Bias):
     """A bias model that the run trains."""
@@ -35,15 +39,25 @@ class TrainedBias(Bias):
         return np.ones(len(task.data.train), dtype=bool)
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
-        rows, spec = self.rows(task, train.seed), self.spec(task)
-        parts = {"bias": rows}
+        rows, spec, keys = self.rows(task, train.seed), self.spec(task), self.train_defaults | self.train
         if self.folds > 1:
             fold_of = self.assign_folds(task, train.seed)
-            parts |= {f"bias-fold-{fold + 1}": rows & (fold_of != fold) for fold in range(self.folds)}
-        return [
-            Stage(name, Plan(None if own.all() else own), train=self.train_defaults | self.train, model=spec)
-            for name, own in parts.items()
-        ]
+            parts = {f"bias-fold-{fold + 1}": rows & (fold_of != fold) for fold in range(self.folds)}
+            plans = {name: Plan(own) for name, own in ({"bias": rows} | parts).items()}
+        elif keys.get("patience", _PATIENCE) and (held_out := self._held_out(task, rows, train.seed)).any():
+            plans, keys = {"bias": Plan(rows & ~held_out, held_out=held_out)}, {"patience": _PATIENCE} | keys
+        else:
+            plans = {"bias": Plan(rows)}
+        return [Stage(name, plan, train=keys, model=spec) for name, plan in plans.items()]
+
+    def _held_out(self, task: Task, rows: np.ndarray, seed: int) -> np.ndarray:
+        """Rows on which it is stopped before it recites the others. It takes unused ones where it can."""
+        count, text_of = min(int(_HELD_OUT * len(rows)), _MOST_HELD_OUT), self._text_of(task)
+        if count < _LEAST_HELD_OUT:
+            return np.zeros(len(rows), bool)
+        order = np.random.default_rng(seed).permutation(text_of.max() + 1)
+        order = order[np.argsort(np.bincount(text_of, rows)[order] > 0, kind="stable")]
+        return np.isin(text_of, order[np.cumsum(np.bincount(text_of)[order]) <= count])
 
     def probabilities(self, context: Context, model: Trained | None) -> np.ndarray:
         if self.folds == 1:
@@ -54,22 +68,25 @@ class TrainedBias(Bias):
         for fold in np.unique(fold_of):
             judge = context.trained[f"bias-fold-{fold + 1}"]
             logits[fold_of == fold] = judge.logits(train, np.flatnonzero(fold_of == fold))
-        return softmax(logits, axis=1)
+        return softmax(context.task.by_class(logits), axis=-1)
 
     def assign_folds(self, task: Task, seed: int) -> np.ndarray:
-        """Rows that the bias model cannot tell apart share a fold, or it would judge a text that it saw."""
+        text_of = self._text_of(task)
+        texts = text_of.max() + 1
+        if texts < self.folds:
+            raise InputError(
+                f"bias.folds is {self.folds}, but the bias model sees only {texts} different texts."
+            )
+        return np.random.default_rng(seed).permutation(texts)[text_of] % self.folds
+
+    def _text_of(self, task: Task) -> np.ndarray:
+        """Rows that the bias model cannot tell apart stay together, or it would judge a text that it saw."""
         train = task.data.train
         fields = getattr(self.spec(task), "fields", task.model.fields)
         codes = [
             train.column(field).dictionary_encode().combine_chunks().indices.to_numpy() for field in fields
         ]
-        _, group_of = np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)
-        groups = group_of.max() + 1
-        if groups < self.folds:
-            raise InputError(
-                f"bias.folds is {self.folds}, but the bias model sees only {groups} different texts."
-            )
-        return np.random.default_rng(seed).permutation(groups)[group_of] % self.folds
+        return np.unique(np.stack(codes, axis=1), axis=0, return_inverse=True)[1]
 
 
 def require_pairs(task: Task, kind: str) -> None:
@@ -86,9 +103,12 @@ class PartialInput(TrainedBias):
     field: str | None = None
     model: ModelSource | None = None
 
+    is_multi_label: ClassVar[bool] = True
+
     def spec(self, task: Task) -> ModelSpec:
         require_pairs(task, self.kind)
-        return task.spec(self.model).for_training(task.labels, [task.data.train.field_role(self.field)])
+        role = task.data.train.field_role(self.field)
+        return task.spec(self.model).for_training(task.labels, [role], task.is_multi_label)
 
 
 class WeakModel(TrainedBias):
@@ -96,6 +116,8 @@ class WeakModel(TrainedBias):
 
     model: ModelSource = "google/bert_uncased_L-2_H-128_A-2"
     sample: int | None = Field(None, ge=2)
+
+    is_multi_label: ClassVar[bool] = True
 
     def spec(self, task: Task) -> ModelSpec:
         return task.spec(self.model)
@@ -110,6 +132,8 @@ class SavedModel(Bias):
 
     model: str
     field: str | None = None
+
+    is_multi_label: ClassVar[bool] = True
 
     def check(self, task: Task) -> None:
         self.spec(task).collator(task.data.train)

@@ -24,8 +24,8 @@ _STRUCTURE = re.compile(r"""\{\s*(['"}]|[0-9]+:)|[\[(]\s*[\[({]""")
 _BETWEEN_LABELS = re.compile(r"[,;|#]")
 LIST_THE_CLASSES = f"list the classes with {how_to_set('labels: [A, B]', '--labels A,B')}"
 SEVERAL_LABELS = (
-    "holds several labels, and multi-label data is not supported. Keep one label a row or, if each such "
-    f"combination is a class, {LIST_THE_CLASSES}"
+    "holds several labels. Give each label a column of 0 and 1, and name those with "
+    f"`columns: {{label: [A, B]}}`. Or, if each such combination is a class, {LIST_THE_CLASSES}"
 )
 
 

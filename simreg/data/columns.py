@@ -46,7 +46,7 @@ class Layout:
 
 def expected_names(columns: Columns) -> set[str]:
     """The keys of the names that mark a line as the header."""
-    given = [columns.first, columns.second, columns.label, columns.weight, *(columns.groups or ())]
+    given = [columns.first, columns.second, columns.first_label, columns.weight, *(columns.groups or ())]
     usual = [*(name for pair in _PAIRS for name in pair), *_SINGLE_TEXTS, *_LABELS]
     return {column_key(name) for name in (*given, *usual) if name}
 
@@ -110,7 +110,7 @@ class Header:
 
 def find_layout(header: Header, columns: Columns, *, need_labels: bool, keep: Sequence[str] = ()) -> Layout:
     texts = _find_texts(header, columns)
-    label = header.choose(columns.label, _LABELS + _LIKELY_LABELS * need_labels, texts)
+    label = header.choose(columns.first_label, _LABELS + _LIKELY_LABELS * need_labels, texts)
     if label is None and need_labels:
         raise InputError(
             f"{header.file} has no label column among: {listing(header.names)}. "

@@ -25,6 +25,8 @@ Role = Literal["first", "second"]
 ROLES: tuple[Role, Role] = ("first", "second")
 
 BATCH_ROWS = 4096
+# The column of `table` that has a digit for each of several labels.
+MULTI_HOT = "multi-hot"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Examples:
     training_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int), compare=False)
     # For a model with several sigmoids: by output and by `row`, the 0 or 1 in the column of its name.
     output_labels: Mapping[str, Mapping[int, int]] = field(default_factory=dict, compare=False)
+    # The label columns, where there are several. A row's `label` then lists those that it has a 1 in.
+    outputs: tuple[str, ...] = ()
 
     @classmethod
     def from_arrow(
@@ -159,6 +163,14 @@ class Examples:
             )
         return {name: counts[name] for name in self.label_names}
 
+    def multi_hot(self, outputs: Sequence[str] | None = None) -> np.ndarray:
+        """For each row, the 0 or 1 of each of its outputs, or of those in another order."""
+        digits = np.frombuffer("".join(self.texts_of(MULTI_HOT)).encode(), np.uint8).reshape(len(self), -1)
+        keys = [*map(column_key, self.outputs)]
+        return digits[:, [keys.index(column_key(x)) for x in outputs or self.outputs]].astype(np.int64) - ord(
+            "0"
+        )
+
     def field_role(self, name: str | None) -> Role:
         """The role of a text column. None picks the claim or hypothesis of a pair, or the only text."""
         roles = self.roles
@@ -177,6 +189,9 @@ class Examples:
         roles = ROLES if len(self.fields) == 2 else ("text",)
         texts = [f"{role} = {column}" for role, column in zip(roles, self.fields, strict=True)]
         labels = ", ".join(f"{name} ({count:,})" for name, count in self.label_counts().items())
+        if self.outputs:
+            counts = zip(self.outputs, self.multi_hot().sum(axis=0), strict=True)
+            labels = ", ".join(f"{name} (1 in {count:,})" for name, count in counts)
         details = [f"columns: {', '.join([*texts, *self.other_columns])}", f"labels: {labels or 'none'}"]
         lines = [f"{self.name}: {count_of(len(self), 'row')} kept"]
         lines += [f"  {line}" for line in (*details, *self.notes)]

@@ -23,6 +23,9 @@ NO_OR_YES = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 def gold_of(examples: Examples, outputs: Sequence[str], sigmoids: bool) -> Gold:
     if not sigmoids:
         return {"": _with_every_output(match_labels(examples, outputs))}
+    if examples.outputs:
+        columns = zip(outputs, examples.multi_hot(outputs).T, strict=True)
+        return {output: _of_sigmoid((f"not {output}", output), ids) for output, ids in columns}
     labelled, pair = yes_or_no(examples, outputs) if examples.label_names else (None, ("0", "1"))
     rows, gold = examples.column("row").to_pylist(), {}
     for at, output in enumerate(outputs):
@@ -31,9 +34,12 @@ def gold_of(examples: Examples, outputs: Sequence[str], sigmoids: bool) -> Gold:
             ids = [given.get(each, NO_CLASS) for each in keys]
         else:
             ids = [examples.output_labels.get(output, {}).get(each, NO_CLASS) for each in rows]
-        classes = pair if len(outputs) == 1 else (f"not {output}", output)
-        gold[output] = LabelMatch(classes, classes, np.arange(2), np.array(ids))
+        gold[output] = _of_sigmoid(pair if len(outputs) == 1 else (f"not {output}", output), np.array(ids))
     return gold
+
+
+def _of_sigmoid(no_and_yes: tuple[str, ...], ids: np.ndarray) -> LabelMatch:
+    return LabelMatch(no_and_yes, no_and_yes, np.arange(2), ids)
 
 
 def filled(gold: Gold, more: Mapping[str, np.ndarray]) -> Gold:
@@ -50,11 +56,15 @@ def with_output_labels(source: DataSource, examples: Examples, outputs: Sequence
     columns = {each: name for each in outputs if (name := header.find(each)) in examples.spare_columns}
     table = source_table(source, examples, examples.column("row").to_numpy()) if columns else pd.DataFrame()
     for output, column in columns.items():
-        cells = table[column].map(lambda cell: NO_OR_YES.get(label_key(category_name(cell)))).dropna()
+        cells = table[column].map(no_or_yes).dropna()
         labels[output] = {int(row): int(yes) for row, yes in cells.items()}
         rest = f", and {count_of(len(table) - len(cells), 'row')} without" if len(cells) < len(table) else ""
         notes.append(f"the output {excerpt(output)} has {count_of(len(cells), 'label')} of 0 or 1{rest}")
     return replace(examples, output_labels=labels, notes=(*examples.notes, *notes))
+
+
+def no_or_yes(cell: object) -> int | None:
+    return NO_OR_YES.get(label_key(category_name(cell)))
 
 
 def distinct_rows(examples: Examples, gold: Gold, groups: Groups | None) -> np.ndarray:

@@ -64,7 +64,14 @@ def has_words(examples: Examples, words: Sequence[str], field: str | None = None
 
 def word_groups(examples: Examples, words: Sequence[str], field: str | None = None) -> Groups:
     attribute = has_words(examples, words, field).astype(np.int64)
-    return Groups(attribute, WORD_ATTRIBUTES, training_ids(examples), examples.label_names, examples.name)
+    return Groups(attribute, WORD_ATTRIBUTES, *classes_of_rows(examples), examples.name)
+
+
+def classes_of_rows(examples: Examples) -> tuple[np.ndarray, tuple[str, ...]]:
+    """With several labels each output has classes of its own, and only the attribute is common to all."""
+    if examples.outputs:
+        return np.zeros(len(examples), np.int64), ("any label",)
+    return training_ids(examples), examples.label_names
 
 
 def column_names(column: str | Sequence[str]) -> list[str]:
@@ -93,8 +100,7 @@ def column_groups(examples: Examples, column: str | Sequence[str]) -> Groups:
         )
         for combination in seen
     )
-    labels, title = training_ids(examples), " and ".join(kept)
-    return Groups(attribute.ravel(), names, labels, examples.label_names, examples.name, title)
+    return Groups(attribute.ravel(), names, *classes_of_rows(examples), examples.name, " and ".join(kept))
 
 
 def _kept_column(examples: Examples, column: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from simreg.data.examples import Examples
 from simreg.data.labels import labels_to_tell_apart, training_ids
-from simreg.data.reader import read_examples
+from simreg.data.multi_label import check_outputs, read_any_labels
 from simreg.data.source import DataSource, Holdout
 from simreg.data.wording import count_of, excerpt
 from simreg.data.words import text_hashes
@@ -24,14 +24,17 @@ def read_sets(
     as_written: bool = False,
 ) -> tuple[Examples, dict[str, Examples]]:
     """`keep` is the reader's, and so is `as_written`, which is for the evaluation sets."""
-    examples = read_examples(train, default_split="train", keep=keep)
+    examples = read_any_labels(train, default_split="train", keep=keep)
     holdouts = {name: each for name, each in evals.items() if isinstance(each, Holdout)}
-    labels_to_tell_apart(examples)
+    if not examples.outputs:
+        labels_to_tell_apart(examples)
     examples, held = hold_out(examples, holdouts)
+    if examples.outputs:
+        check_outputs(examples)
     return examples, {
         name: held[name]
         if isinstance(each, Holdout)
-        else read_examples(each, keep=keep, as_written=as_written, classes=examples.label_names)
+        else read_any_labels(each, examples, keep=keep, as_written=as_written, classes=examples.label_names)
         for name, each in evals.items()
     }
 
@@ -50,7 +53,8 @@ def hold_out(examples: Examples, holdouts: Mapping[str, Holdout]) -> tuple[Examp
         free &= ~taken
         for side, rows, remedy in ((f"'{name}'", taken, "Raise"), ("training", free, "Lower")):
             label = next(iter(np.setdiff1d(labels, labels[rows])), None)
-            if label is not None:
+            # Of several labels, a rare combination need not be on both sides.
+            if label is not None and not (examples.outputs and rows.any()):
                 raise InputError(
                     f"A holdout of {holdout.holdout:g} leaves {side} no row of the class "
                     f"'{excerpt(examples.label_names[label])}', which has {count_of(totals[label], 'row')} "

@@ -29,6 +29,16 @@ def decisions(logits: np.ndarray, sigmoids: bool) -> np.ndarray:
     return logits > 0 if sigmoids else logits.argmax(axis=-1, keepdims=True)
 
 
+def leads(logits: np.ndarray, sigmoids: bool) -> np.ndarray:
+    """How far each row is from another answer."""
+    return abs(logits).min(axis=1) if sigmoids else np.ptp(np.sort(logits)[:, -2:], axis=1)
+
+
+def no_and_yes(logits: np.ndarray) -> np.ndarray:
+    """Each sigmoid as the logits of two classes, on a further axis."""
+    return np.stack([np.zeros_like(logits), logits], axis=-1)
+
+
 def spelt_answers(logits: np.ndarray, labels: Sequence[str], sigmoids: bool) -> list[str]:
     """The likeliest class. With sigmoids, the outputs above 0.5, or 0 or 1 where there is just one."""
     names = np.array(labels, object)

@@ -57,6 +57,8 @@ def read_examples(
     their outer spaces, as they must for a model that was trained elsewhere. `classes` are those of the
     model or the training set, which tell whether -1 is one.
     """
+    if need_labels and source.columns.outputs:
+        raise InputError(f"{source.path}: this takes one label column, and several are named. Name one.")
     known = _known.get()
     options = need_labels, default_split, tuple(keep), as_written, need_labels or uses_labels, "-1" in classes
     if known is None or isinstance(source, InMemory):
@@ -162,7 +164,7 @@ def with_label_among(names: Sequence[str], source: DataSource) -> DataSource:
         return source
     raw = open_table(with_hub_defaults(source), expected_names(source.columns), Remarks())
     label = Header(source.path, raw.names).choose(None, names)
-    return source.model_copy(update={"columns": source.columns.model_copy(update={"label": label})})
+    return source.with_columns(label=label)
 
 
 def with_settings_of(model: DataSource, source: DataSource) -> DataSource:
@@ -176,7 +178,7 @@ def with_settings_of(model: DataSource, source: DataSource) -> DataSource:
 
 def _with_columns(model: DataSource, source: DataSource) -> DataSource:
     given = model.columns
-    named = {column_key(name) for name in (given.first, given.second, given.label) if name}
+    named = {column_key(name) for name in (given.first, given.second, given.first_label) if name}
     if model.header and not named:
         return source
     raw = open_table(with_hub_defaults(source), expected_names(given), Remarks())
@@ -216,7 +218,7 @@ def _numbered_columns(source: DataSource, raw: RawTable, remarks: Remarks) -> Co
     if len(names) == 1:
         return given.model_copy(update={"first": given.first or names[0]})
     if len(names) == 2 and not given.second and given.label != "":
-        label = given.label or next((name for name in names if given.first not in (None, name)), None)
+        label = given.first_label or next((name for name in names if given.first not in (None, name)), None)
         if label is None:
             counts = {name: len(distinct_values(raw, name, 2 * MAX_CLASSES, remarks)) for name in names}
             label = next((name for name in names if 2 * counts[name] <= max(counts.values())), None)

@@ -1,6 +1,7 @@
 """A model's scores on a data set: overall, by class and by group."""
 
 from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ METRIC_NAMES = {
 }
 # By stage, and then by evaluation set, what `score` gives.
 Metrics = dict[str, dict[str, dict[str, Any]]]
+_MEANS = ("accuracy", "majority", "balanced_accuracy", "macro_f1", "auc")
 _SET_METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "worst_group", "auc")
 
 
@@ -69,6 +71,34 @@ def score(
         name, worst = min(by_group.items(), key=lambda item: item[1]["accuracy"])
         scores["worst_group"] = {"name": name, "accuracy": worst["accuracy"], "count": worst["count"]}
     return scores
+
+
+def over_outputs(outputs: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """What `score` gave for each of several labels, as their mean, with every output's classes and groups."""
+    first, *others = each = [*outputs.values()]
+    if not others:
+        return first
+    scores = {"count": first["count"], "outputs": dict(outputs)}
+    for key in (key for key in _MEANS if key in first):
+        known = [x[key] for x in each if x[key] is not None]
+        scores[key] = fmean(known) if known else None
+    for part in {"aligned", "conflicting"} & first.keys():
+        parts = {name: x[part] for name, x in outputs.items()}
+        scores[part] = over_outputs(parts) | {"count": max(x["count"] for x in parts.values())}
+    if "groups" not in first:
+        return scores
+    groups = {"output": {name: {key: x[key] for key in ("accuracy", "count")} for name, x in outputs.items()}}
+    for column, values in first["groups"].items():
+        of_outputs = [x["groups"][column] for x in each]
+        if column == SHORTCUT_GROUPS:
+            groups[column] = {name: group for own in of_outputs for name, group in own.items()}
+            scores["worst_group"] = min((x["worst_group"] for x in each), key=lambda x: x["accuracy"])
+        else:
+            groups[column] = {
+                name: group | {"accuracy": fmean(own[name]["accuracy"] for own in of_outputs)}
+                for name, group in values.items()
+            }
+    return scores | {"groups": groups, "f1": {name: f1 for x in each for name, f1 in x["f1"].items()}}
 
 
 def metric_of(scores: Mapping[str, Any], metric: str) -> float | None:

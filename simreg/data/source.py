@@ -2,7 +2,7 @@
 
 import io
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from simreg.data.names import category_name, label_key
+from simreg.data.names import category_name, column_key, label_key
 from simreg.errors import InputError
 
 
@@ -26,9 +26,27 @@ class Columns(BaseModel):
 
     first: str | None = None
     second: str | None = None
-    label: str | None = None
+    # Several are the outputs of a multi-label model, each a column of 0 and 1.
+    label: str | tuple[str, ...] | None = None
     weight: str | None = None
     groups: tuple[str, ...] | None = None
+
+    @field_validator("label")
+    @classmethod
+    def _know_outputs(cls, value: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        if not isinstance(value, tuple):
+            return value
+        if not (value and all(value)) or len({*map(column_key, value)}) < len(value):
+            raise ValueError("a list of label columns must name each one once")
+        return value if len(value) > 1 else value[0]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.label if isinstance(self.label, tuple) else ()
+
+    @property
+    def first_label(self) -> str | None:
+        return self.label[0] if isinstance(self.label, tuple) else self.label
 
     @field_validator("groups", mode="before")
     @classmethod
@@ -71,6 +89,9 @@ class DataSource(BaseModel):
         if value is not None:
             raise ValueError("give a list such as [negative, positive] or a mapping such as {0: negative}")
         return None
+
+    def with_columns(self, **roles: Any) -> Self:
+        return self.model_copy(update={"columns": self.columns.model_copy(update=roles)})
 
     @field_validator("encoding")
     @classmethod

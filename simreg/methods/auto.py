@@ -26,6 +26,7 @@ class Auto(Method):
 
     default_max_loss: ClassVar[float | None] = USUAL_MAX_LOSS
     is_contest: ClassVar[bool] = True
+    has_loss: ClassVar[bool] = False
 
     @field_validator("candidates", mode="before")
     @classmethod

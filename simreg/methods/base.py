@@ -56,6 +56,10 @@ class Method(Settings):
     balances_classes: ClassVar[bool] = False
     default_max_loss: ClassVar[float | None] = None
     needs_labels: ClassVar[bool] = True
+    # Whether it works output by output. Its plan's arrays may then have a second axis, for the outputs.
+    is_multi_label: ClassVar[bool] = False
+    # Whether it trains on the run's own rows by a loss, to which SimReg's term can be added.
+    has_loss: ClassVar[bool] = True
     # Whether its contestants are other methods.
     is_contest: ClassVar[bool] = False
     # Made for one kind of shortcut, it needs no trial, and ends the contest if it clearly leads.

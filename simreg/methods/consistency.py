@@ -51,6 +51,7 @@ class SharedEmbedding(Method):
 
     needs_bias: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
+    has_loss: ClassVar[bool] = False
 
     def check(self, task: Task, bias: Bias | None) -> None:
         if not task.data.edits:
@@ -110,6 +111,8 @@ class Consistency(SharedEmbedding):
 
 class EditedRows(SharedEmbedding):
     """Plain training on the labelled rows, with the listed phrases deleted and put in at random."""
+
+    is_multi_label: ClassVar[bool] = True
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
         rows = _labelled_rows(task)

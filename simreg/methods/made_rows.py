@@ -35,6 +35,7 @@ class MadeRows(Method):
     strength: float = Field(1.0, ge=0)
 
     is_specialist: ClassVar[bool] = True
+    has_loss: ClassVar[bool] = False
 
     def check(self, task: Task, bias: Bias | None) -> None:
         if bias is None or bias.kind != "lexical-overlap":

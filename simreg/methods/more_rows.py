@@ -24,6 +24,8 @@ class CleanRows(Method):
     data: DataSource
 
     needs_bias: ClassVar[bool] = False
+    is_multi_label: ClassVar[bool] = True
+    has_loss: ClassVar[bool] = False
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
         from simreg.stages.task import read_more_rows, with_more_rows

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import torch.nn.functional as F
@@ -24,6 +24,8 @@ _LEAST_PROBABILITY = 1e-12
 class ProductOfExperts(Method):
     """Clark et al., 2019: the model learns what the bias model leaves unexplained."""
 
+    is_multi_label: ClassVar[bool] = True
+
     def plan(self, context: Context) -> Plan:
         log_bias = np.log(context.split.probabilities.clip(min=_LEAST_PROBABILITY))
         return Plan(criterion=product_loss, loss_inputs={"log_bias": log_bias})
@@ -36,12 +38,15 @@ def product_loss(logits: Tensor, labels: Tensor, log_bias: Tensor) -> Tensor:
 class ConfidenceRegularization(Method):
     """Utama et al., 2020: distil the baseline, flattened where the bias model is right."""
 
+    is_multi_label: ClassVar[bool] = True
+
     def declare(self, task: Task, train: Train) -> list[Stage]:
         return [Stage("main", self.plan, needs=("baseline",))]
 
     def plan(self, context: Context) -> Plan:
         # Raising probabilities to a power and renormalising is scaling their logits.
-        targets = softmax(context.logits("baseline") * (1 - context.split.gold_probability)[:, None], axis=1)
+        powers = 1 - context.split.gold_probability[..., None]
+        targets = softmax(context.logits("baseline") * powers, axis=-1)
         return Plan(criterion=distillation_loss, loss_inputs={"targets": targets})
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+import torch
 from pydantic import Field, PositiveInt
-from scipy.special import softmax
+from torch import Tensor
 
 from simreg.bias.base import Bias
 from simreg.data.scoring import recalls
@@ -15,6 +16,7 @@ from simreg.methods.base import Method
 from simreg.settings import Train, TrainOverrides
 from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan
+from simreg_kernels.peers import send
 
 if TYPE_CHECKING:
     from simreg.stages.task import Task
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 class NoDebiasing(Method):
     needs_bias: ClassVar[bool] = False
+    is_multi_label: ClassVar[bool] = True
 
     def plan(self, context: Context) -> Plan:
         return Plan()
@@ -29,6 +32,8 @@ class NoDebiasing(Method):
 
 class Reweight(Method):
     """Clark et al., 2019: an example counts as much as the bias model doubts its label."""
+
+    is_multi_label: ClassVar[bool] = True
 
     def plan(self, context: Context) -> Plan:
         return Plan(weights=1 - context.split.gold_probability)
@@ -38,6 +43,8 @@ class DebiasedFocal(Method):
     """Karimi Mahabadi et al., 2020: reweighting, sharpened by a power."""
 
     gamma: float = Field(2.0, ge=0)
+
+    is_multi_label: ClassVar[bool] = True
 
     def plan(self, context: Context) -> Plan:
         return Plan(weights=(1 - context.split.gold_probability) ** self.gamma)
@@ -68,15 +75,16 @@ class JustTrainTwice(Method):
     train: TrainOverrides = Field(default_factory=dict)
 
     needs_bias: ClassVar[bool] = False
+    is_multi_label: ClassVar[bool] = True
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
         return [Stage("first", train={"epochs": 1} | self.train), Stage("main", self.plan, needs=("first",))]
 
     def plan(self, context: Context) -> Plan:
         task = context.task
-        wrong = context.logits("first").argmax(axis=1) != task.gold
+        wrong = context.logits("first").argmax(axis=-1) != task.gold
         by_class = context.settings.balance != "none"
-        errors = np.mean(recalls(wrong, task.gold) if by_class else wrong)
+        errors = np.mean(recalls(wrong.ravel(), task.gold.ravel()) if by_class else wrong)
         if errors * self.upweight > 1 - errors:
             context.warn(
                 f"jtt's first model errs on {errors:.0%} of the rows, which now outweigh the others, so the "
@@ -110,10 +118,13 @@ class GroupWeights:
     def initial(self) -> np.ndarray:
         return np.zeros(self.count)
 
-    def weights(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        ids = self.ids[rows]
-        return softmax(values)[ids] * len(rows) / np.bincount(ids)[ids]
+    def weights(self, values: Tensor, rows: np.ndarray) -> Tensor:
+        return len(rows) * values.softmax(0) @ self._means(rows, values.device)
 
-    def updated(self, values: np.ndarray, rows: np.ndarray, losses: np.ndarray) -> np.ndarray:
-        ids = self.ids[rows]
-        return values + self.eta * np.bincount(ids, losses / np.bincount(ids)[ids], self.count)
+    def updated(self, values: Tensor, rows: np.ndarray, losses: Tensor) -> Tensor:
+        return values + self.eta * self._means(rows, values.device) @ losses
+
+    def _means(self, rows: np.ndarray, device: torch.device) -> Tensor:
+        """The matrix that takes each group's mean. A GPU would scatter the sums in any order."""
+        members = np.arange(self.count)[:, None] == self.ids[rows]
+        return send(torch.from_numpy(members / members.sum(axis=1, keepdims=True).clip(min=1)), device)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, SerializeAsAny, ValidationInfo, field_validator
@@ -40,8 +40,6 @@ _LEAST_ROWS = 30
 # A bias model this close to the baseline's accuracy has learnt the task, and not a shortcut.
 _AS_GOOD = 0.05
 _FEW_STEPS = 200
-_WITHOUT_A_LOSS = {"subtract", "auto", "threshold", "one-embedding", "consistency"}
-_WITHOUT_A_LOSS |= {"clean-rows", "made-rows", "edited-rows"}
 
 
 def _default(key: str) -> Any:
@@ -71,13 +69,15 @@ class SimReg(Method):
     guide: GuideSettings = GuideSettings()
     combine: SerializeAsAny[Method] | None = None
 
+    is_multi_label: ClassVar[bool] = True
+
     @field_validator("combine", mode="before")
     @classmethod
     def _build_combined(cls, value: Any, info: ValidationInfo) -> Method | None:
         method = build_method(value, info)
         if isinstance(method, SimReg):
             raise ValueError("simreg combines with an output-space method, such as poe, and not with itself")
-        if method and method.name in _WITHOUT_A_LOSS:
+        if method and not method.has_loss:
             raise ValueError(f"{method.name} has no loss to combine with")
         return method
 
@@ -149,7 +149,9 @@ class SimReg(Method):
             examples = read_more_rows(task, self.guide.data)
             if len(np.unique(task.gold_of(examples))) < 2:
                 raise InputError(f"method.guide.data: {examples.name} needs two classes or more.")
-        review = partial(check_guide, has_unbiased_rows=self.uses_unbiased_rows)
+        review = (
+            None if task.is_multi_label else partial(check_guide, has_unbiased_rows=self.uses_unbiased_rows)
+        )
         return Stage(
             "guide", self._guide_plan, train=self.guide.train, model=spec, examples=examples, review=review
         )
@@ -184,7 +186,7 @@ class SimReg(Method):
             return np.ones(len(context.task.data.train), dtype=bool)
         if not context.split.biased.any():
             raise InputError(_no_biased_rows(context))
-        return context.split.biased
+        return context.split.biased_rows
 
     def _fixed_weight(self) -> float | None:
         if self.weight != "auto":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -33,6 +33,8 @@ _MUCH_MORE = 2.0
 
 class Subtract(Method):
     strength: float = Field(1.0, gt=0)
+
+    has_loss: ClassVar[bool] = False
 
     def check(self, task: Task, bias: Bias | None) -> None:
         from simreg.bias.overlap_network import OverlapSpec

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
+
 from simreg.methods.base import Method
 from simreg.stages.repairs import MovedThreshold, Repair
 from simreg.verdict import thresholds
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 class Threshold(Method):
     needs_bias: ClassVar[bool] = False
+    is_multi_label: ClassVar[bool] = True
+    has_loss: ClassVar[bool] = False
     default_max_loss: ClassVar[float | None] = USUAL_MAX_LOSS
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
@@ -32,9 +36,13 @@ class Threshold(Method):
         if goal.false_positive_rate is not None:
             # That sets every candidate's threshold, and the baseline's.
             return []
-        moves = (
-            [goal.offsets(choosing)[1]]
-            if goal.metric in HARMS
-            else thresholds.directions(choosing.whole.before)
-        )
+        if goal.metric in HARMS:
+            moves = [goal.offsets(choosing)[1]]
+        elif context.task.is_multi_label:
+            units = zip(np.eye(len(choosing.outputs)), choosing.outputs, strict=True)
+            moves = [
+                unit * (yes - no) for unit, rows in units for no, yes in thresholds.directions(rows.before)
+            ]
+        else:
+            moves = thresholds.directions(choosing.whole.before)
         return [MovedThreshold(baseline, each) for each in moves]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from simreg.console import progress_bar, say_once
 from simreg.data.examples import Examples
+from simreg.data.logits import leads
 from simreg.errors import InputError
 from simreg.models.fast_paths import FastPaths
 from simreg.models.head import has_sigmoids
@@ -83,7 +84,7 @@ def predict_logits(
     scorer = _packed_scorer(model, collator)
     found, is_rough, margin = scored(np.arange(len(rows)), scorer), np.ones(len(rows), bool), _NEAR_TIE
     if world.anywhere(scorer is not None):
-        margins = np.where(np.isfinite(found).all(axis=1), _margins(np.nan_to_num(found), model), 0)
+        margins = leads(np.nan_to_num(found), has_sigmoids(model.config)) * np.isfinite(found).all(axis=1)
         while len(doubtful := np.flatnonzero(is_rough & (margins < margin))):
             exact = scored(doubtful, None)
             # These rows show how far float16 strays in this model.
@@ -102,11 +103,6 @@ def _packed_scorer(model: nn.Module, collator: Collator) -> Scorer | None:
     except Unsupported as reason:
         say_once(f"Scoring is in float32 and without the packed encoder, because {reason}.")
         return None
-
-
-def _margins(logits: np.ndarray, model: Any) -> np.ndarray:
-    """How far each row is from another answer."""
-    return abs(logits).min(axis=1) if has_sigmoids(model.config) else np.ptp(np.sort(logits)[:, -2:], axis=1)
 
 
 def fast_paths_for(model: nn.Module, collator: Collator, frozen: Frozen | None = None) -> FastPaths:

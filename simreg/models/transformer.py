@@ -168,6 +168,8 @@ class TransformerSpec:
             kind = "has one output" if len(self.labels) == 1 else "is a multi-label model"
             problem = f"{kind}, and this needs one output for each of several classes that exclude each other"
             advice = "It works in `simreg predict`, `evaluate`, `swap` and `mend --swap`."
+            if len(self.labels) > 1:
+                advice = "Give it a label column for each output, with `columns: {label: [A, B]}`."
         else:
             return
         raise InputError(f"{self.source} {problem}. {advice}")
@@ -180,9 +182,9 @@ class TransformerSpec:
         say_once(f"{self.source}: {paired(self.trained_labels, labels)}, as `labels` says")
         return replace(self, config=with_labels(self.config, labels), trained_labels=labels)
 
-    def for_training(self, labels: Sequence[str], fields: Sequence[Role]) -> Self:
+    def for_training(self, labels: Sequence[str], fields: Sequence[Role], sigmoids: bool = False) -> Self:
         config = with_labels(self.config, labels)
-        config.problem_type = "single_label_classification"
+        config.problem_type = "multi_label_classification" if sigmoids else "single_label_classification"
         # So that a claim-only model is later shown the claim alone, and a pair model is not shown one text.
         config.simreg_fields = list(fields)
         return replace(self, config=config, fields=tuple(fields), needs_head=False)

@@ -47,9 +47,11 @@ def _warn_if_nothing_chooses(context: Context, sets: Sets) -> None:
                 f"the listed words move the model by under {_LEAST_GAP} points, so there is little to mend."
             )
         return
-    sides = None if goal.metric == "worst_group" else rows.ordinary_and_hard
-    hard = goal.harm_and_price(rows)[0] if goal.metric in HARMS else sides[1] if sides else rows.whole
-    errors = int((~hard.right(hard.before)).sum())
+    errors = 0
+    for each in rows.by_output:
+        sides = None if goal.metric == "worst_group" else each.ordinary_and_hard
+        hard = goal.harm_and_price(each)[0] if goal.metric in HARMS else sides[1] if sides else each.whole
+        errors += int((~hard.right(hard.before)).sum())
     if errors < _LEAST_ERRORS:
         context.warn(
             f"the baseline makes only {count_of(errors, 'error')} that a repair could fix among the rows of "
@@ -98,12 +100,17 @@ def _warn_of_baseline(recipe: Recipe, context: Context) -> None:
         )
     if baseline is None or task.data.is_planted:
         return
-    if context.bias_model and context.bias_model.key == baseline.key:
+    bias, is_weakened = (
+        context.bias_model,
+        any(getattr(recipe.bias, key, None) for key in ("train", "sample")),
+    )
+    is_trained_alike = bias and not is_weakened and bias.spec.identity() == baseline.spec.identity()
+    if bias and (is_trained_alike or bias.key == baseline.key):
         context.warn(
             "the bias model is the baseline itself, so any other model will seem to gain on the "
             "bias-conflicting rows. Weaken it with bias.model or bias.train."
         )
-    if len(task.data.train) >= _LEAST_ROWS_FOR_LINEAR:
+    if len(task.data.train) >= _LEAST_ROWS_FOR_LINEAR and not task.is_multi_label:
         _warn_if_below_linear(context, baseline.logits(task.data.development))
 
 

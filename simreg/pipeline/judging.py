@@ -7,7 +7,7 @@ import numpy as np
 
 from simreg.console import say
 from simreg.data.examples import Examples
-from simreg.data.scoring import Metrics, score
+from simreg.data.scoring import Metrics
 from simreg.data.sheet import Sheet
 from simreg.ranks import world
 from simreg.recipes.schema import Recipe
@@ -15,11 +15,10 @@ from simreg.repair.sets import Sets
 from simreg.settings import development_set
 from simreg.stages.stage import Context
 from simreg.storage.layout import SCORED_STAGES
-from simreg.verdict.answers import Answers, classes_of
 from simreg.verdict.parts import rows_to_label
 from simreg.verdict.rule import Verdict
+from simreg.verdict.scores import PART_METRICS, scores_on
 
-_PART_METRICS = ("accuracy", "balanced_accuracy", "macro_f1")
 _MOST_LABELS_AT_ONCE = 200
 
 
@@ -62,25 +61,27 @@ def baseline_offsets(choice: dict[str, Any]) -> np.ndarray:
     return np.array(choice.get("baseline_offsets", 0.0))
 
 
-def score_stages(context: Context, choice: dict[str, Any], verdict: Verdict | None) -> Metrics:
+def score_stages(context: Context, sets: Sets, choice: dict[str, Any], verdict: Verdict | None) -> Metrics:
+    """Without the rows that were watched in training."""
     task, data = context.task, context.task.data
     metrics: Metrics = {stage: {} for stage in SCORED_STAGES if stage in context.trained}
-    for stage, scores in metrics.items():
-        for name, examples in data.evals.items():
-            logits = context.trained[stage].logits(examples) + (
-                baseline_offsets(choice) if stage == "baseline" else 0
-            )
-            logits, match = classes_of(logits, examples, task.labels, task.has_sigmoids)
-            if not match.is_labelled:
-                scores[name] = {"count": len(examples)}
-                continue
-            scores[name] = score(logits, examples, match, data.groups_of and data.groups_of(examples))
-            if name in context.conflicting and name in data.given_evals:
-                answers, wrong = Answers.of(logits, logits, match), context.conflicting[name]
-                scores[name] |= {"aligned": _part(answers[~wrong]), "conflicting": _part(answers[wrong])}
+    for name, whole in data.evals.items():
+        rows = np.flatnonzero(sets.unchosen(name)) if context.goal.is_watched else np.arange(len(whole))
+        examples = whole if len(rows) == len(whole) else whole.take(rows)
+        groups = data.groups(examples) if data.groups_of else None
+        wrong = (
+            context.conflicting[name][rows]
+            if name in context.conflicting and name in data.given_evals
+            else None
+        )
+        for stage, scores in metrics.items():
+            logits = context.trained[stage].answers(whole, rows)
+            logits = logits + baseline_offsets(choice) if stage == "baseline" else logits
+            scores[name] = scores_on(examples, logits, task.labels, task.has_sigmoids, groups, wrong)
+    for scores in metrics.values():
         for name, forms in data.forms.items() if data.is_planted else ():
             for part, form in (("aligned", forms.ordinary), ("conflicting", forms.hard)):
-                scores[name][part] = {key: scores[form][key] for key in ("count", *_PART_METRICS)}
+                scores[name][part] = {key: scores[form][key] for key in ("count", *PART_METRICS)}
     for key, change in verdict.finding.changes.items() if verdict else ():
         if key.endswith("gap") or key == "flips":
             name, before = development_set(data.evals), change.before or 0
@@ -89,8 +90,3 @@ def score_stages(context: Context, choice: dict[str, Any], verdict: Verdict | No
                 max(before + change.points, 0) / 100,
             )
     return metrics
-
-
-def _part(rows: Answers) -> dict[str, Any]:
-    scores = {metric: rows.score(rows.after, metric) if len(rows) else None for metric in _PART_METRICS}
-    return scores | {"count": len(rows)}

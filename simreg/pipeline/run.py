@@ -32,9 +32,11 @@ from simreg.stages.runner import NotTrained, Runner
 from simreg.stages.stage import Context, Stage
 from simreg.stages.task import Task
 from simreg.stages.trained import Trained, fingerprint, key_of, stages_in
+from simreg.stages.validation import Watched
 from simreg.storage import layout
 from simreg.storage.files import read_json
-from simreg.training.ds_config import DeepSpeedConfig, default_precision
+from simreg.training.ds_config import DeepSpeedConfig, default_precision, has_one_gpu
+from simreg.training.monitors import sections_for
 from simreg.verdict import sentences
 from simreg.verdict.goal import Goal
 from simreg.verdict.rule import Verdict
@@ -74,17 +76,22 @@ class Pipeline:
         task = open_task(recipe, data, allow_code, dict(records[0]["revisions"]) if records else {})
         goal = goal_of(recipe, task)
         shared, own, candidates = _declare(recipe, task, goal)
+        watched = _watched(
+            recipe, task, goal, [*shared, *(x for each in candidates for x in each.stages), *own]
+        )
+        goal = replace(goal, is_watched=watched is not None)
         # That of the run begun here, on any device; or else of one that lends stages; or the device's.
         precision = (
             records[0]["default_precision"]
             if records
             else world.on_first(lambda: default_precision(task.model.width))
         )
-        deepspeed, names = _deepspeed_config(recipe, precision), [each.name for each in (*shared, *own)]
+        began_alone = records[0]["began_alone"] if records else has_one_gpu()
+        deepspeed = _deepspeed_config(recipe, precision, began_alone)
+        names = [each.name for each in (*shared, *own)]
         every_name = {*names, *(stage.name for each in candidates for stage in each.stages)} - {"main"}
-        runner = Runner(
-            task, recipe.train, deepspeed, own_files(folder.path, every_name), [*map(own_files, reuse)]
-        )
+        files, lenders = own_files(folder.path, every_name), [*map(own_files, reuse)]
+        runner = Runner(task, recipe.train, deepspeed, files, lenders, watched=watched)
         for each in candidates:
             runner.check([*shared, *each.stages])
 
@@ -109,6 +116,7 @@ class Pipeline:
         record = {
             "inputs": inputs,
             "default_precision": precision,
+            "began_alone": began_alone,
             "revisions": task.revisions,
             "adopted": runner.adopted,
             "filled": sheet and sheet.digest,
@@ -145,7 +153,7 @@ class Pipeline:
             choice, tried = self._choose(context, sets) if self.candidates else ({}, [])
             has_verdict = "baseline" in runner.trained and not recipe.is_plain
             verdict = judge(recipe, context, judging, choice, self.sheet) if has_verdict else None
-            metrics = score_stages(context, choice, verdict)
+            metrics = score_stages(context, sets, choice, verdict)
             publish(recipe, context, verdict, baseline_offsets(choice))
             world.on_first(lambda: self._finish(context, verdict, metrics, tried))
         return Run.open(folder.path)
@@ -236,6 +244,23 @@ def _declare(recipe: Recipe, task: Task, goal: Goal) -> tuple[list[Stage], list[
     return shared, stages, []
 
 
+def _watched(recipe: Recipe, task: Task, goal: Goal, stages: Sequence[Stage]) -> Watched | None:
+    """The development rows that are scored during training, if any stage asks for that."""
+    plans = [each.declared for each in stages if not each.assemble]
+    if not any(recipe.train.overridden(x.train).is_watched and x.held_out is None for x in plans):
+        return None
+    if recipe.trains_edits:
+        raise InputError(
+            "train.patience and train.eval_steps need labels, which a swap or an ignore has not."
+        )
+    chooses = Sets(task.data, task.labels, replace(goal, is_watched=True), task.has_sigmoids).chooses
+    if not chooses.any():
+        raise InputError(
+            f"{task.data.development.name} has one text, and some must choose while others judge."
+        )
+    return Watched(task, np.flatnonzero(chooses), recipe.metric)
+
+
 def _own_baseline(recipe: Recipe, name: str, task: Task, is_built_on: bool) -> Stage:
     if recipe.trains_edits:
         return Stage.of_classifier("baseline", task.model)
@@ -250,8 +275,9 @@ def _own_baseline(recipe: Recipe, name: str, task: Task, is_built_on: bool) -> S
     return Stage.of_classifier("baseline", spec)
 
 
-def _deepspeed_config(recipe: Recipe, precision: Precision) -> DeepSpeedConfig:
-    deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, precision)
+def _deepspeed_config(recipe: Recipe, precision: Precision, began_alone: bool) -> DeepSpeedConfig:
+    deepspeed = DeepSpeedConfig.open(recipe.deepspeed, recipe.precision, precision, began_alone)
+    deepspeed = replace(deepspeed, monitors=sections_for(recipe.report_to, deepspeed.monitors))
     deepspeed.resolve(recipe.train, world.size())
     if deepspeed.stage == 3 and recipe.method.takes_second_derivative:
         raise InputError(

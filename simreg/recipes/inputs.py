@@ -37,7 +37,7 @@ def read_data(recipe: Recipe, allow_code: bool = False) -> Data:
         as_written = isinstance(recipe.baseline, str)
         data = Data(*read_sets(recipe.data.train, recipe.data.eval, keep=keep, as_written=as_written))
         # Its own classes count for such a model, and `open_task` checks those.
-        for examples in () if as_written else data.evals.values():
+        for examples in () if as_written or data.train.outputs else data.evals.values():
             match_labels(examples, data.train.label_names, owner="the training set")
     for examples in data.evals.values():
         if len(examples.fields) != len(data.train.fields):
@@ -71,6 +71,7 @@ def describe(data: Data) -> None:
         with suppress(InputError):
             if (
                 scoring := data.train.label_names
+                and not data.train.outputs
                 and match_labels(examples, data.train.label_names).describe()
             ):
                 say(f"  {scoring}")
@@ -85,6 +86,11 @@ def open_task(
         raise InputError(
             f"{baseline} may have learnt the rows of {recipe.data.train.path} by heart, so none of them "
             "can judge it. Give rows that it has not seen, with --eval FILE or under data.eval."
+        )
+    if data.train.outputs and recipe.bias and not recipe.bias.is_multi_label:
+        raise InputError(
+            f"bias.kind: {recipe.bias.kind} does not take several labels. Use words, column, partial-input, "
+            "weak-model or saved-model."
         )
     data = recipe.bias.prepare(data) if recipe.bias else data
     settings = recipe.data.max_length, allow_code, recipe.lora, recipe.data.train.labels
@@ -107,9 +113,10 @@ def goal_of(recipe: Recipe, task: Task) -> Goal:
         raise InputError(f"{examples.name} has one row, and some must choose while others judge.")
     if not goal.moves_threshold:
         return goal
-    if len(task.labels) != 2:
+    if len(task.labels) != 2 or task.is_multi_label:
         key = "reduce" if recipe.reduce else "false_positive_rate"
-        raise InputError(f"{key} needs two classes, and the model has {len(task.labels)}.")
+        has = "several labels" if task.is_multi_label else len(task.labels)
+        raise InputError(f"{key} needs two classes, and the model has {has}.")
     output_bias(task.model)
     match, chooses = match_labels(examples, task.labels), Sets(task.data, task.labels, goal).chooses
     goal = replace(goal, positive=positive_output(recipe.positive, match, "positive=NAME", task.gold))

@@ -62,6 +62,7 @@ class Recipe(Settings):
     positive: str | None = None
     deepspeed: str = "zero0"
     precision: Precision | None = None
+    report_to: list[Literal["tensorboard", "wandb", "mlflow"]] = Field(default_factory=list)
     output: str = Field(min_length=1)
 
     @model_validator(mode="before")
@@ -73,6 +74,11 @@ class Recipe(Settings):
                 return value
             return {"model": baseline} | value
         return value
+
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _accept_one_monitor(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
     @field_validator("positive", mode="before")
     @classmethod

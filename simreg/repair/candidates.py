@@ -69,6 +69,11 @@ def candidates_of(method: Method, task: Task, train: Train, bias_stages: Sequenc
         seen[each.name] += 1
         name = f"{each.name}-{seen[each.name]}" if seen[each.name] > 1 else each.name
         try:
+            for part in each.parts if task.is_multi_label else ():
+                if not part.is_multi_label:
+                    raise Inapplicable(
+                        f"The method {part.name} does not take several labels. Use auto, simreg or poe."
+                    )
             candidates.append(Candidate(name, each, each.keyed(each.declare(task, train), bias_stages)))
         except InputError as error:
             if method.is_contest and isinstance(error, Inapplicable):

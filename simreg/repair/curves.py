@@ -1,6 +1,8 @@
 """What else a run could have given, on the rows that judge, for the report to draw."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,17 @@ def share_point(
     share: float, evaluations: Sequence[Evaluation], development: str, goal: Goal
 ) -> dict[str, Any]:
     """It has the run's metric on each set and its hard rows, and under "whole" the one that is limited."""
-    sets = {each.name: each.whole for each in evaluations}
-    sets |= {each.hard_rows: sides[1] for each in evaluations if (sides := each.ordinary_and_hard)}
-    scores, whole = (
-        {name: rows.score(rows.after, goal.metric) for name, rows in sets.items()},
-        sets[development],
-    )
-    return {"share": share, "accuracy": scores, "whole": whole.score(whole.after, goal.cost_metric)}
+    sets = defaultdict(list)
+    for each in (output for evaluation in evaluations for output in evaluation.by_output):
+        sets[each.name].append(each.whole)
+        if sides := each.ordinary_and_hard:
+            sets[each.hard_rows].append(sides[1])
+
+    def score(name: str, metric: str) -> float:
+        return fmean(rows.score(rows.after, metric) for rows in sets[name])
+
+    scores = {name: score(name, goal.metric) for name in sets}
+    return {"share": share, "accuracy": scores, "whole": score(development, goal.cost_metric)}
 
 
 def error_curves(evaluation: Evaluation, goal: Goal) -> Mapping[str, list[list[float]]]:

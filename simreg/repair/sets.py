@@ -55,13 +55,15 @@ class Sets:
     def chooses(self) -> np.ndarray:
         """A mask over the development set. Where labels may be added later, they have no say in it."""
         examples = self.data.development
-        if not self.goal.needs_choice:
+        if not (self.goal.needs_choice or self.goal.is_watched):
             return np.zeros(len(examples), bool)
         if self.goal.metric == "closing":
             strata, fraction = self._words[self.development].astype(bool), _CHOOSING_FRACTION_OF_EDITS
         else:
-            groups, (match, *_) = self._groups(self.development), self._gold[self.development].values()
-            strata, fraction = groups.ids if groups else match.gold_ids, _CHOOSING_FRACTION
+            groups, fraction = self._groups(self.development), _CHOOSING_FRACTION
+            labels = [each.gold_ids for each in self._gold[self.development].values()]
+            keys = np.column_stack([*labels, *([groups.attribute] if groups else [])])
+            strata = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
         # The repeats of a text go where it goes.
         _, firsts, text_of = np.unique(examples.ids, return_index=True, return_inverse=True)
         chosen = np.zeros(len(examples), bool)
@@ -72,6 +74,14 @@ class Sets:
         """A mask, with each text once."""
         is_split = use != "all" and self.data.evals[name].fingerprint == self.data.development.fingerprint
         return self._distinct[name] & (self.chooses == (use == "choosing") if is_split else True)
+
+    def unchosen(self, name: str) -> np.ndarray:
+        """A mask without the rows that choose, and without those that were made from them."""
+        examples, forms = self.data.evals[name], self.data.forms.get(self.development)
+        if forms and name in forms[:2]:
+            return ~self.chooses if forms.sources is None else ~self.chooses[forms.sources]
+        is_split = examples.fingerprint == self.data.development.fingerprint
+        return ~self.chooses if is_split else np.ones(len(examples), bool)
 
     def evaluation(self, name: str, use: Use, before: Logits, after: Logits) -> Evaluation:
         rows, words = self.rows(name, use), self._words.get(name)
@@ -84,7 +94,7 @@ class Sets:
             found = replace(found, forms=(ordinary, hard), form_names=forms[:2])
         elif name in self.conflicting:
             logits = self.bias_logits.get(name)
-            confidence = None if logits is None else softmax(logits[rows], axis=1).max(axis=1)
+            confidence = None if logits is None else softmax(logits[rows], axis=-1).max(axis=-1)
             found = replace(found, conflicting=self.conflicting[name][rows], confidence=confidence)
         return found
 

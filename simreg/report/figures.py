@@ -20,6 +20,12 @@ from simreg.verdict.rule import Verdict
 # Inches. At this width, text in a figure is still readable on a phone.
 WIDTH = 4.6
 _POINTS_ON_A_CURVE = 40
+_CURVES = {
+    "cross_entropy": "cross-entropy",
+    "similarity": "similarity, mean of layers",
+    "validation_score": "score on rows not trained on",
+    "validation_loss": "loss on rows not trained on",
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Picture:
 def training_curves(study: Study, colours: Colours) -> list[Picture]:
     logs = {model.name: model.run.log(model.stage) for model in study.models}
     pictures = []
-    for key, title in (("cross_entropy", "cross-entropy"), ("similarity", "similarity, mean of layers")):
+    for key, title in _CURVES.items():
         curves = {
             name: np.array(points)
             for name, log in logs.items()

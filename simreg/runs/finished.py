@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,11 @@ import numpy as np
 from simreg.bias.base import EDIT_KINDS
 from simreg.console import say
 from simreg.data.examples import Examples
+from simreg.data.logits import decisions, spelt_answers
+from simreg.data.multi_label import NO_LABEL
 from simreg.data.scoring import Metrics
 from simreg.errors import InputError
+from simreg.models.head import has_sigmoids
 from simreg.recipes.inputs import read_data, tidied
 from simreg.recipes.load import validate_recipe
 from simreg.repair.sets import Logits, Sets
@@ -111,6 +115,8 @@ class Run:
             files,
             self.is_planted and planting,
             self.metric,
+            # Rows that were watched in training are not scored.
+            self.metrics["main"][self.development]["count"],
             self.is_named and self.inputs.get("bias", self.bias),
         )
 
@@ -125,7 +131,9 @@ class Run:
 
     @property
     def has_sigmoids(self) -> bool:
-        return len(self.labels) == 1 or self._config.get("problem_type") == "multi_label_classification"
+        return has_sigmoids(
+            SimpleNamespace(problem_type=self._config.get("problem_type"), num_labels=len(self.labels))
+        )
 
     def model(self, stage: str) -> Path:
         return self.folder / (
@@ -198,12 +206,17 @@ class Run:
         return np.array((self.curve or {}).get("baseline_offsets", 0.0))
 
     def right(self, stage: str, data: Data, name: str) -> np.ndarray:
-        logits, match = classes_of(
-            self.logits(stage, data.evals[name]), data.evals[name], self.labels, self.has_sigmoids
-        )
+        """Of several labels, each must be."""
+        examples, logits = data.evals[name], self.logits(stage, data.evals[name])
+        if examples.outputs:
+            return (decisions(logits, sigmoids=True) == examples.multi_hot(self.labels)).all(axis=1)
+        logits, match = classes_of(logits, examples, self.labels, self.has_sigmoids)
         return match.predicted_ids(logits) == match.gold_ids
 
     def answers(self, stage: str, examples: Examples) -> np.ndarray:
+        if examples.outputs:
+            spelt = spelt_answers(self.logits(stage, examples), self.labels, sigmoids=True)
+            return np.array([each or NO_LABEL for each in spelt], object)
         logits, match = classes_of(self.logits(stage, examples), examples, self.labels, self.has_sigmoids)
         return np.array(match.model_labels, object)[logits.argmax(axis=1)]
 
@@ -219,7 +232,8 @@ class Run:
         """The rows of an evaluation set that the bias model gets wrong, where the run can tell."""
         if (self.folder / PARTS_FILE).is_file():
             with np.load(self.folder / PARTS_FILE) as parts:
-                return parts.get(data.evals[name].fingerprint)
+                wrong = parts.get(data.evals[name].fingerprint)
+            return None if wrong is None else wrong.reshape(len(wrong), -1).any(axis=1)
         if "bias" in self.metrics and not self.is_planted:
             return ~self.right("bias", data, name)
         return migration.conflicting_in_file(self.bias, name, data.evals[name], self.labels)

@@ -14,6 +14,7 @@ import numpy as np
 
 from simreg.bias.base import EDIT_KINDS
 from simreg.bias.probabilities import read_probabilities
+from simreg.bias.trained import TrainedBias
 from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
 from simreg.data.names import is_integer
@@ -69,7 +70,7 @@ def upgraded_record(record: Mapping[str, Any]) -> dict[str, Any]:
     )
     inputs = {name: each for name, each in record["inputs"].items() if not any(x in name for x in stale)}
     added = {"default_precision": "fp32", "revisions": {}, "filled": None, "adopted": {}, "began": began}
-    return added | dict(record) | {"inputs": inputs}
+    return added | {"began_alone": False} | dict(record) | {"inputs": inputs}
 
 
 def is_earlier(record: Mapping[str, Any]) -> bool:
@@ -170,6 +171,13 @@ def has_usable_checkpoints(record: Mapping[str, Any]) -> bool:
 def as_begun(recipe: Recipe, record: Mapping[str, Any], allow_code: bool) -> Recipe:
     """With the defaults under which the stored run began, where the recipe leaves them to us."""
     method, stored, began = recipe.method, record["recipe"], record["began"]
+    if began < 5 and "deepspeed" not in recipe.model_fields_set and stored["deepspeed"] == "zero2":
+        # The shipped recipes had it.
+        recipe = recipe.model_copy(update={"deepspeed": "zero2"})
+    if began < 5 and isinstance(recipe.bias, TrainedBias):
+        # A bias model took every row, and all of its epochs.
+        bias = recipe.bias.model_copy(update={"train": {"patience": None} | recipe.bias.train})
+        recipe = recipe.model_copy(update={"bias": bias})
     if began > 3 or stored["method"]["name"] != method.name:
         return with_rows_as_begun(recipe, record)
     then, kept = validate_recipe(stored, allow_code=allow_code).method, dict[str, Any]()

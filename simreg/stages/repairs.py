@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from simreg.data.logits import decisions, leads
+from simreg.models.head import has_sigmoids
 from simreg.storage.layout import LOG_FILE, NOTES
 
 if TYPE_CHECKING:
@@ -73,11 +75,11 @@ class Repair:
     def nearly_exact(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
         """As `interpolated`, but the model itself answers the rows whose answer can change."""
         logits = self.interpolated(share, examples, places)
-        if logits.shape[1] == 1:
-            return self.logits(share, examples, places)
-        start, end = (self.logits(each, examples, places).argmax(axis=1) for each in (0.0, 1.0))
-        leads = np.diff(np.sort(logits, axis=1)[:, -2:])[:, 0]
-        can_change = (start != end) | (leads <= np.quantile(leads, _CLOSE))
+        spec: Any = self.baseline.spec
+        sigmoids = has_sigmoids(spec.config)
+        start, end = (decisions(self.logits(each, examples, places), sigmoids) for each in (0.0, 1.0))
+        closeness = leads(logits, sigmoids)
+        can_change = (start != end).any(axis=1) | (closeness <= np.quantile(closeness, _CLOSE))
         logits[can_change] = self.logits(share, examples, places[can_change])
         return logits
 

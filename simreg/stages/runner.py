@@ -28,9 +28,11 @@ from simreg.regularizer.network import Network
 from simreg.regularizer.packed.batch import Unsupported, about
 from simreg.regularizer.packed.families import describe
 from simreg.settings import FREE_KEYS, Train
+from simreg.stages.multi_label import output_by_output
 from simreg.stages.stage import Assembly, Context, Stage, plan_of
 from simreg.stages.task import Task
 from simreg.stages.trained import Trained, fingerprint, is_whole, key_of, stages_in
+from simreg.stages.validation import Watched
 from simreg.storage.layout import CANDIDATES, CARD_FILE, LOG_FILE, MODEL, NOTES, WORK
 from simreg.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig, import_deepspeed
@@ -65,6 +67,8 @@ class Runner:
     trained: dict[str, Trained] = field(default_factory=dict)
     # For `train.top_layers`. A runner made by `dataclasses.replace` shares it.
     lower_states: RowCache = field(default_factory=RowCache)
+    # For `train.eval_steps` and `train.patience`.
+    watched: Watched | None = None
 
     @property
     def output(self) -> Path:
@@ -81,15 +85,14 @@ class Runner:
             try:
                 for name in set(stage.sources) - models.keys():
                     raise InputError(f"it needs '{name}', and no earlier stage has that name.")
-                own = stage.plan.train if isinstance(stage.plan, Plan) else {}
-                settings = self.settings.overridden({**stage.train, **own})
+                settings = self.settings.overridden(stage.declared.train)
                 self.deepspeed.resolve(settings, world.size())
                 if settings.balance == "groups":
                     self.task.data.groups(self.task.data.train)
                 self._frozen(stage.model or self.task.model, settings)
                 if settings.step == "packed" and not stage.assemble:
                     self._check_packing(stage.model or self.task.model)
-                rows = None if stage.examples is None else stage.examples.fingerprint
+                rows = stage.declared.held_out if stage.examples is None else stage.examples.fingerprint
                 models[stage.name] = fingerprint((stage.model or self.task.model).identity(), rows)
             except InputError as error:
                 raise InputError(f"The {stage.name} stage: {error}") from None
@@ -110,7 +113,7 @@ class Runner:
             plan = replace(plan, start=self.trained[stage.start].folder if stage.start else plan.start)
             if plan.has_labels:
                 plan, examples = (
-                    self._with_every_class(self._weighted(plan, examples)),
+                    self._with_loss(self._weighted(plan, examples), examples),
                     self._edited(examples),
                 )
             trained = self._train(stage, spec, examples, plan)
@@ -135,19 +138,22 @@ class Runner:
         """With the data's own weights. Balance comes last, so that no method's weights count it twice."""
         weights, balance = plan.weights, self.settings.overridden(plan.train).balance
         if "weight" in examples.table.column_names:
-            weights = examples.column("weight").to_numpy() * (1.0 if weights is None else weights)
+            weights = (examples.column("weight").to_numpy() * (1.0 if weights is None else weights.T)).T
         if balance != "none" and plan.sampling is None:
-            ids = self.task.data.groups(examples).ids if balance == "groups" else self.task.gold_of(examples)
-            weights = np.ones(len(ids)) if weights is None else weights
-            totals = np.bincount(ids, weights if plan.rows is None else weights * plan.rows)
-            weights = weights * (totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf))[ids]
+            ids = self.task.gold_of(examples)
+            if balance == "groups":
+                groups = self.task.data.groups(examples)
+                ids = (ids.T * len(groups.attribute_names) + groups.attribute).T
+            weights = _balanced(ids, weights, plan.rows)
         return replace(plan, weights=weights)
 
-    def _with_every_class(self, plan: Plan) -> Plan:
+    def _with_loss(self, plan: Plan, examples: Examples) -> Plan:
         """A class of the user's model that the rows lack stays out of the loss, which would train it away."""
+        criterion = plan.criterion or _cross_entropy
+        if examples.outputs:
+            return output_by_output(plan, criterion, (len(examples), len(examples.outputs)))
         if len(self.task.labels) == len(self.task.data.train.label_names):
             return plan
-        criterion = plan.criterion or _cross_entropy
         offsets = torch.from_numpy(np.where(self.task.has_rows, 0, _RULED_OUT)).float().to(world.device())
         # By its module, the step tells a criterion of ours from a plug-in's, which no graph may freeze.
         shifted = wraps(criterion)(lambda logits, labels, **more: criterion(logits + offsets, labels, **more))
@@ -196,6 +202,8 @@ class Runner:
         settings = self.settings.overridden(plan.train)
         frozen = self._frozen(spec, settings)
         sources = [self.trained[name].key for name in stage.sources]
+        watched = self.watched if plan.held_out is None else Watched(self.task, np.flatnonzero(plan.held_out))
+        watched = watched if settings.is_watched and plan.has_labels else None
         key = fingerprint(
             spec.identity(),
             examples.fingerprint,
@@ -207,6 +215,7 @@ class Runner:
             plan.identity(),
             plan.start and (key_of(plan.start) or self.task.spec(str(plan.start)).identity()),
             (plan.criterion or plan.state) and [stage.depends_on, sources],
+            *([watched.identity()] if watched else []),
         )
         trained = self._place(stage.name, spec, key, settings.token_budget, frozen)
         finished = self._take_finished(trained)
@@ -223,11 +232,20 @@ class Runner:
         batches = Batches(spec.collator(examples), self.task.gold_of(examples), plan)
         if settings.step == "packed" and not isinstance(spec, TransformerSpec):
             settings = settings.overridden({"step": "auto"})
+        validation = watched.validation(spec) if watched else None
         for reads_late in (True, False):
             torch.manual_seed(settings.seed)
             model = spec.build(settings.dropout, plan.start)
             job = Job(
-                stage.name, batches, settings, self.deepspeed, self.files, work, frozen, None, reads_late
+                stage.name,
+                batches,
+                settings,
+                self.deepspeed,
+                self.files,
+                work,
+                frozen,
+                validation,
+                reads_late,
             )
             with suppress(LostDigits):
                 fit(model, job, keep=partial(_save, trained, model, work))
@@ -289,6 +307,17 @@ class Runner:
         self.files.add((work := self.output / WORK / name) / LOG_FILE)
         work.mkdir(parents=True, exist_ok=True)
         return work
+
+
+def _balanced(ids: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None) -> np.ndarray:
+    """Each id has the same weight in all. A second axis is that of several labels."""
+    if ids.ndim > 1:
+        given = (x if x is None else np.broadcast_to(x.T, ids.T.shape) for x in (weights, rows))
+        by_output = ([None] * ids.shape[1] if each is None else each for each in given)
+        return np.column_stack([*map(_balanced, ids.T, *by_output)])
+    weights = np.ones(len(ids)) if weights is None else weights
+    totals = np.bincount(ids, weights if rows is None else weights * rows)
+    return weights * (totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf))[ids]
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

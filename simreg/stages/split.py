@@ -1,10 +1,14 @@
 """The biased examples: those that the bias model gets right with confidence above a threshold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from statistics import fmean
+from typing import Any, Literal
 
 import numpy as np
+
+from simreg.data.labels import is_lopsided
 
 _HISTOGRAM_BINS = 50
 # The guide is "nearly without" a class when its share falls below this part of what it was.
@@ -31,7 +35,15 @@ class Split:
         gold: np.ndarray,
         threshold: float | Literal["auto"],
         allow_for_prior: bool = False,
-    ) -> Self:
+    ) -> "Split":
+        """With several labels, the second axis of both arrays is that of the outputs."""
+        if gold.ndim > 1:
+            outputs = [
+                Split.at(*each, threshold, allow_for_prior or is_lopsided(each[1]))
+                for each in zip(probabilities.swapaxes(0, 1), gold.T, strict=True)
+            ]
+            mean = fmean(each.threshold for each in outputs)
+            return SplitByOutput(probabilities, gold, mean, outputs=outputs)
         factors = _prior_factors(probabilities, gold) if allow_for_prior else None
         cut = (threshold, 0.0)
         if threshold == "auto":
@@ -54,15 +66,20 @@ class Split:
 
     @property
     def gold_probability(self) -> np.ndarray:
-        return self.probabilities[np.arange(len(self.gold)), self.gold]
+        return np.take_along_axis(self.probabilities, self.gold[..., None], axis=-1)[..., 0]
 
     @property
     def correct(self) -> np.ndarray:
-        return self.judged.argmax(axis=1) == self.gold
+        return self.judged.argmax(axis=-1) == self.gold
 
     @property
     def biased(self) -> np.ndarray:
         return self.are_biased(self.correct, self.judged.max(axis=1))
+
+    @property
+    def biased_rows(self) -> np.ndarray:
+        """With several labels, those that are biased in any of them."""
+        return np.any(self.biased.reshape(len(self.gold), -1), axis=1)
 
     def are_biased(self, correct: np.ndarray, confidence: np.ndarray) -> np.ndarray:
         """Which rows of any set are biased. Tied rows are drawn at random, the same ones each time."""
@@ -78,24 +95,51 @@ class Split:
         return np.flatnonzero(after < _STARVED * before).tolist()
 
     def summary(self, labels: tuple[str, ...]) -> dict[str, Any]:
-        confidence, biased, correct = self.judged.max(axis=1), self.biased, self.correct
+        confidence, biased, correct = self.judged.max(axis=-1), self.biased_rows, self.correct
         edges = np.linspace(0, 1, _HISTOGRAM_BINS + 1)
         return {
             "threshold": self.threshold,
             "tied_share": self.tied_share,
             "count": len(biased),
             "biased": int(biased.sum()),
-            "biased_share": {
-                label: float(biased[self.gold == index].mean())
-                for index, label in enumerate(labels)
-                if (self.gold == index).any()
-            },
+            "biased_share": self._biased_fractions(labels),
             "histogram": {
                 "edges": edges.round(6).tolist(),
                 "right": np.histogram(confidence[correct], edges)[0].tolist(),
                 "wrong": np.histogram(confidence[~correct], edges)[0].tolist(),
             },
         }
+
+    def _biased_fractions(self, labels: tuple[str, ...]) -> dict[str, float]:
+        biased = self.biased
+        return {labels[each]: float(biased[self.gold == each].mean()) for each in np.unique(self.gold)}
+
+
+@dataclass(frozen=True)
+class SplitByOutput(Split):
+    """Each of several labels has a split of its own, and the second axis of each array is theirs."""
+
+    outputs: Sequence[Split] = ()
+
+    @cached_property
+    def judged(self) -> np.ndarray:
+        return np.stack([each.judged for each in self.outputs], axis=1)
+
+    def without_prior(self, logits: np.ndarray) -> np.ndarray:
+        return np.stack([each.without_prior(logits[:, at]) for at, each in enumerate(self.outputs)], axis=1)
+
+    def independence_weights(self) -> np.ndarray:
+        return np.column_stack([each.independence_weights() for each in self.outputs])
+
+    @property
+    def biased(self) -> np.ndarray:
+        return np.column_stack([each.biased for each in self.outputs])
+
+    def starved_classes(self) -> list[int]:
+        return [at for at, each in enumerate(self.outputs) if each.starved_classes()]
+
+    def _biased_fractions(self, labels: tuple[str, ...]) -> dict[str, float]:
+        return dict(zip(labels, self.biased.mean(axis=0).tolist(), strict=True))
 
 
 def _scaled(probabilities: np.ndarray, factors: np.ndarray | None) -> np.ndarray:

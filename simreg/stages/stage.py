@@ -67,6 +67,11 @@ class Stage:
         return cls(name, model=spec, assemble=lambda _: Assembly(spec.identity(), save))
 
     @property
+    def declared(self) -> Plan:
+        """What is known of its plan before any training."""
+        return plan_of(self, None) if isinstance(self.plan, Plan) else Plan(train={**self.train})
+
+    @property
     def sources(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.needs, *filter(None, [self.start])]))
 
@@ -101,17 +106,20 @@ class Context:
     @cached_property
     def conflicting(self) -> dict[str, np.ndarray]:
         """The rows of each evaluation set that the bias model gets wrong."""
-        matches = {
-            name: match_labels(self.task.data.evals[name], self.task.labels) for name in self.bias_logits
-        }
         return {
-            name: each.predicted_ids(self.bias_logits[name]) != each.gold_ids
-            for name, each in matches.items()
+            name: ~self.right(each, self.task.data.evals[name]) for name, each in self.bias_logits.items()
         }
+
+    def right(self, logits: np.ndarray, examples: Examples) -> np.ndarray:
+        """For logits of classes. With several labels it has a column for each."""
+        if examples.outputs:
+            return logits.argmax(axis=-1) == self.task.gold_of(examples)
+        match = match_labels(examples, self.task.labels)
+        return match.predicted_ids(logits) == match.gold_ids
 
     def logits(self, stage: str) -> np.ndarray:
         """Those of a stage that this one `needs`, for each training row."""
-        return self.trained[stage].logits(self.task.data.train)
+        return self.task.by_class(self.trained[stage].logits(self.task.data.train))
 
     def warn(self, message: str) -> None:
         """Say it now, and again in the verdict."""

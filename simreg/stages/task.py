@@ -13,8 +13,9 @@ from simreg.data.edits import Edit, edits_in
 from simreg.data.examples import Examples, Role
 from simreg.data.groups import Groups
 from simreg.data.labels import check_pairing, evenly_by_class, match_labels, training_ids
+from simreg.data.logits import no_and_yes
+from simreg.data.multi_label import read_any_labels
 from simreg.data.names import label_key
-from simreg.data.reader import read_examples
 from simreg.data.source import DataSource
 from simreg.data.wording import count_of, listing
 from simreg.errors import InputError
@@ -125,7 +126,7 @@ class Task:
             found.check_classifier(sigmoids=True)
             task._check_pairing(found, [data.development])
             return replace(task, model=found)
-        labels, names = data.train.label_names, tuple[str, ...]()
+        labels, names = data.train.outputs or data.train.label_names, tuple[str, ...]()
         for owner in [found, *([task._open(baseline)] if baseline and baseline != model else [])]:
             ordered = task._in_order_of(owner, keeps_all=baseline is not None)
             if ordered:
@@ -141,6 +142,11 @@ class Task:
     def has_sigmoids(self) -> bool:
         return has_sigmoids(self.model.config)
 
+    @property
+    def is_multi_label(self) -> bool:
+        """Whether it trains on several labels. A model with sigmoids may also be mended without any."""
+        return bool(self.data.train.outputs)
+
     @cached_property
     def kept_edits(self) -> list[Edit]:
         """Those that the model has been mended for."""
@@ -149,6 +155,8 @@ class Task:
     @cached_property
     def has_rows(self) -> np.ndarray:
         """For each label, whether the training set has any."""
+        if self.is_multi_label:
+            return np.any(self.gold, axis=0)
         return np.bincount(self.gold, minlength=len(self.labels)) > 0
 
     @property
@@ -157,16 +165,22 @@ class Task:
 
     @property
     def gold(self) -> np.ndarray:
-        """Each training row's index into `labels`."""
+        """Each training row's index into `labels`, or with several labels its 0 or 1 for each."""
         return self.gold_of(self.data.train)
 
     def gold_of(self, examples: Examples) -> np.ndarray:
+        if examples.outputs:
+            return examples.multi_hot(self.labels)
         keys = [label_key(label) for label in self.labels]
         unknown = [name for name in examples.label_names if label_key(name) not in keys]
         if unknown:
             raise InputError(f"{examples.name} has the label '{unknown[0]}', which the training set lacks.")
         places = np.array([keys.index(label_key(name)) for name in examples.label_names])
         return places[training_ids(examples)]
+
+    def by_class(self, logits: np.ndarray) -> np.ndarray:
+        """The last axis has classes that exclude each other: with several labels, each one's no and yes."""
+        return no_and_yes(logits) if self.is_multi_label else logits
 
     def spec(self, model: str | NewModel | None) -> TransformerSpec:
         """Another model to train on the same labels and texts. None is the run's own, which has its LoRA."""
@@ -179,11 +193,15 @@ class Task:
         """A trained classifier, whose `build` gives outputs in the order of `labels`. By default it reads the
         fields that it was trained on."""
         found = self._open(name)
-        found.check_classifier()
-        spec = found.for_training(self.labels, fields or found.fields)
+        found.check_classifier(sigmoids=self.is_multi_label)
+        if self.is_multi_label and not has_sigmoids(found.config):
+            raise InputError(f"The classes of {name} exclude each other, and the data has several labels.")
+        spec = found.for_training(self.labels, fields or found.fields, self.is_multi_label)
         if not spec.keeps_head or None in spec.trained_outputs:
             advice = "Name them alike in its config.json, or with data.train.labels."
-            if are_numbers(found.labels) and len(found.labels) == len(self.labels):
+            if self.is_multi_label:
+                advice = "Each output needs a label column of its name. --swap and --ignore need none."
+            elif are_numbers(found.labels) and len(found.labels) == len(self.labels):
                 advice = (
                     "List the training set's labels in the model's order, with data.train.labels: [A, B]."
                 )
@@ -215,7 +233,7 @@ class Task:
         model = None
         for examples in sets if own.has_trained_head else ():
             checked = f"{own.source} {examples.fingerprint}"
-            if not examples.label_names or checked in self._said:
+            if not examples.label_names or examples.outputs or checked in self._said:
                 continue
             self._said.add(checked)
             rows = examples.take(evenly_by_class(examples, _ROWS_FOR_PAIRING))
@@ -231,11 +249,13 @@ class Task:
 
         With `keeps_all`, an output for which the data has no class stays in the head.
         """
-        classes, names = self.data.train.label_names, own.trained_labels
-        outputs = outputs_for(names, classes)
+        classes, names = self.data.train.outputs or self.data.train.label_names, own.trained_labels
+        outputs, keeps_all = outputs_for(names, classes), keeps_all and not self.is_multi_label
         if None in outputs or len({*outputs}) < len(classes) or (len(names) > len(classes) and not keeps_all):
             return None
         labels = tuple(classes[outputs.index(at)] if at in outputs else name for at, name in enumerate(names))
+        if self.is_multi_label:
+            return labels, names
         # A run is later scored by the saved names, and a guess may go otherwise on a set that lacks a class.
         agree = all(_scored_alike(examples, names, labels) for examples in self.data.given_evals.values())
         if not agree:
@@ -245,7 +265,7 @@ class Task:
     def _to_train(
         self, found: TransformerSpec, labels: Sequence[str], fields: Sequence[Role]
     ) -> TransformerSpec:
-        spec = found.for_training(labels, fields).separating_pairs()
+        spec = found.for_training(labels, fields, self.is_multi_label).separating_pairs()
         self._say(spec.describe_head())
         return spec
 
@@ -265,7 +285,7 @@ def _scored_alike(examples: Examples, names: Sequence[str], labels: Sequence[str
 
 def read_more_rows(task: Task, source: DataSource) -> Examples:
     """Rows of the user's to train on beside the training set, less those that an evaluation set has too."""
-    examples = task.data.unscored(read_examples(source, default_split="train"))
+    examples = task.data.unscored(read_any_labels(source, task.data.train, default_split="train"))
     if len(examples.fields) != len(task.data.train.fields):
         raise InputError(f"{examples.name} needs as many texts per row as the training set.")
     return examples
@@ -276,11 +296,13 @@ def with_more_rows(task: Task, examples: Examples, more: Examples) -> Examples:
     tables = []
     for part in (examples, more):
         table = part.arrow
-        labels = pa.array(task.labels).take(task.gold_of(part))
+        labels = table["label"] if part.outputs else pa.array(task.labels).take(task.gold_of(part))
         tables.append(table.set_column(table.column_names.index("label"), "label", labels))
     both = pa.concat_tables(tables, promote_options="permissive")
     for place, name in enumerate(both.column_names):
         if both[name].null_count:
             both = both.set_column(place, name, both[name].fill_null(1.0 if name == "weight" else ""))
     name = f"{examples.name} and {more.name}"
-    return Examples.from_arrow(both, name, examples.fields, task.labels, examples.groups)
+    return Examples.from_arrow(
+        both, name, examples.fields, task.labels, examples.groups, outputs=examples.outputs
+    )

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from simreg.console import say
 from simreg.errors import InputError
@@ -28,7 +28,7 @@ class Checkpoints:
         self._files, self._folder = files, folder
         self._newest = world.on_first(self._newest_whole)
 
-    def save(self, engine: Engine, step: int, state: np.ndarray, stopping: Stopping) -> None:
+    def save(self, engine: Engine, step: int, state: Tensor, stopping: Stopping) -> None:
         target = self._folder / f"step-{step:09d}"
         draft = world.on_first(self._files.new_draft)
         try:
@@ -39,7 +39,7 @@ class Checkpoints:
             shutil.rmtree(draft, ignore_errors=True)
             raise
 
-    def restore(self, engine: Engine, initial: np.ndarray, stopping: Stopping) -> tuple[int, np.ndarray]:
+    def restore(self, engine: Engine, initial: Tensor, stopping: Stopping) -> tuple[int, Tensor]:
         """Load the newest whole checkpoint, if there is one. Returns the steps done and the stage's state."""
         newest = self._newest
         if newest is None:
@@ -54,9 +54,9 @@ class Checkpoints:
         stopping.scores = [Score(*each) for each in manifest.get("scores", [])]
         if world.rank() == 0 and _BEST_FILE in manifest["files"]:
             stopping.best = load_without_code(str(newest / _BEST_FILE))
-        return manifest["step"], np.array(manifest.get("state", initial))
+        return manifest["step"], initial.new_tensor(manifest["state"]) if "state" in manifest else initial
 
-    def _finish(self, draft: Path, target: Path, step: int, state: np.ndarray, stopping: Stopping) -> None:
+    def _finish(self, draft: Path, target: Path, step: int, state: Tensor, stopping: Stopping) -> None:
         if stopping.best:
             torch.save(stopping.best, draft / _BEST_FILE)
         manifest = {"step": step, "ranks": world.size(), "state": state.tolist(), "scores": stopping.scores}

@@ -41,7 +41,9 @@ class CollapseWatch:
             np.arange(len(batches.gold)) if batches.plan.rows is None else np.flatnonzero(batches.plan.rows)
         )
         self._rows = np.random.default_rng(0).choice(used, min(len(used), _SAMPLE_ROWS), replace=False)
-        self._is_lopsided = np.bincount(batches.gold[used]).max() >= _MOST_COMMON_CLASS * len(used)
+        gold = batches.gold[used]
+        # Of several labels, one may well be the likeliest in every row.
+        self._is_lopsided = gold.ndim > 1 or np.bincount(gold).max() >= _MOST_COMMON_CLASS * len(used)
         self._feed, self._dtype, self._warmup_steps = batches.collator, dtype, warmup_steps
         self._patience = max(_LASTING_STEPS, _LASTING_SHARE * steps)
         self._since: int | None = None

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
-from importlib.util import find_spec
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, Self
@@ -21,12 +20,11 @@ from simreg.errors import InputError, suggest
 from simreg.models.cpu_products import gains_from_bf16
 from simreg.ranks import world
 from simreg.settings import Precision, Train
+from simreg.training.monitors import MONITORS, Sections
 
 _SHIPPED = files("simreg.ds_configs")
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _SECTIONS = ("bf16", "bfloat16", "fp16", "optimizer", "scheduler", "torch_autocast", "zero_optimization")
-# The monitors' sections, and the package that each needs.
-_MONITORS = {"tensorboard": "tensorboard", "csv_monitor": "csv", "wandb": "wandb", "comet": "comet_ml"}
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 
 
@@ -34,6 +32,10 @@ def default_precision(width: int) -> Precision:
     """For a new run. With bf16 weights, ZeRO-0 would check and clip each gradient in turn, on the host."""
     is_faster = world.gpu_has_bf16() or (world.device().type == "cpu" and gains_from_bf16(width))
     return "bf16-mixed" if is_faster else "fp32"
+
+
+def has_one_gpu() -> bool:
+    return world.device().type == "cuda" and world.size() == 1
 
 
 def shipped_configs() -> list[str]:
@@ -48,11 +50,18 @@ class DeepSpeedConfig:
     entries: dict[str, Any]
     precision: Precision
     # Apart from the entries, since they change nothing that a run computes.
-    monitors: dict[str, dict[str, Any]]
+    monitors: Sections
+    # Whether ZeRO is left out, since one GPU has nobody to share with and would only pay for it.
+    is_alone: bool = False
 
     @classmethod
-    def open(cls, name: str, precision: Precision | None, default: Precision = "fp32") -> Self:
-        """`default` holds where neither the recipe's `precision` nor the file has a word on it."""
+    def open(
+        cls, name: str, precision: Precision | None, default: Precision = "fp32", began_alone: bool = False
+    ) -> Self:
+        """`default` holds where neither the recipe's `precision` nor the file has a word on it.
+
+        A run that `began_alone` on one GPU keeps the precision that it had there.
+        """
         file = _SHIPPED / f"{name}.json" if name in shipped_configs() else Path(name).expanduser()
         if not file.is_file():
             raise InputError(
@@ -68,7 +77,7 @@ class DeepSpeedConfig:
         clipping = entries.get("gradient_clipping", "auto")
         if clipping != "auto" and not (isinstance(clipping, int | float) and clipping >= 0):
             raise InputError(f"{name}: gradient_clipping must be a number, 0 or more, not {clipping!r}.")
-        for key in (*_SECTIONS, *_MONITORS):
+        for key in (*_SECTIONS, *MONITORS):
             if not isinstance(entries.get(key, {}), dict):
                 raise InputError(f"{name}: {key} must be a JSON object, not {entries[key]!r}.")
         if "bfloat16" in entries:
@@ -79,13 +88,18 @@ class DeepSpeedConfig:
             )
         halves: tuple[Precision, ...] = ("bf16", "fp16")
         stated = next((half for half in halves if entries.get(half, {}).get("enabled") is True), None)
+        zero = entries.get("zero_optimization", {})
+        began_alone = began_alone and not _offloads(zero)
         if entries.get(default.removesuffix("-mixed"), {}).get("enabled") is False:
             default = "fp32"
-        elif default == "bf16-mixed" and entries.get("zero_optimization", {}).get("stage") in (1, 2, 3):
+        elif default == "bf16-mixed" and zero.get("stage") in (1, 2, 3) and not began_alone:
             # Sharding is for memory, and there the float32 weights are sharded too.
             default = "bf16"
-        enabled_monitors = _take_monitors(name, entries)
-        return cls(name, entries, precision or stated or default, enabled_monitors)
+        sections = {key: _without_auto(entries.pop(key, {})) for key in MONITORS}
+        enabled_monitors = {key: each for key, each in sections.items() if each.get("enabled")}
+        return cls(
+            name, entries, precision or stated or default, enabled_monitors, began_alone and has_one_gpu()
+        )
 
     @property
     def weights_dtype(self) -> torch.dtype:
@@ -100,7 +114,7 @@ class DeepSpeedConfig:
         stage = self._zero.get("stage", 0)
         if stage not in range(4):
             raise InputError(f"{self.name}: zero_optimization.stage must be 0, 1, 2 or 3, not {stage!r}.")
-        return stage
+        return 0 if self.is_alone else stage
 
     @property
     def _zero(self) -> dict[str, Any]:
@@ -108,6 +122,8 @@ class DeepSpeedConfig:
 
     def resolve(self, settings: Train, ranks: int) -> "EngineConfig":
         entries = copy.deepcopy(self.entries)
+        if self.is_alone:
+            entries.pop("zero_optimization", None)
         for half in ("bf16", "fp16"):
             self._agree(
                 entries.setdefault(half, {}), "enabled", self.precision == half, f"{half}.", "precision"
@@ -146,8 +162,9 @@ class DeepSpeedConfig:
         if not usable.get(self.precision, True):
             choices = " or ".join(name for name, works in usable.items() if works)
             raise InputError(f"DeepSpeed has no {self.precision} on this device. Set precision to {choices}.")
-        with refusals_explained(self.name, config.entries | self.monitors):
-            deepspeed.DeepSpeedConfig(copy.deepcopy(config.entries | self.monitors))
+        entries = config.entries | {key: self.monitors[key] for key in self.monitors.keys() & MONITORS}
+        with refusals_explained(self.name, entries):
+            deepspeed.DeepSpeedConfig(copy.deepcopy(entries))
 
     def _agree(self, section: dict[str, Any], key: str, value: Any, prefix: str, recipe_key: str) -> None:
         if section.get(key, "auto") not in ("auto", value):
@@ -250,14 +267,9 @@ def _dotted(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
         yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else ()
 
 
-def _take_monitors(name: str, entries: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    sections = {key: _without_auto(entries.pop(key, {})) for key in _MONITORS}
-    enabled = {key: section for key, section in sections.items() if section.get("enabled")}
-    for key in enabled:
-        package = _MONITORS[key]
-        if find_spec(package) is None:
-            raise InputError(f"{name} enables {key}, which needs a package. Run: pip install {package}")
-    return enabled
+def _offloads(zero: dict[str, Any]) -> bool:
+    sections = (value for key, value in zero.items() if key.startswith(("offload_", "cpu_offload")))
+    return any(each.get("device", "none") != "none" if isinstance(each, dict) else each for each in sections)
 
 
 def _without_auto(section: dict[str, Any]) -> dict[str, Any]:

@@ -1,12 +1,10 @@
-"""One checked line of measurements per step, in a file and on DeepSpeed's monitors."""
+"""One checked line of measurements per step, in a file and on the monitors."""
 
-import importlib
 import json
 import math
 import resource
 import sys
 import time
-from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +17,7 @@ from simreg.ranks import world
 from simreg.regularizer.owned import Outcome
 from simreg.regularizer.step import REPLAY_ADVICE
 from simreg.training.engine import NonFiniteGradient
+from simreg.training.monitors import Monitors
 
 
 class Entry(NamedTuple):
@@ -41,7 +40,7 @@ class Journal:
     """Reads the steps' results in groups, with one wait for the device, and checks them as it writes them."""
 
     def __init__(
-        self, path: Path, monitors: "Monitors", layers: list[Any], steps_done: int, has_labels: bool = True
+        self, path: Path, monitors: Monitors, layers: list[Any], steps_done: int, has_labels: bool = True
     ) -> None:
         """`layers` are the (model, guide) pairs that the similarities belong to."""
         self._path, self._monitors, self._layers = path, monitors, layers
@@ -82,11 +81,12 @@ class Journal:
             if world.rank() == 0:
                 with self._path.open("a") as file:
                     file.writelines(lines)
+                self._monitors.send()
 
     def _line(self, step: int, values: dict[str, float], similarity: list[float]) -> str:
         if world.rank() == 0:
             names = (f"similarity_{own}_{other}" for own, other in self._layers)
-            self._monitors.write(step, values | dict(zip(names, similarity, strict=False)))
+            self._monitors.note(step, values | dict(zip(names, similarity, strict=False)))
         self.remark = f"{self._shown.replace('_', '-')} {values[self._shown]:.3f}"
         if similarity:
             self.remark += f"  similarity {sum(similarity) / len(similarity):.2f}"
@@ -116,33 +116,3 @@ def peak_memory_bytes() -> int:
     if world.device().type == "cuda":
         return torch.cuda.max_memory_allocated()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-class Monitors:
-    """DeepSpeed's monitors, kept apart from its engine.
-
-    The engine would write to them too, counting in samples, and Weights & Biases drops any point whose count
-    is lower than the last. For the same reason each stage is a run of its own there.
-    """
-
-    def __init__(self, sections: Mapping[str, dict[str, Any]], run: Path, stage: str) -> None:
-        from deepspeed.monitor.config import get_monitor_config
-        from deepspeed.monitor.monitor import MonitorMaster
-
-        places = {
-            name: {"output_path": str(run), "job_name": name} for name in ("tensorboard", "csv_monitor")
-        }
-        config = {name: places.get(name, {}) | section for name, section in sections.items()}
-        self._master, self._stage = MonitorMaster(get_monitor_config(config)), stage
-        self._wandb = importlib.import_module("wandb") if "wandb" in sections and world.rank() == 0 else None
-        if self._wandb:
-            self._wandb.run.name = f"{run.name}/{stage}"
-
-    def write(self, step: int, values: Mapping[str, float]) -> None:
-        self._master.write_events([(f"{self._stage}/{name}", value, step) for name, value in values.items()])
-
-    def close(self) -> None:
-        if self._master.tb_monitor:
-            self._master.tb_monitor.summary_writer.close()
-        if self._wandb:
-            self._wandb.finish()

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-import numpy as np
 from torch import Tensor, nn
 
 from simreg.console import progress_bar, say
@@ -21,7 +20,8 @@ from simreg.storage.layout import LOG_FILE
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch, logits_in_training
 from simreg.training.engine import Engine, NonFiniteGradient
-from simreg.training.journal import Entry, Journal, Monitors
+from simreg.training.journal import Entry, Journal
+from simreg.training.monitors import Monitors
 from simreg.training.objective import Job, Objective
 from simreg.training.schedule import Draw, Schedule, seed_step
 from simreg.training.stopping import Score, Stopping
@@ -49,13 +49,13 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor], str], Non
     collators = dict.fromkeys([job.batches.collator, (job.validation or job.batches).collator])
     used_rows = UsedRows.of(model, [*collators], sparse) if has_fast_paths else None
     watch = CollapseWatch(job.batches, dtype, int(settings.warmup * schedule.steps), schedule.steps)
-    stopping, eval_steps = Stopping(settings.patience), settings.eval_steps or schedule.epoch_steps
+    stopping = Stopping(settings.patience, bool(job.validation and job.validation.by_loss))
+    eval_steps = settings.eval_steps or schedule.epoch_steps
 
     with ExitStack() as stack:
         engine = stack.enter_context(closing(Engine(model, config, settings, schedule.steps)))
         stack.enter_context(fast_products(world.device(), "bf16" in job.deepspeed.precision))
-        initial = job.batches.plan.state.initial if job.batches.plan.state else np.zeros(0)
-        done, state = checkpoints.restore(engine, initial, stopping)
+        done, state = checkpoints.restore(engine, job.batches.initial_state, stopping)
         if done:
             say(f"{job.name}: going on from step {done:,}")
         steps = _Steps(job, engine, objective.regularizer(engine.module))
@@ -94,16 +94,17 @@ def fit(model: nn.Module, job: Job, keep: Callable[[dict[str, Tensor], str], Non
             advance(journal.remark)
             if score:
                 stopping.note(score, engine.weights)
-            if stopping.has_stalled and not is_last:
-                best = (stopping.best_place + 1) * eval_steps
-                say(f"{job.name}: stopped at step {step:,}, and keeps the weights of step {best:,}")
+            if stopping.has_stalled:
                 break
             if not is_last and (ending or saves):
                 checkpoints.save(engine, step, state, stopping)
                 if ending:
                     raise ending
 
-        weights = stopping.best if stopping.patience and stopping.scores else engine.weights()
+        is_best_kept = stopping.patience and stopping.scores
+        if is_best_kept and (best := (stopping.best_place + 1) * eval_steps) < step:
+            say(f"{job.name}: stopped at step {step:,}, and keeps the weights of step {best:,}")
+        weights = stopping.best if is_best_kept else engine.weights()
         if used_rows and weights:
             used_rows.restore(weights)
         world.on_first(lambda: keep(weights, "packed" if steps.regularizer.is_packed else "generic"))
@@ -127,7 +128,7 @@ class _Steps:
                 self._within_memory(done + 1, partial(self.regularizer.prepare, largest))
             self.regularizer.refill(self._batch(draw) for draw in islice(schedule, done) if draw.regularized)
 
-    def take(self, draw: Draw, step: int, state: np.ndarray) -> Outcome:
+    def take(self, draw: Draw, step: int, state: Tensor) -> Outcome:
         def update() -> Outcome:
             seed_step(self._job.settings.seed, step, world.rank())
             batch = self._batch(draw, state=state)

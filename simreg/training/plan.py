@@ -41,15 +41,15 @@ class Regularization:
 
 
 class State(Protocol):
-    """Weights that change from step to step. The loop holds the values, and saves them in checkpoints."""
+    """Weights that change from step to step. The loop holds the values on the device, and saves them."""
 
     @property
     def initial(self) -> np.ndarray: ...
 
-    def weights(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def weights(self, values: Tensor, rows: np.ndarray) -> Tensor:
         """One for each of a step's rows, those of all ranks."""
 
-    def updated(self, values: np.ndarray, rows: np.ndarray, losses: np.ndarray) -> np.ndarray:
+    def updated(self, values: Tensor, rows: np.ndarray, losses: Tensor) -> Tensor:
         """Called once after each step, with each row's cross-entropy."""
 
 
@@ -73,6 +73,8 @@ class Plan:
     sampling: np.ndarray | None = None
     # False where the criterion reads no label, so that a cross-entropy would mean nothing.
     has_labels: bool = True
+    # Rows that it does not train on. Their loss stops it, in place of the development set's score.
+    held_out: np.ndarray | None = None
 
     def identity(self) -> Any:
         """What decides the weights, but for `start`, `train` and the code of the loss."""

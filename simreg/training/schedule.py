@@ -14,6 +14,7 @@ from simreg.models.spec import Collator
 from simreg.ranks import world
 from simreg.settings import Train
 from simreg.training.plan import Plan
+from simreg_kernels.peers import send
 
 GUIDE_INPUTS = "guide_inputs"
 
@@ -99,7 +100,7 @@ class Batches:
     gold: np.ndarray
     plan: Plan
 
-    def __call__(self, draw: Draw, dtype: torch.dtype, state: np.ndarray | None = None) -> dict[str, Any]:
+    def __call__(self, draw: Draw, dtype: torch.dtype, state: torch.Tensor | None = None) -> dict[str, Any]:
         plan, places = self.plan, self._own_places(draw)
         rows = draw.rows[places]
         batch: dict[str, Any] = {
@@ -109,8 +110,9 @@ class Batches:
         if plan.weights is not None:
             batch["weights"] = torch.from_numpy(plan.weights[rows]).float()
         if plan.state:
-            shares = plan.state.weights(plan.state.initial if state is None else state, draw.rows)
-            batch["weights"] = batch.get("weights", 1) * torch.from_numpy(shares[places]).float()
+            found = plan.state.weights(self.initial_state if state is None else state, draw.rows)
+            own = found[_sent(places)].float()
+            batch["weights"] = own * send(batch["weights"], own.device) if "weights" in batch else own
         tables = {name: torch.from_numpy(table[rows]) for name, table in plan.loss_inputs.items()}
         batch["loss_inputs"] = cast(tables, torch.float32)
         if draw.regularized and plan.regularization and plan.regularization.guide_collator:
@@ -131,19 +133,27 @@ class Batches:
                 most[draw.regularized] = count, draw
         return {kind: draw for kind, (_, draw) in most.items()}
 
-    def next_state(self, state: np.ndarray, draw: Draw, logits: torch.Tensor | None) -> np.ndarray:
+    @property
+    def initial_state(self) -> torch.Tensor:
+        return _sent(self.plan.state.initial if self.plan.state else np.zeros(0))
+
+    def next_state(self, state: torch.Tensor, draw: Draw, logits: torch.Tensor | None) -> torch.Tensor:
         """`logits` are this rank's."""
         if self.plan.state is None:
             return state
-        losses, places = torch.zeros(len(draw.rows)), self._own_places(draw)
+        losses, places = torch.zeros(len(draw.rows), device=state.device), self._own_places(draw)
         if logits is not None and len(places):
-            gold = torch.from_numpy(self.gold[draw.rows[places]])
-            losses[places] = F.cross_entropy(logits.float().cpu(), gold, reduction="none")
-        return self.plan.state.updated(state, draw.rows, world.total(losses).double().numpy())
+            gold = _sent(self.gold[draw.rows[places]])
+            losses.index_copy_(0, _sent(places), F.cross_entropy(logits.float(), gold, reduction="none"))
+        return self.plan.state.updated(state, draw.rows, world.total(losses).double())
 
     def _own_places(self, draw: Draw) -> np.ndarray:
         """Dealt out by length, so that the ranks have about equally many tokens."""
         return np.argsort(-self.collator.lengths[draw.rows], kind="stable")[world.rank() :: world.size()]
+
+
+def _sent(values: np.ndarray) -> torch.Tensor:
+    return send(torch.from_numpy(np.ascontiguousarray(values)), world.device())
 
 
 def _read(collator: Collator, rows: np.ndarray) -> dict[str, torch.Tensor]:

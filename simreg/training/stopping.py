@@ -25,6 +25,8 @@ class Validation:
     rows: np.ndarray
     # From the logits of those rows.
     score: Callable[[np.ndarray], Score]
+    # Whether the lowest loss is best, whatever the score.
+    by_loss: bool = False
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Stopping:
     """A checkpoint holds `scores` and `best`, so that a resumed stage stops at the same step."""
 
     patience: int | None
+    by_loss: bool = False
     scores: list[Score] = field(default_factory=list)
     # On the first rank.
     best: dict[str, Tensor] = field(default_factory=dict)
@@ -44,7 +47,8 @@ class Stopping:
 
     @property
     def best_place(self) -> int:
-        return max(range(len(self.scores)), key=lambda at: (self.scores[at].value, -self.scores[at].loss))
+        ranks = [(0 if self.by_loss else value, -loss) for value, loss in self.scores]
+        return ranks.index(max(ranks))
 
     @property
     def has_stalled(self) -> bool:

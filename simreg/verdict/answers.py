@@ -10,6 +10,7 @@ from simreg.data.examples import Examples
 from simreg.data.gold import Gold
 from simreg.data.groups import Groups
 from simreg.data.labels import NO_CLASS, LabelMatch, match_labels, yes_or_no
+from simreg.data.logits import no_and_yes
 from simreg.data.scoring import f1_by_class, recalls
 from simreg.verdict.gap import Copies
 
@@ -116,7 +117,7 @@ def classes_of(
     """Logits of classes that exclude each other. With sigmoids, the labelled output's no and yes."""
     if sigmoids:
         output, outputs = yes_or_no(examples, outputs) if examples.label_names else (0, ("0", "1"))
-        logits = _no_and_yes(logits, output)
+        logits = no_and_yes(logits[:, output])
     return logits, match_labels(examples, outputs)
 
 
@@ -127,13 +128,9 @@ def answers_of(
     if "" in gold:
         return [Answers.of(before, after, gold[""], groups)]
     return [
-        Answers.of(_no_and_yes(before, at), _no_and_yes(after, at), match, groups, output)
+        Answers.of(no_and_yes(before[:, at]), no_and_yes(after[:, at]), match, groups, output)
         for at, (output, match) in enumerate(gold.items())
     ]
-
-
-def _no_and_yes(logits: np.ndarray, output: int) -> np.ndarray:
-    return np.column_stack([np.zeros(len(logits), logits.dtype), logits[:, output]])
 
 
 @dataclass(frozen=True)
@@ -142,7 +139,7 @@ class Evaluation:
 
     name: str
     outputs: Sequence[Answers]
-    # The rows that the bias model gets wrong, and its confidence on each row.
+    # The rows that the bias model gets wrong, and its confidence on each. Several labels have a column each.
     conflicting: np.ndarray | None = None
     confidence: np.ndarray | None = None
     # Rows made from the set's, on which the shortcut is right and wrong by construction, and their names.
@@ -161,7 +158,18 @@ class Evaluation:
 
     @property
     def by_output(self) -> list["Evaluation"]:
-        return [replace(self, outputs=[each]) for each in self.outputs]
+        def column(values: np.ndarray | None, at: int) -> np.ndarray | None:
+            return values if values is None or values.ndim == 1 else values[:, at]
+
+        return [
+            replace(
+                self,
+                outputs=[each],
+                conflicting=column(self.conflicting, at),
+                confidence=column(self.confidence, at),
+            )
+            for at, each in enumerate(self.outputs)
+        ]
 
     @property
     def is_labelled(self) -> bool:
@@ -184,11 +192,12 @@ class Evaluation:
     def shifted(self, before: np.ndarray, after: np.ndarray) -> "Evaluation":
         """With these offsets added to each model's logits."""
 
-        def moved(rows: Answers) -> Answers:
-            return replace(rows, before=rows.before + before, after=rows.after + after)
+        def moved(rows: Answers, at: int = 0) -> Answers:
+            first, second = (no_and_yes(each)[at] if rows.output else each for each in (before, after))
+            return replace(rows, before=rows.before + first, after=rows.after + second)
 
         forms = self.forms and (moved(self.forms[0]), moved(self.forms[1]))
-        return replace(self, outputs=[*map(moved, self.outputs)], forms=forms)
+        return replace(self, outputs=[moved(each, at) for at, each in enumerate(self.outputs)], forms=forms)
 
     @property
     def ordinary_and_hard(self) -> tuple[Answers, Answers] | None:

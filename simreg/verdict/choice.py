@@ -113,13 +113,14 @@ def _point(share: float, evaluation: Evaluation, goal: Goal, is_threshold: bool)
         merit, error = _closed(evaluation)
         merit += _WORTH_OF_A_POINT * max(-cost.high, 0)
     else:
-        cost = -gain(evaluation.whole, goal.cost_metric)
-        is_cheap = is_affordable(cost, goal.max_loss)
-        merit, error = (
-            _harm_cut(evaluation, goal, is_threshold)
-            if goal.metric in HARMS
-            else _merit(evaluation, goal.metric)
-        )
+        costs = [-gain(each, goal.cost_metric) for each in evaluation.outputs]
+        cost = max(costs, key=lambda each: each.points)
+        is_cheap = all(is_affordable(each, goal.max_loss) for each in costs)
+        merits = [
+            _harm_cut(each, goal, is_threshold) if goal.metric in HARMS else _merit(each, goal.metric)
+            for each in evaluation.by_output
+        ]
+        merit, error = np.mean(merits, axis=0).tolist()
     changes = {name: each.change() for name, each in evaluation.copies.items() if name in _KEPT}
     parts = [each for each in parts_of(evaluation, goal) if each.unsettled is None]
     does_harm = has_lost_a_cure(changes) or fallen(parts, goal.max_loss or 0, _CAUTION)

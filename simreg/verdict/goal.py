@@ -28,6 +28,8 @@ class Goal:
     false_positive_rate: float | None = None
     # The output that flags a row.
     positive: int = 1
+    # Whether a stage is scored on development rows while it trains.
+    is_watched: bool = False
 
     @property
     def cost_metric(self) -> str:

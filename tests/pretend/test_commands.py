@@ -108,7 +108,10 @@ def assert_took_the_cards_step(folder, record, card):
     if card == H100:
         # The network for word overlap, and the model that moves away from it.
         assert generic <= {"bias", "main"} and [*steps.values()].count("packed") > 3 * len(generic)
-    assert_waits_at_most(record, 0 if card == H100 else 2)
+        # Only there does the model's own forward run, in which Transformers reads the mask.
+        places = {place for each in record.trainings for step in each for place in step}
+        assert all("hooks" in each or "invariance" in each for each in places) and (generic or not places)
+    assert_waits_at_most(record, 1 if card == H100 else 2)
 
 
 def test_no_command_is_left_out():
@@ -146,6 +149,17 @@ def test_fp16_and_resuming(folder):
     assert all("loss_scale" in each for each in log_of(folder / "half/main"))
     assert read_json(folder / "half/main/simreg/stage.json")["step"] == "generic"
     assert [each["step"] for each in log_of(folder / "run/main")] == [1, 2, 3]
+
+
+def test_one_gpu_never_shards(folder):
+    plain = f"train small.yaml {SHORT} bias=null method=none baseline=false"
+    commands = [f"{plain} deepspeed={each} output={each}" for each in ("zero0", "zero3", "zero2-offload")]
+    (record,) = results_of(run_on, H100, folder, commands)
+    zero0, zero3, offloaded = (
+        (folder / x / "model/model.safetensors").read_bytes() for x in ("zero0", "zero3", "zero2-offload")
+    )
+    assert zero0 == zero3 != offloaded
+    assert [any(steps) for steps in record.trainings] == [False, False, True]
 
 
 ON_A_REAL_GPU = {

@@ -127,7 +127,7 @@ def assert_one_line(outcome, code, *phrases):
     assert all(phrase in last for phrase in phrases), last
 
 
-def _command(arguments, mishaps, on_gpu):
+def _command(arguments, mishaps, on_gpu=False):
     if "precision=fp16" in arguments:
         allow_fp16()
     with ExitStack() as patches:

@@ -7,6 +7,7 @@ import pytest
 from simreg.errors import InputError
 from simreg.settings import Train
 from simreg.training.ds_config import DeepSpeedConfig, shipped_configs
+from simreg.training.monitors import sections_for
 from tests.scale.runs import Run, assert_one_line
 
 
@@ -71,7 +72,6 @@ def test_the_files_own_values_are_kept(tmp_path):
             "DeepSpeed refuses .* zero_optimization.overlap_com",
         ),
         ({"compile": {"disable": False}}, "DeepSpeed refuses .* compile.disable"),
-        ({"comet": {"enabled": True}}, "pip install comet_ml"),
         ({"gradient_clipping": "1.0"}, "must be a number"),
         ("", "one JSON object"),
         ("[1, 2]", "one JSON object"),
@@ -87,3 +87,8 @@ def test_gradients_under_zero3_are_refused_at_start_up(tmp_path):
     run = Run(tmp_path, "deepspeed=zero3", "method.target=gradients")
     assert_one_line(run.attempt(), 2, "zero2")
     assert not run.output.exists()
+
+
+def test_a_monitor_needs_its_package():
+    with pytest.raises(InputError, match="pip install comet_ml"):
+        sections_for([], {"comet": {"enabled": True}})

@@ -23,7 +23,7 @@ def claim(run):
 
 
 def claim_in(folder, run):
-    record = {"inputs": {}, "filled": None, "revisions": {}, "adopted": {}, "default_precision": "fp32"}
+    record = {"inputs": {}, "filled": None, "revisions": {}, "adopted": {}, "default_precision": "fp32", "began_alone": False}
     return folder.claim(own_files(run.output), load_recipe(run.arguments[0]), record, False, None)
 
 
@@ -126,10 +126,29 @@ def test_the_record_the_log_and_the_monitors(tmp_path):
     assert ["log", 8, {"main/cross_entropy": log[7]["cross_entropy"]}] in of_main
 
 
-def test_tensorboard(tmp_path):
+def keep_the_logs_here(folder, *_, **__):
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
+    os.environ.update(MLFLOW_TRACKING_URI=(folder / "mlflow").as_uri(), MLFLOW_ALLOW_FILE_STORE="true")
+    os.environ.update({f"WANDB_{kind}DIR": str(folder) for kind in ("", "CACHE_", "CONFIG_", "DATA_")})
+
+
+def test_report_to(tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    (tmp_path / "monitored.json").write_text('{"tensorboard": {"enabled": true}}')
-    run = Run(tmp_path, f"deepspeed={tmp_path / 'monitored.json'}", "train.max_steps=3")
-    run.finish()
+    run = Run(tmp_path, "train.max_steps=3", "method=none", "bias=null", "train.eval_steps=2", ranks=2)
+    here = [
+        Mishap("simreg.ranks.world.join", 1, partial(keep_the_logs_here, tmp_path), rank) for rank in (0, 1)
+    ]
+    assert run.attempt("output=" + str(tmp_path / "quiet"), mishaps=here).code == 0
+    assert not [each for name in ("wandb", "mlflow", "tensorboard") for each in tmp_path.rglob(name)]
+
+    outcome = run.attempt("report_to=[tensorboard, wandb, mlflow]", mishaps=here)
+    assert outcome.code == 0, outcome.output
+    expected = pytest.approx([line["cross_entropy"] for line in run.log()])
     points = reader.EventAccumulator(str(run.output / "tensorboard")).Reload().Scalars("main/cross_entropy")
-    assert [point.value for point in points] == pytest.approx([line["cross_entropy"] for line in run.log()])
+    assert [point.value for point in points] == expected
+    (history,) = tmp_path.glob("mlflow/*/*/metrics/main/cross_entropy")
+    assert [float(line.split()[1]) for line in history.read_text().splitlines()] == expected
+    (store,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert all(repr(line["cross_entropy"]).encode() in store.read_bytes() for line in run.log())
+    assert b"main/validation_score" in store.read_bytes()
+    assert "has finished already" in run.finish()
