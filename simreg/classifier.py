@@ -23,24 +23,14 @@ from simreg.models.hub import located
 from simreg.models.pretrained import Checkpoint
 from simreg.models.spec import ModelSpec, predict_logits
 from simreg.models.transformer import TransformerSpec
-from simreg.stages.trained import Trained
-from simreg.storage.files import read_json, write_json
-from simreg.storage.layout import NOTES, SUBTRACT_FILE
+from simreg.storage.files import read_json
+from simreg.storage.layout import SUBTRACT_FILE
 
-BASELINE, _BIAS, _WORD_VECTORS = "baseline", "bias", "word-vectors"
+BASELINE, BIAS, WORD_VECTORS = "baseline", "bias", "word-vectors"
 
 
 def subtracted(baseline: np.ndarray, bias: np.ndarray, strength: float) -> np.ndarray:
     return log_softmax(baseline, axis=1) - strength * log_softmax(bias, axis=1)
-
-
-def save_subtraction(baseline: Trained, bias: Trained, strength: float, folder: Path) -> None:
-    for name, model in ((BASELINE, baseline), (_BIAS, bias)):
-        model.files.copy(model.folder, folder / name, leaving_out=[f"{NOTES}/*"])
-    if isinstance(bias.spec, OverlapSpec):
-        source = bias.spec.untrained_model()
-        bias.spec.embedder.save(source, source.state_dict(), folder / _WORD_VECTORS)
-    write_json(folder / SUBTRACT_FILE, {"strength": strength})
 
 
 @dataclass(frozen=True)
@@ -51,13 +41,13 @@ class SubtractedBias:
     allow_code: bool
 
     def taken_off(self, logits: np.ndarray, examples: Examples) -> np.ndarray:
-        is_overlap = (self.folder / _WORD_VECTORS).is_dir()
-        source = self.folder / (_WORD_VECTORS if is_overlap else _BIAS)
+        is_overlap = (self.folder / WORD_VECTORS).is_dir()
+        source = self.folder / (WORD_VECTORS if is_overlap else BIAS)
         found = TransformerSpec.open(str(source), examples, allow_code=self.allow_code)
         spec: ModelSpec = OverlapSpec(found) if is_overlap else found
-        model, collator = spec.build(None, self.folder / _BIAS), spec.collator(examples)
+        model, collator = spec.build(None, self.folder / BIAS), spec.collator(examples)
         strength = read_json(self.folder / SUBTRACT_FILE)["strength"]
-        return subtracted(logits, predict_logits(model, collator, logits.shape[1], _BIAS), strength)
+        return subtracted(logits, predict_logits(model, collator, logits.shape[1], BIAS), strength)
 
 
 @dataclass(frozen=True)

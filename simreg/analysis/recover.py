@@ -16,7 +16,6 @@ from simreg.data.source import DataSource
 from simreg.errors import InputError
 from simreg.models.last_layer import last_layer_inputs
 from simreg.models.transformer import TransformerSpec
-from simreg.runs.finished import Run, every_run_in, models_in
 from simreg.stages.task import Data
 
 # A weak penalty: the new layer is meant to use whatever the features offer.
@@ -83,14 +82,6 @@ class Retrainer:
             self._outcomes[key] = self._retrain(self.open(model))
         return self._outcomes[key]
 
-    def of_run(self, run: Run) -> Recoveries:
-        """By stage: the baseline, as a control, and the main model."""
-        wanted = ("baseline", "main") if run.is_one_model else ("baseline",)
-        stages = [stage for stage in wanted if stage in run.metrics]
-        found = {stage: self.outcomes(str(run.model(stage)), run.model_key(stage)) for stage in stages}
-        parts = run.parts(self.data)
-        return {stage: recoveries(each, found.get("baseline"), parts) for stage, each in found.items()}
-
     def _retrain(self, spec: TransformerSpec) -> dict[str, Outcome]:
         read = partial(last_layer_inputs, spec.build(None), classes=len(spec.labels), name=spec.source)
         _, features, _ = read(spec.collator(self.train))
@@ -117,31 +108,6 @@ def recoveries(
         )
         for part, (name, rows) in parts.items()
     }
-
-
-def recover_runs(paths: Sequence[str], most_rows: int, seed: int, allow_code: bool) -> Recoveries:
-    """Each run's models are refitted and scored on that run's own data."""
-    runs = every_run_in(paths, " For a model, give --train DATA and --eval DATA.")
-    retrainers = {
-        key: Retrainer(run.read_data(allow_code), most_rows, seed, allow_code)
-        for key, run in {run.data_key: run for run in runs}.items()
-    }
-    results = {
-        str(run.model(stage)): sets
-        for run in runs
-        for stage, sets in retrainers[run.data_key].of_run(run).items()
-    }
-    return {model: results[model] for model in models_in(paths)}
-
-
-def recover_models(paths: Sequence[str], baseline: str | None, retrainer: Retrainer) -> Recoveries:
-    baselines = [baseline] if baseline else []
-    models = models_in([*baselines, *paths])
-    for model in (*baselines, *models):
-        retrainer.open(model)
-    before = retrainer.outcomes(baseline) if baseline else None
-    parts = {name: (name, np.ones(len(each), dtype=bool)) for name, each in retrainer.data.evals.items()}
-    return {model: recoveries(retrainer.outcomes(model), before, parts) for model in models}
 
 
 def read_sets(train: DataSource, evals: Sequence[DataSource]) -> Data:

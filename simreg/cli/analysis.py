@@ -193,8 +193,9 @@ def recover(
         )
 
     from simreg.analysis.figures import plot_recovery
-    from simreg.analysis.recover import Recoveries, Retrainer, read_sets, recover_models, recover_runs
+    from simreg.analysis.recover import Recoveries, Retrainer, read_sets
     from simreg.plots import save_figure
+    from simreg.runs.recovery import recover_models, recover_runs
     from simreg.tables import percent, print_table
     from simreg.verdict.estimate import signed
 

@@ -17,6 +17,8 @@ from simreg.methods.base import Method
 from simreg.settings import Train
 from simreg.stages.repairs import Preview, Repair
 from simreg.stages.stage import Context, Stage
+from simreg.storage.files import write_json
+from simreg.storage.layout import NOTES, SUBTRACT_FILE
 from simreg.training.plan import Plan
 
 if TYPE_CHECKING:
@@ -84,9 +86,15 @@ class TwoModels(Repair):
         return ["subtract", self.baseline.key, self._bias.key, self._strength]
 
     def save(self, share: float, folder: Path) -> None:
-        from simreg.classifier import save_subtraction
+        from simreg.bias.overlap_network import OverlapSpec
+        from simreg.classifier import BASELINE, BIAS, WORD_VECTORS
 
-        save_subtraction(self.baseline, self._bias, share * self._strength, folder)
+        for name, model in ((BASELINE, self.baseline), (BIAS, self._bias)):
+            model.files.copy(model.folder, folder / name, leaving_out=[f"{NOTES}/*"])
+        if isinstance(spec := self._bias.spec, OverlapSpec):
+            source = spec.untrained_model()
+            spec.embedder.save(source, source.state_dict(), folder / WORD_VECTORS)
+        write_json(folder / SUBTRACT_FILE, {"strength": share * self._strength})
 
     def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
         from simreg.classifier import subtracted

@@ -22,6 +22,7 @@ from simreg.report.answer import Answer
 from simreg.report.figures import WIDTH, Picture, plot_compression_against_accuracy
 from simreg.report.scores import scores_of
 from simreg.report.study import Model, Study
+from simreg.runs.recovery import recover_run
 
 HEATMAP_ROWS, PROBE_ROWS, RECOVERY_ROWS = 1000, 2000, 5000
 PROBE_SEEDS = (0, 1, 2, 3, 4)
@@ -140,7 +141,7 @@ def run_recoveries(study: Study, answer: Answer) -> Recoveries:
     found: dict[Model, dict[str, Recovery]] = {}
     for main in study.mains:
         say(f"recovery: {main.name}")
-        for stage, sets in retrainer.of_run(main.run).items():
+        for stage, sets in recover_run(main.run, retrainer).items():
             found.setdefault(main if stage == "main" else study.stage_of(main, stage) or main, sets)
     names = [str(part) for part in answer.focus.pair]
     if not all(name in sets for name in names for sets in found.values()):

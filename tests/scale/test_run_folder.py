@@ -23,7 +23,14 @@ def claim(run):
 
 
 def claim_in(folder, run):
-    record = {"inputs": {}, "filled": None, "revisions": {}, "adopted": {}, "default_precision": "fp32", "began_alone": False}
+    record = {
+        "inputs": {},
+        "filled": None,
+        "revisions": {},
+        "adopted": {},
+        "default_precision": "fp32",
+        "began_alone": False,
+    }
     return folder.claim(own_files(run.output), load_recipe(run.arguments[0]), record, False, None)
 
 
