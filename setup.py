@@ -8,9 +8,9 @@ setup(
     package_dir={"simreg_kernels": "kernels/simreg_kernels"},
     package_data={
         "": ["py.typed"],
-        "simreg.recipes": ["*.yaml"],
+        "simreg.runs.recipes": ["*.yaml"],
         "simreg.report": ["*.jinja", "*.css"],
-        "simreg.ds_configs": ["*.json"],
+        "simreg.training.ds_configs": ["*.json"],
     },
     install_requires=["torch>=2.11,<3", "triton>=3.6,<4; platform_system == 'Linux'"],
     extras_require={

@@ -3,7 +3,7 @@
 import sys
 
 from simreg.cli.main import main
-from simreg.ranks.signals import stop_with_the_launcher
+from simreg.support.ranks.signals import stop_with_the_launcher
 
 if __name__ == "__main__":
     stop_with_the_launcher()

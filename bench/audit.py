@@ -45,9 +45,9 @@ def measure(path: Path, flags: list[str]) -> tuple[float, float, float]:
     """Seconds for the imports, seconds for the audit with its reading, and peak GiB."""
     start = time.process_time()
     command = import_module("simreg.cli.main")
-    import_module("simreg.audit.api")
+    import_module("simreg.diagnosis.audit.api")
     if "--phrases-only" not in flags:
-        import_module("simreg.audit.cheap_models")
+        import_module("simreg.diagnosis.audit.cheap_models")
     imported = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.redirect_stderr(io.StringIO()):
         assert command.main(["audit", str(path), "--json", *flags]) == 0

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from simreg.accumulator import SimilarityAccumulator
     from simreg.api.result import open_run
     from simreg.api.scanning import scan, swap
     from simreg.api.training import debias
-    from simreg.audit.api import find_shortcuts
-    from simreg.loss import SimilarityLoss, cka, coscor
-    from simreg.regularizer import Guide, Regularizer, StepStats
+    from simreg.diagnosis.audit.api import find_shortcuts
+    from simreg.step import Guide, Regularizer, StepStats
+    from simreg.step.accumulator import SimilarityAccumulator
+    from simreg.step.loss import SimilarityLoss, cka, coscor
 
 __all__ = [
     "Guide",
@@ -29,18 +29,18 @@ __all__ = [
 
 # Resolved on first use, so that commands which need no torch start at once.
 _MODULE_OF = {
-    "SimilarityAccumulator": "accumulator",
-    "SimilarityLoss": "loss",
-    "cka": "loss",
-    "coscor": "loss",
-    "find_shortcuts": "audit.api",
+    "SimilarityAccumulator": "step",
+    "SimilarityLoss": "step",
+    "cka": "step",
+    "coscor": "step",
+    "find_shortcuts": "diagnosis.audit.api",
     "debias": "api.training",
     "open_run": "api.result",
     "scan": "api.scanning",
     "swap": "api.scanning",
-    "Guide": "regularizer",
-    "Regularizer": "regularizer",
-    "StepStats": "regularizer",
+    "Guide": "step",
+    "Regularizer": "step",
+    "StepStats": "step",
 }
 
 

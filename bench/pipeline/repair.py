@@ -18,8 +18,8 @@ from simreg.runs.finished import Run
 
 # None of these calls another. Training counts its checks, starting the engine and saving.
 _WORK = {
-    "simreg.stages.runner.fit": lambda _, job: f"training the {job.name} model",
-    "simreg.stages.trained.predict_logits": lambda *_: "scoring",
+    "simreg.training.stages.runner.fit": lambda _, job: f"training the {job.name} model",
+    "simreg.training.stages.trained.predict_logits": lambda *_: "scoring",
     "simreg.models.transformer.TokenCollator": lambda *_: "tokenizing",
     "simreg.report.page.write_quick_report": lambda *_: "the report",
 }

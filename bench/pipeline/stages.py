@@ -10,12 +10,12 @@ import numpy as np
 
 from bench.loss.machine import describe
 from bench.pipeline.scoring import read_pairs
-from simreg.ranks import world
-from simreg.settings import Train
-from simreg.stages.runner import Runner
-from simreg.stages.task import Data, Task
+from simreg.support.ranks import world
+from simreg.support.settings import Train
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan, Regularization
+from simreg.training.stages.runner import Runner
+from simreg.training.stages.task import Data, Task
 
 _BATCH, _EPOCHS = 64, 3
 

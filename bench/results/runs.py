@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simreg.pipeline.run import Pipeline
-from simreg.recipes.load import load_recipe
 from simreg.runs.finished import Run
+from simreg.runs.pipeline.run import Pipeline
+from simreg.runs.recipes.load import load_recipe
 from simreg.verdict.estimate import Seeds
 
 _SECONDS_FILE = "cpu-seconds.txt"

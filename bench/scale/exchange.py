@@ -14,8 +14,8 @@ import torch
 from transformers import BertConfig, BertForSequenceClassification
 
 from simreg import Regularizer
-from simreg.ranks import world
-from simreg.settings import Train
+from simreg.support.ranks import world
+from simreg.support.settings import Train
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.engine import Engine
 from tests.scale.processes import results_of

@@ -13,9 +13,9 @@ import torch
 
 from bench.step.trainer import seconds_a_step
 from bench.step.workload import SHAPES, TARGETS
-from simreg.regularizer.packed.graphs import Graphs
-from simreg.regularizer.packed.runner import Runner
-from simreg.regularizer.packed.step import Step
+from simreg.step.packed.graphs import Graphs
+from simreg.step.packed.runner import Runner
+from simreg.step.packed.step import Step
 
 SHAPE, STEPS = SHAPES["base"]._replace(width=4, heads=1, vocabulary=100), 400
 
@@ -41,7 +41,7 @@ def idle_graphs() -> Iterator[None]:
         stack.enter_context(mock.patch.object(Runner, "__init__", with_graphs))
         stack.enter_context(mock.patch.object(Step, "take_effects", lambda _: torch.zeros(1)))
         # One graph for every batch, since a capture here computes and a GPU's does not.
-        stack.enter_context(mock.patch("simreg.regularizer.packed.batch.ROW_MULTIPLE", 3584))
+        stack.enter_context(mock.patch("simreg.step.packed.batch.ROW_MULTIPLE", 3584))
         stack.enter_context(mock.patch("simreg.training.loop._works_behind", lambda: True))
         # The watch for a collapse launches as many operations on any sample.
         stack.enter_context(mock.patch("simreg.training.collapse._SAMPLE_ROWS", 2))

@@ -20,8 +20,8 @@ from torch.utils._pytree import tree_leaves
 from transformers.initialization import no_init_weights
 
 from bench.step.workload import SHAPES, Batch, Shape, build_batch, build_model
-from simreg.regularizer.owned import OwnedRegularizer
-from simreg.regularizer.packed.runner import Runner
+from simreg.step.owned import OwnedRegularizer
+from simreg.step.packed.runner import Runner
 from simreg_kernels import triton_backend
 
 _META, _BATCHES = torch.device("meta"), 20

@@ -13,9 +13,9 @@ from bench.step.workload import CLASSES, Shape, build_model, config_of, draw_len
 from simreg.data.examples import Examples
 from simreg.models.tokenizer import new_tokenizer
 from simreg.models.tokens import TokenCollator
-from simreg.ranks import world
-from simreg.settings import Precision, Train
-from simreg.storage.own_files import OwnFiles
+from simreg.support.ranks import world
+from simreg.support.settings import Precision, Train
+from simreg.support.storage.own_files import OwnFiles
 from simreg.training import loop
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.journal import Journal

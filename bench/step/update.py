@@ -6,8 +6,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import BertConfig, BertForSequenceClassification
 
-from simreg.ranks import world
-from simreg.settings import Precision, Train
+from simreg.support.ranks import world
+from simreg.support.settings import Precision, Train
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.engine import Engine
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from simreg.regularizer.layers import default_layers
+from simreg.step.layers import default_layers
 
 Batch = dict[str, Tensor]
 CLASSES = 3

@@ -1,4 +1,4 @@
-"""SimReg from Python. `simreg.debias` and `simreg.open_run` lead here."""
+"""SimReg from Python: the typed functions behind `simreg.debias`, `simreg.open_run` and the commands."""
 
 from simreg.errors import require_posix
 

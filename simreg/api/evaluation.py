@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from simreg.classifier import Classifier, open_classifier, read_labelled
-from simreg.console import say
 from simreg.data.edits import Ignore, entries_by_row
 from simreg.data.examples import ROLES, Examples
 from simreg.data.gold import Gold, distinct_rows, filled, gold_of
@@ -17,8 +15,10 @@ from simreg.data.labels import LabelMatch, check_pairing, class_key, positive_ou
 from simreg.data.sheet import Sheet
 from simreg.data.source import DataSource
 from simreg.data.word_list import GivenWords, read_words
-from simreg.data.wording import count_of, listing, printable
 from simreg.errors import InputError
+from simreg.models.classifier import Classifier, open_classifier, read_labelled
+from simreg.support.console import say
+from simreg.support.wording import count_of, listing, printable
 from simreg.verdict.answers import Evaluation, answers_of, classes_of
 from simreg.verdict.finding import measure
 from simreg.verdict.goal import HARMS, USUAL_MAX_LOSS, Goal

@@ -6,25 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from simreg.audit.api import find_shortcuts
-from simreg.audit.recipe import NEW_WEAK_MODEL, as_written, bias_section
-from simreg.audit.verdict import seen_in_words, shortcuts
 from simreg.bias.base import EDIT_KINDS
-from simreg.classifier import is_two_models
-from simreg.console import say
 from simreg.data.edits import Swap
 from simreg.data.scoring import TINY_GROUP
 from simreg.data.source import source_of
-from simreg.data.wording import count_of, excerpt
+from simreg.diagnosis.audit.api import find_shortcuts
+from simreg.diagnosis.audit.recipe import NEW_WEAK_MODEL, as_written, bias_section
+from simreg.diagnosis.audit.verdict import seen_in_words, shortcuts
 from simreg.errors import InputError
+from simreg.methods.contest.sets import Sets
+from simreg.models.classifier import is_two_models
 from simreg.models.head import has_sigmoids, labels_of, with_stated_labels
 from simreg.models.hub import located
 from simreg.models.pretrained import Checkpoint, skeleton
 from simreg.models.spec import fast_paths_for, logits_of
 from simreg.models.stack import stack_of
-from simreg.pipeline.run import Pipeline
-from simreg.ranks import world
-from simreg.repair.sets import Sets
+from simreg.runs.pipeline.run import Pipeline
+from simreg.support.console import say
+from simreg.support.ranks import world
+from simreg.support.wording import count_of, excerpt
 from simreg.verdict.goal import USUAL_MAX_LOSS
 
 _STEPS, _SWAP_STEPS, _BATCH = 200, 120, 32

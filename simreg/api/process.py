@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 import transformers
 
-from simreg.ranks import world
+from simreg.support.ranks import world
 
 
 @contextmanager

@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 
 from simreg.api.process import left_as_found
-from simreg.classifier import predictions
 from simreg.data.selection import EVERY_ROW
 from simreg.data.source import source_of
+from simreg.models.classifier import predictions
 from simreg.report.chapter import Chapter
 from simreg.report.page import excerpt_html, write_page
 from simreg.runs.finished import Run
 from simreg.runs.folder import writing_report
-from simreg.storage.layout import REPORT_FILE
+from simreg.support.storage.layout import REPORT_FILE
 from simreg.verdict.sentences import to_json
 
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from simreg.api.process import left_as_found
 from simreg.api.result import Entries
-from simreg.classifier import open_classifier
 from simreg.data.edits import edits_in, edits_of
 from simreg.data.reader import read_and_describe
 from simreg.data.source import DataSource, source_of
 from simreg.data.word_list import GivenWords
+from simreg.diagnosis.scanning.phrases import Leaning, Scanner
+from simreg.diagnosis.scanning.swap import Swapped, answer_copies
 from simreg.errors import InputError
+from simreg.models.classifier import open_classifier
 from simreg.report import scanning as pages
-from simreg.scanning.phrases import Leaning, Scanner
-from simreg.scanning.swap import Swapped, answer_copies
 from simreg.verdict.phrasing import quoted
 
 

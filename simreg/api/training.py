@@ -13,20 +13,20 @@ import yaml
 from simreg.api.mending import announce, mending_recipe, with_outputs_of
 from simreg.api.process import left_as_found
 from simreg.api.result import FinishedRun
-from simreg.audit.recipe import as_written, holdout_share, is_development
 from simreg.bias.base import EDIT_KINDS
 from simreg.data.formats.arrow import keep_table
 from simreg.data.multi_label import read_any_labels
 from simreg.data.reader import reading_once
 from simreg.data.source import DataSource, InMemory, source_of
 from simreg.data.word_list import GivenWords
+from simreg.diagnosis.audit.recipe import as_written, holdout_share, is_development
 from simreg.errors import InputError
-from simreg.pipeline.run import Pipeline
-from simreg.ranks import world
-from simreg.recipes.load import validate_recipe
 from simreg.report import page
 from simreg.runs.finished import Run
-from simreg.storage.layout import TABLES
+from simreg.runs.pipeline.run import Pipeline
+from simreg.runs.recipes.load import validate_recipe
+from simreg.support.ranks import world
+from simreg.support.storage.layout import TABLES
 
 _HOLDOUT, _UNLABELLED_HOLDOUT = 0.1, 0.4
 

@@ -9,19 +9,19 @@ import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
-from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.labels import is_lopsided
 from simreg.errors import InputError
-from simreg.settings import Settings, Train
-from simreg.stages.split import Split
-from simreg.stages.stage import Stage
+from simreg.support.console import say
+from simreg.support.settings import Settings, Train
+from simreg.training.stages.split import Split
+from simreg.training.stages.stage import Stage
 
 if TYPE_CHECKING:
     from simreg.models.spec import ModelSpec
-    from simreg.stages.stage import Context
-    from simreg.stages.task import Data, Task
-    from simreg.stages.trained import Trained
+    from simreg.training.stages.stage import Context
+    from simreg.training.stages.task import Data, Task
+    from simreg.training.stages.trained import Trained
 
 SHIPPED = {
     "synthetic": "simreg.bias.synthetic:Synthetic",

@@ -12,11 +12,11 @@ import numpy as np
 from simreg.bias.trained import TrainedBias, require_pairs
 from simreg.data.examples import ROLES, Examples
 from simreg.data.overlap import Exchanges
-from simreg.settings import development_set
+from simreg.support.settings import development_set
 
 if TYPE_CHECKING:
     from simreg.models.spec import ModelSpec
-    from simreg.stages.task import Data, Task
+    from simreg.training.stages.task import Data, Task
 
 _MOST_MADE, _LEAST_MADE = 1000, 60
 
@@ -26,14 +26,14 @@ class LexicalOverlap(TrainedBias):
     train_defaults: ClassVar[dict[str, Any]] = {"lr": 0.01}
 
     def spec(self, task: Task) -> ModelSpec:
-        from simreg.bias.overlap_network import OverlapSpec
+        from simreg.models.overlap_network import OverlapSpec
 
         require_pairs(task, self.kind)
         return OverlapSpec(task.model)
 
     def prepare(self, data: Data) -> Data:
         """Real rows seldom show where overlap misleads, so the development set gets forms that do."""
-        from simreg.stages.task import Forms
+        from simreg.training.stages.task import Forms
 
         if len(data.train.fields) < 2:
             return data

@@ -23,9 +23,9 @@ from simreg.data.groups import (
 from simreg.data.word_list import read_words
 
 if TYPE_CHECKING:
-    from simreg.stages.stage import Context
-    from simreg.stages.task import Data, Task
-    from simreg.stages.trained import Trained
+    from simreg.training.stages.stage import Context
+    from simreg.training.stages.task import Data, Task
+    from simreg.training.stages.trained import Trained
 
 _LIST_OR_ONE = Discriminator(lambda value: "<list>" if isinstance(value, list | tuple) else "<one>")
 

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field
 
 from simreg.bias.base import Bias
-from simreg.console import say_once
 from simreg.data.cells import text_of, tidy
 from simreg.data.columns import Header
 from simreg.data.examples import Examples
@@ -18,13 +17,14 @@ from simreg.data.formats.raw_table import Remarks
 from simreg.data.labels import check_pairing, class_key, guessed_classes, match_labels, paired
 from simreg.data.names import label_key
 from simreg.data.source import DataSource
-from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError, suggest
+from simreg.support.console import say_once
+from simreg.support.wording import excerpt, listing
 
 if TYPE_CHECKING:
-    from simreg.stages.stage import Context
-    from simreg.stages.task import Task
-    from simreg.stages.trained import Trained
+    from simreg.training.stages.stage import Context
+    from simreg.training.stages.task import Task
+    from simreg.training.stages.trained import Trained
 
 # Room for probabilities that were rounded to two decimals.
 _SUM_TOLERANCE = 0.02

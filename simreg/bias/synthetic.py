@@ -18,7 +18,7 @@ from simreg.errors import InputError
 
 if TYPE_CHECKING:
     from simreg.models.spec import ModelSpec
-    from simreg.stages.task import Data, Task
+    from simreg.training.stages.task import Data, Task
 
 NO_TOKEN = -1
 
@@ -29,7 +29,7 @@ class Synthetic(TrainedBias):
     oracle: bool = True
 
     def prepare(self, data: Data) -> Data:
-        from simreg.stages.task import Forms
+        from simreg.training.stages.task import Forms
 
         labels = data.train.label_names
         # The same tokens whatever the training seed, as with any other property of the data.

@@ -10,16 +10,16 @@ from scipy.special import softmax
 
 from simreg.bias.base import Bias
 from simreg.errors import InputError
-from simreg.settings import ModelSource, Train, TrainOverrides
-from simreg.stages.stage import Stage
+from simreg.support.settings import ModelSource, Train, TrainOverrides
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Stage
 
 if TYPE_CHECKING:
     from simreg.models.spec import ModelSpec
     from simreg.models.transformer import TransformerSpec
-    from simreg.stages.stage import Context
-    from simreg.stages.task import Task
-    from simreg.stages.trained import Trained
+    from simreg.training.stages.stage import Context
+    from simreg.training.stages.task import Task
+    from simreg.training.stages.trained import Trained
 
 # A fraction of the rows. The loss of fewer than the least would stop it by chance.
 _HELD_OUT, _LEAST_HELD_OUT, _MOST_HELD_OUT = 0.1, 50, 1000

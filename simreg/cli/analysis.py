@@ -58,8 +58,8 @@ def report(
     from simreg.report.chapter import chapters_of
     from simreg.report.page import save_plots, write_page
     from simreg.runs.folder import writing_report
-    from simreg.storage.layout import REPORT_FILE
-    from simreg.tables import show
+    from simreg.support.storage.layout import REPORT_FILE
+    from simreg.support.tables import show
 
     home = Path(runs[0]).expanduser() if output is None and len(runs) == 1 else None
     name = home / REPORT_FILE if home else output or REPORT_FILE
@@ -117,12 +117,12 @@ def probe(
     picture, orders = _checked_plot(plot, overwrite), integers(seeds, "--seeds", 0)
     chosen = None if layers is None else integers(layers, "--layers")
 
-    from simreg.analysis.figures import plot_compression
-    from simreg.analysis.probe import probe_models
-    from simreg.analysis.properties import read_probe_sets
-    from simreg.plots import colours_of, save_figure
+    from simreg.diagnosis.analysis.figures import plot_compression
+    from simreg.diagnosis.analysis.probe import probe_models
+    from simreg.diagnosis.analysis.properties import read_probe_sets
     from simreg.runs.finished import models_in
-    from simreg.tables import print_table
+    from simreg.support.plots import colours_of, save_figure
+    from simreg.support.tables import print_table
 
     paths, columns = models_in(models), column or []
     # The reader keeps a column when it is a group, and the label anyway.
@@ -192,11 +192,11 @@ def recover(
             "--train and --eval go together, and --baseline needs both. A run needs none of them."
         )
 
-    from simreg.analysis.figures import plot_recovery
-    from simreg.analysis.recover import Recoveries, Retrainer, read_sets
-    from simreg.plots import save_figure
+    from simreg.diagnosis.analysis.figures import plot_recovery
+    from simreg.diagnosis.analysis.recover import Recoveries, Retrainer, read_sets
     from simreg.runs.recovery import recover_models, recover_runs
-    from simreg.tables import percent, print_table
+    from simreg.support.plots import save_figure
+    from simreg.support.tables import percent, print_table
     from simreg.verdict.estimate import signed
 
     if train:
@@ -256,12 +256,12 @@ def heatmap(
     """
     picture = _checked_plot(plot, overwrite)
 
-    from simreg.analysis.figures import MEASURE_NAMES, plot_heatmap
-    from simreg.analysis.heatmap import heatmap as compare_layers
     from simreg.data.reader import read_and_describe
+    from simreg.diagnosis.analysis.figures import MEASURE_NAMES, plot_heatmap
+    from simreg.diagnosis.analysis.heatmap import heatmap as compare_layers
     from simreg.models.transformer import TransformerSpec
-    from simreg.plots import save_figure
-    from simreg.tables import print_table
+    from simreg.support.plots import save_figure
+    from simreg.support.tables import print_table
 
     examples, paths = read_and_describe(reading.source(data), need_labels=False).sample(rows), [first, second]
     found = compare_layers(

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from simreg.audit import PENALTY, PHRASES_PER_LABEL, SAMPLE_ROWS, SMALL_MODEL
 from simreg.cli.options import AsJson, Data, Overwrite, Quoting, Reading, finite, integers, words_from
+from simreg.diagnosis.audit import PENALTY, PHRASES_PER_LABEL, SAMPLE_ROWS, SMALL_MODEL
 from simreg.errors import InputError
 
 Field = Annotated[
@@ -96,8 +96,8 @@ def audit(
     if recipe:
         check_output(recipe, overwrite=overwrite, suffixes=(".yaml", ".yml"))
 
-    from simreg.audit.api import EvalSetError, advise, find_shortcuts
-    from simreg.tables import show
+    from simreg.diagnosis.audit.api import EvalSetError, advise, find_shortcuts
+    from simreg.support.tables import show
 
     try:
         found = find_shortcuts(
@@ -126,7 +126,7 @@ def audit(
             raise
         raise InputError(f"{error} If it is a model, run: simreg scan {shlex.quote(data)} DATA") from None
     if transformer:
-        from simreg.pipeline.partial_input import with_transformers
+        from simreg.diagnosis.audit.partial_input import with_transformers
 
         found = with_transformers(found, transformer, model, lr, sample, seed)
     advice = advise(found, recipe)
@@ -157,11 +157,11 @@ def reweight(
 
     simreg reweight fever/train.jsonl --output fever/weighted.jsonl
     """
-    from simreg.audit.reweight import balance_report, learn_weights
     from simreg.data.columns import self_explaining
     from simreg.data.reader import read_and_describe
     from simreg.data.writer import check_output, write_table
-    from simreg.tables import print_table, show
+    from simreg.diagnosis.audit.reweight import balance_report, learn_weights
+    from simreg.support.tables import print_table, show
 
     source, lengths = reading.source(data), sorted(integers(ngrams, "--ngrams", 1))
     if output:
@@ -214,11 +214,11 @@ def export(
 
     simreg symmetric export fever/dev.jsonl --output sheet.csv --rows 200
     """
-    from simreg.audit.symmetry import blank_sheet, opposite_labels, require_pairs
-    from simreg.console import say
     from simreg.data.reader import read_and_describe
-    from simreg.data.wording import count_of, printable
     from simreg.data.writer import check_output, write_table
+    from simreg.diagnosis.audit.symmetry import blank_sheet, opposite_labels, require_pairs
+    from simreg.support.console import say
+    from simreg.support.wording import count_of, printable
 
     source = reading.source(data)
     check_output(output, overwrite=overwrite, reading=source.path)
@@ -251,10 +251,10 @@ def build(
 
     simreg symmetric build sheet.csv --output symmetric.jsonl
     """
-    from simreg.audit.symmetry import crossed_pairs
-    from simreg.console import say
-    from simreg.data.wording import count_of, printable
     from simreg.data.writer import check_output, write_table
+    from simreg.diagnosis.audit.symmetry import crossed_pairs
+    from simreg.support.console import say
+    from simreg.support.wording import count_of, printable
 
     source = Reading(encoding=encoding, quoting=quoting).source(sheet)
     check_output(output, overwrite=overwrite, reading=source.path)
@@ -271,10 +271,10 @@ def check(data: Data, reading: Reading, as_json: AsJson = False) -> None:
 
     simreg symmetric check symmetric.jsonl
     """
-    from simreg.audit.symmetry import check_symmetry
     from simreg.data.reader import read_and_describe
-    from simreg.data.wording import count_of, listing
-    from simreg.tables import print_table, show
+    from simreg.diagnosis.audit.symmetry import check_symmetry
+    from simreg.support.tables import print_table, show
+    from simreg.support.wording import count_of, listing
 
     report = check_symmetry(read_and_describe(reading.source(data)))
     if as_json:

@@ -5,20 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from simreg.data.scoring import METRIC_NAMES, SHORTCUT_GROUPS, is_challenge, metric_of, other_measures
-from simreg.ranks import world
 from simreg.report.scores import group_tables
 from simreg.report.verdict_tables import candidate_table, pairs_table, parts_table, parts_title
 from simreg.runs.finished import Run
-from simreg.stages.stage import Stage
-from simreg.stages.trained import Trained
-from simreg.storage.layout import REPORT_FILE
-from simreg.tables import percent, print_table, show
+from simreg.support.ranks import world
+from simreg.support.storage.layout import REPORT_FILE
+from simreg.support.tables import percent, print_table, show
+from simreg.training.stages.stage import Stage
+from simreg.training.stages.trained import Trained
 from simreg.verdict import sentences
 from simreg.verdict.advice import advice, gate_reason
 from simreg.verdict.rule import Outcome, Verdict
 
 if TYPE_CHECKING:
-    from simreg.pipeline.run import Pipeline
+    from simreg.runs.pipeline.run import Pipeline
 
 _MOST_GROUP_VALUES = 12
 _STATUS = {"passed": 0, "failed": 1, "too few rows": 2}

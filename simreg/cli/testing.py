@@ -220,7 +220,7 @@ def predict(
     source = reading.source(data)
     check_output(output, overwrite=overwrite, reading=source.path)
 
-    from simreg.classifier import predictions
+    from simreg.models.classifier import predictions
 
     table = predictions(model, source, allow_code)
     write_table(output, table, overwrite=overwrite)
@@ -234,8 +234,8 @@ def _checked_page(output: str | None, overwrite: bool) -> Path | None:
 
 
 def _give(found: Any, page: Path | None, as_json: bool) -> None:
-    from simreg.storage.files import replacing
-    from simreg.tables import show
+    from simreg.support.storage.files import replacing
+    from simreg.support.tables import show
 
     if page:
         with replacing(page) as file:

@@ -83,10 +83,10 @@ def mend(
     simreg mend models/nli mnli.jsonl bias.kind=lexical-overlap --eval dev.jsonl --eval hans=hans.jsonl
     """
     from simreg.api import training
-    from simreg.audit.recipe import as_written
     from simreg.cli.results import print_run
     from simreg.data.reader import with_settings_of
-    from simreg.recipes.load import with_overrides
+    from simreg.diagnosis.audit.recipe import as_written
+    from simreg.runs.recipes.load import with_overrides
 
     train, folder = reading.source(data), Path(model)
     sets = {name: as_written(with_settings_of(train, each)) for name, each in _named_sets(eval or []).items()}
@@ -122,7 +122,7 @@ def train(
 
     simreg train fever.yaml method.weight=100 output=runs/fever-100 --reuse runs/fever
     """
-    from simreg.recipes.load import load_recipe
+    from simreg.runs.recipes.load import load_recipe
 
     checked = load_recipe(*_with_default_recipe(recipe, overrides), allow_code=allow_code)
     if fail_on and not checked.baseline:
@@ -133,7 +133,7 @@ def train(
     from simreg.api.training import finish
     from simreg.cli.results import print_run, print_stages
     from simreg.data.reader import reading_once
-    from simreg.pipeline.run import Pipeline
+    from simreg.runs.pipeline.run import Pipeline
 
     with reading_once():
         pipeline = Pipeline.checked(checked, reuse or [], allow_code)
@@ -171,14 +171,14 @@ def compare(
 
     simreg compare fever.yaml --sweep method.weight=1,10,100 --sweep method.tokens=all,mean --seeds 0
     """
-    from simreg.pipeline.grid import build_grid, run_grid
-    from simreg.pipeline.summary import Comparison
-    from simreg.ranks import world
-    from simreg.recipes.load import read_recipe
-    from simreg.recipes.yaml_text import parse_yaml
     from simreg.report.comparison import tables, write_comparison
-    from simreg.settings import development_set
-    from simreg.tables import print_table, show
+    from simreg.runs.pipeline.grid import build_grid, run_grid
+    from simreg.runs.pipeline.summary import Comparison
+    from simreg.runs.recipes.load import read_recipe
+    from simreg.runs.recipes.yaml_text import parse_yaml
+    from simreg.support.ranks import world
+    from simreg.support.settings import development_set
+    from simreg.support.tables import print_table, show
 
     def values(text: str, flag: str) -> list[Any]:
         return parse_yaml(f"[{text}]", f"{flag} {text}")
@@ -217,7 +217,7 @@ def recipes(
 
     simreg recipes fever > my-fever.yaml
     """
-    from simreg.recipes.yaml_text import shipped_recipes
+    from simreg.runs.recipes.yaml_text import shipped_recipes
 
     shipped = shipped_recipes()
     if name is None:
@@ -237,7 +237,7 @@ def _with_default_recipe(recipe: str, overrides: list[str] | None) -> tuple[str,
 
 
 def _named_sets(flags: list[str]) -> dict[str, Any]:
-    from simreg.audit.recipe import short_names
+    from simreg.diagnosis.audit.recipe import short_names
 
     named, bare = dict[str, Any](), []
     for given in flags:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from simreg.data.cells import CellError, whole_characters
 from simreg.data.names import category_name, in_order, is_integer, label_key
 from simreg.data.source import how_to_set
-from simreg.data.wording import excerpt
+from simreg.support.wording import excerpt
 
 MAX_CLASSES = 1000
 MAX_NAME_CHARACTERS = 1000

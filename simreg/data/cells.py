@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 from simreg.data.source import how_to_set
-from simreg.data.wording import excerpt
+from simreg.support.wording import excerpt
 
 MAX_TEXT_CHARACTERS = 100_000
 _FORMULA = re.compile(r"'*\s*[=+\-@]")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from simreg.data.names import column_key
 from simreg.data.source import Columns, how_to_set
-from simreg.data.wording import listing
 from simreg.errors import InputError
+from simreg.support.wording import listing
 
 # In order of preference: FEVER-Symmetric has both `claim` and `sentence2`, and GLUE has `label1` too.
 _PAIRS = (

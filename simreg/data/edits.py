@@ -13,9 +13,9 @@ import regex
 
 from simreg.data.examples import Examples
 from simreg.data.word_list import GivenWords, Occurrence, WordList, WordSet, read_sets, read_words, starred
-from simreg.data.wording import excerpt
 from simreg.data.words import UNSPACED
 from simreg.errors import InputError
+from simreg.support.wording import excerpt
 
 SLOT = "{}"
 # In the config of a mended model.

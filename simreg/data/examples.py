@@ -17,9 +17,9 @@ from datasets import Dataset
 
 from simreg.data.cells import tidy
 from simreg.data.names import column_key, in_order
-from simreg.data.wording import count_of, printable
 from simreg.data.words import text_hashes
 from simreg.errors import InputError, suggest
+from simreg.support.wording import count_of, printable
 
 Role = Literal["first", "second"]
 ROLES: tuple[Role, Role] = ("first", "second")

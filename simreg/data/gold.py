@@ -13,7 +13,7 @@ from simreg.data.labels import NO_CLASS, LabelMatch, match_labels, yes_or_no
 from simreg.data.names import category_name, label_key
 from simreg.data.reader import source_table
 from simreg.data.source import DataSource
-from simreg.data.wording import count_of, excerpt
+from simreg.support.wording import count_of, excerpt
 
 # By the name of each output with a sigmoid, its no and its yes. Classes that exclude each other are under "".
 Gold = Mapping[str, LabelMatch]

@@ -11,8 +11,8 @@ from simreg.data.examples import Examples
 from simreg.data.labels import training_ids
 from simreg.data.names import are_scores, column_key, in_order, label_key
 from simreg.data.word_list import WordList
-from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError
+from simreg.support.wording import excerpt, listing
 
 WORD_ATTRIBUTES = ("without words", "with words")
 SWAP_THEM = "To test a model on words that the data lacks, use `simreg swap MODEL DATA --words FILE`."

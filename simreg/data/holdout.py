@@ -9,9 +9,9 @@ from simreg.data.examples import Examples
 from simreg.data.labels import labels_to_tell_apart, training_ids
 from simreg.data.multi_label import check_outputs, read_any_labels
 from simreg.data.source import DataSource, Holdout
-from simreg.data.wording import count_of, excerpt
 from simreg.data.words import text_hashes
 from simreg.errors import InputError
+from simreg.support.wording import count_of, excerpt
 
 _MOST_TEXTS_HELD_OUT = 2000
 

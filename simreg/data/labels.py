@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 from simreg.data.examples import Examples
 from simreg.data.names import column_key, is_integer, label_key
 from simreg.data.source import how_to_set
-from simreg.data.wording import excerpt, listing
 from simreg.errors import InputError, suggest
+from simreg.support.wording import excerpt, listing
 
 NO_CLASS = -1
 # The lead in balanced accuracy over the pairing by names that shows the labels to be inverted.

@@ -13,8 +13,8 @@ from simreg.data.logits import spelt_answers
 from simreg.data.names import category_name, column_key, in_order
 from simreg.data.reader import read_examples, source_table
 from simreg.data.source import DataSource
-from simreg.data.wording import count_of, excerpt, listing
 from simreg.errors import InputError
+from simreg.support.wording import count_of, excerpt, listing
 
 NO_LABEL = "none"
 

@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simreg.console import say
 from simreg.data.categories import (
     LIST_THE_CLASSES,
     MAX_CLASSES,
@@ -28,8 +27,9 @@ from simreg.data.formats.raw_table import RAGGED, RawTable, Remarks, distinct_va
 from simreg.data.names import are_scores, column_key, is_integer, label_key
 from simreg.data.selection import accepted_rows, rows_of_split, submitted_responses
 from simreg.data.source import Columns, DataSource, InMemory, how_to_set, with_hub_defaults
-from simreg.data.wording import excerpt
 from simreg.errors import InputError
+from simreg.support.console import say
+from simreg.support.wording import excerpt
 
 _known: ContextVar[dict[tuple, Examples] | None] = ContextVar("known_sources", default=None)
 

@@ -14,7 +14,7 @@ from simreg.data.groups import Groups
 from simreg.data.labels import NO_CLASS, LabelMatch
 from simreg.data.logits import log_odds
 from simreg.data.names import in_order
-from simreg.settings import development_set
+from simreg.support.settings import development_set
 
 # `groups` has an entry for each group column, and this one for the groups of a named shortcut.
 SHORTCUT_GROUPS = "label and shortcut"

@@ -8,8 +8,8 @@ from simreg.data.columns import Header, Layout
 from simreg.data.formats.raw_table import NumberedRow, RawTable, Remarks, distinct_values
 from simreg.data.names import category_name, column_key, label_key
 from simreg.data.source import DataSource, how_to_set
-from simreg.data.wording import listing
 from simreg.errors import InputError, suggest
+from simreg.support.wording import listing
 
 EVERY_ROW = "all"
 _MOST_SPLITS = 100

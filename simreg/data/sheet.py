@@ -21,9 +21,9 @@ from simreg.data.labels import NO_CLASS, class_key
 from simreg.data.names import category_name, column_key, in_order
 from simreg.data.reader import source_table
 from simreg.data.source import DataSource
-from simreg.data.wording import count_of, excerpt, listing
 from simreg.data.writer import write_table
 from simreg.errors import InputError
+from simreg.support.wording import count_of, excerpt, listing
 
 ID, _LABEL = "simreg_id", "label"
 # The reader's advice is on settings, and those are for the data.

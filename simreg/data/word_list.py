@@ -12,7 +12,6 @@ import regex
 
 from simreg.data.names import label_key
 from simreg.data.source import how_to_set
-from simreg.data.wording import excerpt
 from simreg.data.words import (
     OTHER_COMMAS,
     UNSPACED,
@@ -23,6 +22,7 @@ from simreg.data.words import (
     words,
 )
 from simreg.errors import InputError
+from simreg.support.wording import excerpt
 
 _CELL = regex.compile(rf'\s*(?:"([^"]*)"|([^,;\t{OTHER_COMMAS}]+))')
 # Other stars are text, as in f***.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from simreg.data.cells import guard
 from simreg.errors import InputError
-from simreg.storage.files import replacing
+from simreg.support.storage.files import replacing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from transformers import Trainer
 
 from simreg.errors import InputError
-from simreg.regularizer import Regularizer
-from simreg.regularizer.network import Network
+from simreg.step import Regularizer
+from simreg.step.network import Network
 
 __all__ = ["SimRegTrainer"]
 

@@ -1,7 +1,7 @@
-"""Debiasing methods. Each declares its stages, and turns what a run knows into their plans."""
+"""Debiasing methods, each of which declares its stages, and the one contest among them."""
 
 from simreg.methods.base import Method
-from simreg.stages.stage import Context, Stage
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Context, Stage
 
 __all__ = ["Context", "Method", "Plan", "Stage"]

@@ -10,14 +10,14 @@ from pydantic import ValidationInfo
 
 from simreg.bias.base import Bias
 from simreg.errors import InputError
-from simreg.plugins import build_named, code_digest
-from simreg.settings import FREE_KEYS, Settings, Train
-from simreg.stages.repairs import Blend, Preview, Repair
-from simreg.stages.stage import Context, Stage
+from simreg.methods.repairs import Blend, Preview, Repair
+from simreg.support.plugins import build_named, code_digest
+from simreg.support.settings import FREE_KEYS, Settings, Train
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Context, Stage
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
     from simreg.verdict.answers import Evaluation
 
 SHIPPED = {

@@ -22,13 +22,13 @@ from simreg.data.examples import Examples
 from simreg.data.labels import match_labels
 from simreg.errors import InputError
 from simreg.methods.base import Method
-from simreg.settings import Train
-from simreg.stages.repairs import Blend, OneEmbedding, Repair
-from simreg.stages.stage import Context, Stage
+from simreg.methods.repairs import Blend, OneEmbedding, Repair
+from simreg.support.settings import Train
 from simreg.training.plan import Plan, Regularization
+from simreg.training.stages.stage import Context, Stage
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
     from simreg.verdict.answers import Evaluation
 
 # So many copies of a text are trained on. Of swapped words more are tried, and their mean is the target.

@@ -11,12 +11,12 @@ from sklearn.linear_model import SGDClassifier
 from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.methods.base import Method
-from simreg.settings import Train, TrainOverrides
-from simreg.stages.stage import Stage
+from simreg.support.settings import Train, TrainOverrides
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Stage
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
 
 _PASSES = 5
 _LEARNING_RATE_SHARE = 0.1

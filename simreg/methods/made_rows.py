@@ -20,12 +20,12 @@ from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.methods.base import Inapplicable, Method
 from simreg.methods.subtract import Teacher, logit_distance
-from simreg.settings import Train
-from simreg.stages.stage import Context, Stage
+from simreg.support.settings import Train
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Context, Stage
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
 
 # Fractions of the rows that the stage sees. Half of the exchanged ones come with their intact twins.
 _EXCHANGED, _OF_OWN_WORDS = 0.2, 0.3

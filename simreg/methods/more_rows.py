@@ -8,12 +8,12 @@ import numpy as np
 
 from simreg.data.source import DataSource
 from simreg.methods.base import Method
-from simreg.settings import Train
-from simreg.stages.stage import Stage
+from simreg.support.settings import Train
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Stage
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
 
 _MOST_OF_A_BATCH = 0.25
 
@@ -28,7 +28,7 @@ class CleanRows(Method):
     has_loss: ClassVar[bool] = False
 
     def declare(self, task: Task, train: Train) -> list[Stage]:
-        from simreg.stages.task import read_more_rows, with_more_rows
+        from simreg.training.stages.task import read_more_rows, with_more_rows
 
         clean = read_more_rows(task, self.data)
         both, odds = with_more_rows(task, task.data.train, clean), None

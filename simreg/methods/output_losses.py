@@ -10,12 +10,12 @@ from scipy.special import softmax
 from torch import Tensor
 
 from simreg.methods.base import Method
-from simreg.settings import Train
-from simreg.stages.stage import Context, Stage
+from simreg.support.settings import Train
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Context, Stage
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
 
 # A bias model that rules the gold label out would make the loss infinite.
 _LEAST_PROBABILITY = 1e-12

@@ -19,12 +19,12 @@ from simreg.data.holdout import hold_out
 from simreg.data.source import Holdout
 from simreg.errors import InputError
 from simreg.methods import Context, Method, Plan, Stage
-from simreg.settings import Train
-from simreg.stages.stage import Assembly
-from simreg.storage.layout import LOG_FILE, NOTES
+from simreg.support.settings import Train
+from simreg.support.storage.layout import LOG_FILE, NOTES
+from simreg.training.stages.stage import Assembly
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
 
 _FEATURES = "features"
 

@@ -13,13 +13,13 @@ from torch import Tensor
 from simreg.bias.base import Bias
 from simreg.data.scoring import recalls
 from simreg.methods.base import Method
-from simreg.settings import Train, TrainOverrides
-from simreg.stages.stage import Context, Stage
+from simreg.support.settings import Train, TrainOverrides
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Context, Stage
 from simreg_kernels.peers import send
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
 
 
 class NoDebiasing(Method):
@@ -62,7 +62,7 @@ class PhraseReweight(Method):
         task.data.train.field_role(self.field)
 
     def plan(self, context: Context) -> Plan:
-        from simreg.audit.reweight import learn_weights
+        from simreg.diagnosis.audit.reweight import learn_weights
 
         found = learn_weights(context.task.data.train, field=self.field, ngrams=self.ngrams)
         return Plan(weights=found.factors)

@@ -11,24 +11,24 @@ from pydantic import Field, NonNegativeFloat, SerializeAsAny, ValidationInfo, fi
 from scipy.special import softmax
 
 from simreg.bias.base import Bias
-from simreg.console import say
 from simreg.data.labels import match_labels
 from simreg.data.source import DataSource
 from simreg.errors import InputError
 from simreg.methods.base import Method, build_method
 from simreg.methods.consistency import Consistency
-from simreg.regularizer.layers import default_layers, default_settings
-from simreg.regularizer.network import resolve_number
-from simreg.settings import ModelSource, Settings, Train, TrainOverrides, development_set
-from simreg.stages.split import Split
-from simreg.stages.stage import Context, Stage, plan_of
-from simreg.storage.layout import LOG_FILE, NOTES
+from simreg.step.layers import default_layers, default_settings
+from simreg.step.network import resolve_number
+from simreg.support.console import say
+from simreg.support.settings import ModelSource, Settings, Train, TrainOverrides, development_set
+from simreg.support.storage.layout import LOG_FILE, NOTES
 from simreg.training.plan import GRADIENT_RATIO, Plan, Regularization
+from simreg.training.stages.split import Split
+from simreg.training.stages.stage import Context, Stage, plan_of
 from simreg.verdict.intervals import Skill
 
 if TYPE_CHECKING:
-    from simreg.stages.task import Task
-    from simreg.stages.trained import Trained
+    from simreg.training.stages.task import Task
+    from simreg.training.stages.trained import Trained
 
 _GIB = 2**30
 _MOST_ODDS = 20.0
@@ -144,7 +144,7 @@ class SimReg(Method):
     def _guide(self, task: Task) -> Stage:
         spec, examples = task.spec(self.guide.model), task.data.clean_train
         if self.guide.data:
-            from simreg.stages.task import read_more_rows
+            from simreg.training.stages.task import read_more_rows
 
             examples = read_more_rows(task, self.guide.data)
             if len(np.unique(task.gold_of(examples))) < 2:

@@ -14,16 +14,16 @@ from torch import Tensor
 from simreg.bias.base import Bias
 from simreg.errors import InputError
 from simreg.methods.base import Method
-from simreg.settings import Train
-from simreg.stages.repairs import Preview, Repair
-from simreg.stages.stage import Context, Stage
-from simreg.storage.files import write_json
-from simreg.storage.layout import NOTES, SUBTRACT_FILE
+from simreg.methods.repairs import Preview, Repair
+from simreg.support.settings import Train
+from simreg.support.storage.files import write_json
+from simreg.support.storage.layout import NOTES, SUBTRACT_FILE
 from simreg.training.plan import Plan
+from simreg.training.stages.stage import Context, Stage
 
 if TYPE_CHECKING:
     from simreg.data.examples import Examples
-    from simreg.stages.task import Task
+    from simreg.training.stages.task import Task
     from simreg.verdict.answers import Evaluation
     from simreg.verdict.choice import Point
 
@@ -39,7 +39,7 @@ class Subtract(Method):
     has_loss: ClassVar[bool] = False
 
     def check(self, task: Task, bias: Bias | None) -> None:
-        from simreg.bias.overlap_network import OverlapSpec
+        from simreg.models.overlap_network import OverlapSpec
         from simreg.models.transformer import TransformerSpec
 
         assert bias is not None
@@ -86,8 +86,8 @@ class TwoModels(Repair):
         return ["subtract", self.baseline.key, self._bias.key, self._strength]
 
     def save(self, share: float, folder: Path) -> None:
-        from simreg.bias.overlap_network import OverlapSpec
-        from simreg.classifier import BASELINE, BIAS, WORD_VECTORS
+        from simreg.models.classifier import BASELINE, BIAS, WORD_VECTORS
+        from simreg.models.overlap_network import OverlapSpec
 
         for name, model in ((BASELINE, self.baseline), (BIAS, self._bias)):
             model.files.copy(model.folder, folder / name, leaving_out=[f"{NOTES}/*"])
@@ -97,7 +97,7 @@ class TwoModels(Repair):
         write_json(folder / SUBTRACT_FILE, {"strength": share * self._strength})
 
     def _compute(self, share: float, examples: Examples, places: np.ndarray) -> np.ndarray:
-        from simreg.classifier import subtracted
+        from simreg.models.classifier import subtracted
 
         baseline, bias = (each.logits(examples)[places] for each in (self.baseline, self._bias))
         return subtracted(baseline, bias, share * self._strength)
@@ -114,7 +114,7 @@ class Teacher(Preview):
 
     def stages(self, share: float) -> list[Stage]:
         """One pass at most, without dropout: the targets are exact, so there is no noise to guard against."""
-        from simreg.stages.task import with_more_rows
+        from simreg.training.stages.task import with_more_rows
 
         task, settings = self._context.task, self._context.settings
         train, random = task.data.train, np.random.default_rng(settings.seed)

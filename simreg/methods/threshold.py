@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from simreg.methods.base import Method
-from simreg.stages.repairs import MovedThreshold, Repair
+from simreg.methods.repairs import MovedThreshold, Repair
 from simreg.verdict import thresholds
 from simreg.verdict.goal import HARMS, USUAL_MAX_LOSS
 
 if TYPE_CHECKING:
-    from simreg.settings import Train
-    from simreg.stages.stage import Context, Stage
-    from simreg.stages.task import Task
+    from simreg.support.settings import Train
+    from simreg.training.stages.stage import Context, Stage
+    from simreg.training.stages.task import Task
     from simreg.verdict.answers import Evaluation
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from simreg.errors import InputError
 from simreg.models.hub import file_of
-from simreg.storage.files import read_json
+from simreg.support.storage.files import read_json
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 # The classifier's config. Under its usual name, Transformers would look for the base model beside it.

@@ -13,7 +13,7 @@ from simreg.errors import InputError
 from simreg.models.head import output_layer
 from simreg.models.pretrained import skeleton
 from simreg.models.spec import Collator, each_batch, fast_paths_for, logits_of
-from simreg.ranks import world
+from simreg.support.ranks import world
 
 
 @torch.no_grad()

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from simreg.errors import InputError, suggest
 from simreg.models.adapter import CLASSIFIER_FILE, CONFIG_FILE, WEIGHTS_FILE, quietly
-from simreg.settings import Lora
-from simreg.storage.files import read_json, write_json
+from simreg.support.settings import Lora
+from simreg.support.storage.files import read_json, write_json
 
 ADAPTER = "adapter"
 # Holds a digest of the base model's weights and of the settings, which an adapter needs to be trained on.

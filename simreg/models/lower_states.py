@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from simreg.models.identity import weights_digest
 from simreg.models.stack import below, input_of, running_as, stack_of
-from simreg.regularizer.cache import RowCache, example_keys
-from simreg.regularizer.network import Network
-from simreg.regularizer.rows import Rows
+from simreg.step.cache import RowCache, example_keys
+from simreg.step.network import Network
+from simreg.step.rows import Rows
 
 
 @dataclass(frozen=True)

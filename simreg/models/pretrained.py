@@ -15,13 +15,13 @@ import transformers
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
-from simreg.console import say_once
 from simreg.errors import InputError
 from simreg.models.adapter import Adapter, embeddings_name
 from simreg.models.head import has_trained_head, is_in_head
 from simreg.models.hub import explain_loading, file_of
 from simreg.models.identity import file_stamps, weights_digest
-from simreg.storage.layout import SUBTRACT_FILE
+from simreg.support.console import say_once
+from simreg.support.storage.layout import SUBTRACT_FILE
 
 _OTHER_TASKS = re.compile("For(TokenClassification|MultipleChoice|QuestionAnswering)")
 _UNREAD = re.compile(r"(^|\.)(pooler\.dense|cls|lm_head|vocab_\w+|\w*predictions)\.")

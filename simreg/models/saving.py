@@ -14,7 +14,7 @@ from transformers.utils.hub import CHAT_TEMPLATE_DIR, CHAT_TEMPLATE_FILE
 
 from simreg.models.hub import file_of
 from simreg.models.pretrained import Checkpoint
-from simreg.storage.files import read_json, write_json
+from simreg.support.storage.files import read_json, write_json
 
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _TOKENIZER_FILES = (_TOKENIZER_CONFIG, "tokenizer.json", "special_tokens_map.json", "added_tokens.json")

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from simreg.console import progress_bar, say_once
 from simreg.data.examples import Examples
 from simreg.data.logits import leads
 from simreg.errors import InputError
 from simreg.models.fast_paths import FastPaths
 from simreg.models.head import has_sigmoids
 from simreg.models.lower_states import Frozen
-from simreg.ranks import world
-from simreg.regularizer.device import without_cudnn_attention
-from simreg.regularizer.packed.batch import Unsupported
-from simreg.regularizer.packed.scoring import Scorer
+from simreg.step.device import without_cudnn_attention
+from simreg.step.packed.batch import Unsupported
+from simreg.step.packed.scoring import Scorer
+from simreg.support.console import progress_bar, say_once
+from simreg.support.ranks import world
 from simreg_kernels.peers import send
 
 _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 16384}

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from simreg.regularizer.forward import nodes_before
-from simreg.regularizer.hooks import EarlyExit
-from simreg.regularizer.network import Network
+from simreg.step.forward import nodes_before
+from simreg.step.hooks import EarlyExit
+from simreg.step.network import Network
 
 
 def stack_of(model: nn.Module) -> list[nn.Module]:

@@ -13,7 +13,7 @@ from simreg.data.cells import tidy
 from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.models.head import has_trained_head
-from simreg.settings import NewModel
+from simreg.support.settings import NewModel
 
 # Plain text, where the end-of-text token would tell a language model that the first text no longer counts.
 _SEPARATOR = "\n###\n"

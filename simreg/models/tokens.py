@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from simreg.data.examples import Examples, Role, spool
-from simreg.data.wording import excerpt
 from simreg.errors import InputError
 from simreg.models.tokenizer import embedding_rows, pads_left
+from simreg.support.wording import excerpt
 
 _ROWS_AT_ONCE = 1024
 

@@ -12,10 +12,8 @@ import transformers
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from simreg.console import say, say_once
 from simreg.data.examples import Examples, Role
 from simreg.data.labels import guessed_classes, paired
-from simreg.data.wording import listing
 from simreg.errors import InputError
 from simreg.models import lora
 from simreg.models.head import (
@@ -47,7 +45,9 @@ from simreg.models.tokenizer import (
     with_separator,
 )
 from simreg.models.tokens import TokenCollator, checked_length
-from simreg.settings import Lora, NewModel
+from simreg.support.console import say, say_once
+from simreg.support.settings import Lora, NewModel
+from simreg.support.wording import listing
 
 MANY_UNKNOWN_TOKENS = 0.1
 _ROWS_FOR_UNKNOWN_TOKENS = 500

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from simreg.models.spec import Collator, each_batch, sample_of
-from simreg.regularizer.forward import nodes_before
-from simreg.regularizer.network import Network
-from simreg.regularizer.trial import undisturbed
+from simreg.step.forward import nodes_before
+from simreg.step.network import Network
+from simreg.step.trial import undisturbed
 
 
 class UsedRows:

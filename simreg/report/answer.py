@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from simreg.data.scoring import METRIC_NAMES, metric_of
-from simreg.data.wording import count_of
 from simreg.report.scores import Focus
 from simreg.report.study import Model, Study
 from simreg.runs.finished import verdict_of
+from simreg.support.wording import count_of
 from simreg.verdict.answers import CONFLICTING
 from simreg.verdict.estimate import Estimate
 from simreg.verdict.finding import OWN_GAPS, Finding

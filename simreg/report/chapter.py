@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from simreg.console import say
 from simreg.errors import InputError
-from simreg.plots import GREY, colours_of, plot_confidence
 from simreg.report.answer import find_answer
 from simreg.report.figures import WIDTH, Picture, error_curves, trade_off_curves, training_curves
 from simreg.report.scores import Focus, choose_focus, group_tables, score_table
 from simreg.report.study import Study, studies_of
 from simreg.report.texts import changed_answers, changed_examples, find_phrases, widest_copies
 from simreg.runs.finished import Run, every_run_in
+from simreg.support.console import say
+from simreg.support.plots import GREY, colours_of, plot_confidence
 
 Section = TypeVar("Section")
 _QUICK_PHRASE_ROWS = 20_000

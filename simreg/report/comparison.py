@@ -6,12 +6,12 @@ from dataclasses import astuple
 from pathlib import Path
 
 from simreg.data.scoring import METRIC_NAMES
-from simreg.data.wording import markdown_text
 from simreg.data.writer import write_table
-from simreg.pipeline.summary import Comparison, Row
-from simreg.plots import plot_trade_off, save_figure
 from simreg.runs.folder import comparison_files
-from simreg.storage.layout import COMPARISON_FILES
+from simreg.runs.pipeline.summary import Comparison, Row
+from simreg.support.plots import plot_trade_off, save_figure
+from simreg.support.storage.layout import COMPARISON_FILES
+from simreg.support.wording import markdown_text
 from simreg.verdict.answers import CONFLICTING
 from simreg.verdict.estimate import Cell, signed
 

@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from simreg.data.scoring import METRIC_NAMES
-from simreg.plots import BLUE, GREY, Colours, add_legend, as_text, caption, new_axes
 from simreg.report.scores import Focus
 from simreg.report.study import Study
 from simreg.runs.finished import Run
+from simreg.support.plots import BLUE, GREY, Colours, add_legend, as_text, caption, new_axes
 from simreg.verdict.answers import CONFLICTING
 from simreg.verdict.goal import HARMS
 from simreg.verdict.phrasing import rate_name

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from simreg.analysis.figures import MEASURE_NAMES, plot_compression, plot_heatmap, plot_recovery
-from simreg.analysis.heatmap import heatmap
-from simreg.analysis.probe import Compression, probe
-from simreg.analysis.properties import ProbeSet, attribute_set, natural_sets, property_set
-from simreg.analysis.recover import Recovery, Retrainer
-from simreg.analysis.states import Encoder, chosen_layers
-from simreg.console import say
 from simreg.data.labels import training_ids
 from simreg.data.scoring import METRIC_NAMES
+from simreg.diagnosis.analysis.figures import MEASURE_NAMES, plot_compression, plot_heatmap, plot_recovery
+from simreg.diagnosis.analysis.heatmap import heatmap
+from simreg.diagnosis.analysis.probe import Compression, probe
+from simreg.diagnosis.analysis.properties import ProbeSet, attribute_set, natural_sets, property_set
+from simreg.diagnosis.analysis.recover import Recovery, Retrainer
+from simreg.diagnosis.analysis.states import Encoder, chosen_layers
 from simreg.errors import InputError
 from simreg.models.transformer import TransformerSpec
-from simreg.plots import Colours
 from simreg.report.answer import Answer
 from simreg.report.figures import WIDTH, Picture, plot_compression_against_accuracy
 from simreg.report.scores import scores_of
 from simreg.report.study import Model, Study
 from simreg.runs.recovery import recover_run
+from simreg.support.console import say
+from simreg.support.plots import Colours
 
 HEATMAP_ROWS, PROBE_ROWS, RECOVERY_ROWS = 1000, 2000, 5000
 PROBE_SEEDS = (0, 1, 2, 3, 4)

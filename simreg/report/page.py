@@ -19,17 +19,17 @@ import regex
 import yaml
 from matplotlib.figure import Figure
 
-from simreg.console import say
 from simreg.data.scoring import METRIC_NAMES
-from simreg.data.wording import count_of, printable
 from simreg.data.words import UNSPACED
-from simreg.plots import save_figure
 from simreg.report import verdict_tables
 from simreg.report.chapter import Chapter, Missing
 from simreg.runs.finished import Run
 from simreg.runs.folder import writing_report
-from simreg.storage.files import replacing
-from simreg.storage.layout import REPORT_FILE
+from simreg.support.console import say
+from simreg.support.plots import save_figure
+from simreg.support.storage.files import replacing
+from simreg.support.storage.layout import REPORT_FILE
+from simreg.support.wording import count_of, printable
 from simreg.verdict import sentences
 from simreg.verdict.advice import advice
 from simreg.verdict.estimate import signed

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from simreg.audit.recipe import as_written
 from simreg.data.edits import Swap
 from simreg.data.source import DataSource, InMemory
 from simreg.data.word_list import names_a_file
-from simreg.data.wording import count_of, excerpt, listing, printable
-from simreg.plots import BLUE, ORANGE, as_text, new_axes
+from simreg.diagnosis.audit.recipe import as_written
+from simreg.diagnosis.scanning.phrases import Leaning
+from simreg.diagnosis.scanning.swap import Swapped
 from simreg.report.page import templates
-from simreg.scanning.phrases import Leaning
-from simreg.scanning.swap import Swapped
-from simreg.tables import Table
+from simreg.support.plots import BLUE, ORANGE, as_text, new_axes
+from simreg.support.tables import Table
+from simreg.support.wording import count_of, excerpt, listing, printable
 from simreg.verdict.estimate import Estimate, signed
 from simreg.verdict.phrasing import quoted
 

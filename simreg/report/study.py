@@ -8,8 +8,8 @@ from typing import Any
 
 from simreg.errors import InputError
 from simreg.runs.finished import Run
-from simreg.settings import flatten
-from simreg.stages.task import Data
+from simreg.support.settings import flatten
+from simreg.training.stages.task import Data
 
 _NO_PART_OF_A_SETTING = ("train.seed", "data.train.", "data.eval.")
 _STAGE_ORDER = ("baseline", "main", "guide", "bias")

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from simreg.audit.findings import GiveAway, eval_set, give_aways
-from simreg.classifier import Classifier
 from simreg.data.edits import Texts
 from simreg.data.examples import ROLES, Examples
 from simreg.data.logits import probabilities, spelt_answers
+from simreg.diagnosis.audit.findings import GiveAway, eval_set, give_aways
 from simreg.errors import InputError
-from simreg.repair.sets import Sets
+from simreg.methods.contest.sets import Sets
+from simreg.models.classifier import Classifier
 from simreg.report.scores import Part, paired_outcomes
 from simreg.report.study import Model, Study
-from simreg.storage.layout import logits_file
+from simreg.support.storage.layout import logits_file
 from simreg.verdict.finding import OWN_GAPS
 from simreg.verdict.gap import widest_pairs
 from simreg.verdict.goal import Goal

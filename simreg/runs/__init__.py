@@ -1,1 +1,1 @@
-"""A run's folder: opening it, bringing an earlier format up to date, and claiming it for a recipe."""
+"""A recipe becomes a run's folder: it is checked, run, resumed, published, compared and opened again."""

@@ -12,23 +12,21 @@ from typing import Any, Self
 import numpy as np
 
 from simreg.bias.base import EDIT_KINDS
-from simreg.console import say
 from simreg.data.examples import Examples
 from simreg.data.logits import decisions, spelt_answers
 from simreg.data.multi_label import NO_LABEL
 from simreg.data.scoring import Metrics
 from simreg.errors import InputError
+from simreg.methods.contest.sets import Logits, Sets
 from simreg.models.head import has_sigmoids
-from simreg.recipes.inputs import read_data, tidied
-from simreg.recipes.load import validate_recipe
-from simreg.repair.sets import Logits, Sets
 from simreg.runs import migration
 from simreg.runs.folder import has_metrics, read_run
-from simreg.settings import development_set
-from simreg.stages.task import Data
-from simreg.stages.trained import fingerprint, key_of
-from simreg.storage.files import read_json
-from simreg.storage.layout import (
+from simreg.runs.recipes.inputs import read_data, tidied
+from simreg.runs.recipes.load import validate_recipe
+from simreg.support.console import say
+from simreg.support.settings import development_set
+from simreg.support.storage.files import read_json
+from simreg.support.storage.layout import (
     CURVE_FILE,
     LOG_FILE,
     METRICS_FILE,
@@ -40,6 +38,8 @@ from simreg.storage.layout import (
     VERDICT_FILE,
     logits_file,
 )
+from simreg.training.stages.task import Data
+from simreg.training.stages.trained import fingerprint, key_of
 from simreg.verdict.answers import CONFLICTING, classes_of
 from simreg.verdict.goal import Goal
 from simreg.verdict.rule import Verdict

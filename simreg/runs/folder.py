@@ -8,18 +8,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from simreg.console import say
 from simreg.errors import InputError
 from simreg.models.adapter import CONFIG_FILE
-from simreg.ranks.signals import stopping_at_once
-from simreg.recipes.load import validate_recipe
-from simreg.recipes.schema import Recipe
 from simreg.runs import migration
-from simreg.settings import flatten
-from simreg.stages.trained import is_whole
-from simreg.storage import layout
-from simreg.storage.files import read_json
-from simreg.storage.own_files import OwnFiles
+from simreg.runs.recipes.load import validate_recipe
+from simreg.runs.recipes.schema import Recipe
+from simreg.support.console import say
+from simreg.support.ranks.signals import stopping_at_once
+from simreg.support.settings import flatten
+from simreg.support.storage import layout
+from simreg.support.storage.files import read_json
+from simreg.support.storage.own_files import OwnFiles
+from simreg.training.stages.trained import is_whole
 
 _PACKAGES = ("torch", "transformers", "deepspeed", "datasets")
 _RESULTS = (

@@ -24,12 +24,21 @@ from simreg.data.source import Holdout
 from simreg.data.words import text_hashes
 from simreg.methods.auto import Auto
 from simreg.methods.similarity import SimReg
-from simreg.recipes.inputs import fit_to_judge
-from simreg.recipes.load import validate_recipe
-from simreg.recipes.schema import Recipe
-from simreg.stages.task import Data
-from simreg.storage.files import read_json
-from simreg.storage.layout import CANDIDATES, CURVE_FILE, FORMAT, MODEL, NOTES, STAGE_FILE, UNBLENDED, WORK
+from simreg.runs.recipes.inputs import fit_to_judge
+from simreg.runs.recipes.load import validate_recipe
+from simreg.runs.recipes.schema import Recipe
+from simreg.support.storage.files import read_json
+from simreg.support.storage.layout import (
+    CANDIDATES,
+    CURVE_FILE,
+    FORMAT,
+    MODEL,
+    NOTES,
+    STAGE_FILE,
+    UNBLENDED,
+    WORK,
+)
+from simreg.training.stages.task import Data
 from simreg.verdict.estimate import Z_95
 from simreg.verdict.goal import HARMS
 from simreg.verdict.parts import Part

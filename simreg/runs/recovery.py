@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simreg.analysis.recover import Recoveries, Retrainer, recoveries
+from simreg.diagnosis.analysis.recover import Recoveries, Retrainer, recoveries
 from simreg.runs.finished import Run, every_run_in, models_in
 
 

@@ -1,1 +1,1 @@
-"""The one training loop, on DeepSpeed."""
+"""A declared stage becomes weights, in the one training loop on DeepSpeed."""

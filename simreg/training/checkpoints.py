@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from simreg.console import say
 from simreg.errors import InputError
-from simreg.ranks import world
-from simreg.storage.files import read_json, write_json
-from simreg.storage.layout import MANIFEST_FILE
-from simreg.storage.own_files import OwnFiles
+from simreg.support.console import say
+from simreg.support.ranks import world
+from simreg.support.storage.files import read_json, write_json
+from simreg.support.storage.layout import MANIFEST_FILE
+from simreg.support.storage.own_files import OwnFiles
 from simreg.training.ds_config import load_without_code
 from simreg.training.engine import Engine
 from simreg.training.stopping import Score, Stopping

@@ -8,8 +8,8 @@ from torch import nn
 
 from simreg.errors import InputError
 from simreg.models.spec import Collator, each_batch, logits_of
-from simreg.ranks import world
-from simreg.regularizer.network import Network
+from simreg.step.network import Network
+from simreg.support.ranks import world
 from simreg.training.schedule import Batches, cast
 
 _EVERY_STEPS = 50

@@ -18,11 +18,11 @@ from pydantic import ValidationError
 
 from simreg.errors import InputError, suggest
 from simreg.models.cpu_products import gains_from_bf16
-from simreg.ranks import world
-from simreg.settings import Precision, Train
+from simreg.support.ranks import world
+from simreg.support.settings import Precision, Train
 from simreg.training.monitors import MONITORS, Sections
 
-_SHIPPED = files("simreg.ds_configs")
+_SHIPPED = files("simreg.training.ds_configs")
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _SECTIONS = ("bf16", "bfloat16", "fp16", "optimizer", "scheduler", "torch_autocast", "zero_optimization")
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from simreg.models.lora import has_adapter
-from simreg.ranks import world
-from simreg.regularizer.packed.weights import Gradient
-from simreg.settings import Train
+from simreg.step.packed.weights import Gradient
+from simreg.support.ranks import world
+from simreg.support.settings import Train
 from simreg.training.ds_config import EngineConfig, import_deepspeed, load_without_code, refusals_explained
 from simreg.training.optimizer import ShortcutAdamW, optimizer_for
 from simreg.training.schedule import learning_rate_factor

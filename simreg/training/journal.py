@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from simreg.errors import InputError
-from simreg.ranks import world
-from simreg.regularizer.owned import Outcome
-from simreg.regularizer.step import REPLAY_ADVICE
+from simreg.step.generic import REPLAY_ADVICE
+from simreg.step.owned import Outcome
+from simreg.support.ranks import world
 from simreg.training.engine import NonFiniteGradient
 from simreg.training.monitors import Monitors
 

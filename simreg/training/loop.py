@@ -8,15 +8,15 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from simreg.console import progress_bar, say
 from simreg.errors import InputError, Stopped, is_out_of_memory
 from simreg.models.cpu_products import fast_products
 from simreg.models.stack import train_only_top
 from simreg.models.used_rows import UsedRows
-from simreg.ranks import world
-from simreg.ranks.signals import stop_requests
-from simreg.regularizer.owned import Outcome, OwnedRegularizer
-from simreg.storage.layout import LOG_FILE
+from simreg.step.owned import Outcome, OwnedRegularizer
+from simreg.support.console import progress_bar, say
+from simreg.support.ranks import world
+from simreg.support.ranks.signals import stop_requests
+from simreg.support.storage.layout import LOG_FILE
 from simreg.training.checkpoints import Checkpoints
 from simreg.training.collapse import Collapse, Collapsed, CollapseWatch, logits_in_training
 from simreg.training.engine import Engine, NonFiniteGradient

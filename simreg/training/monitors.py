@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from simreg.errors import InputError
-from simreg.ranks import world
+from simreg.support.ranks import world
 
 # The sections of a DeepSpeed file, and the package that each needs.
 MONITORS = {"tensorboard": "tensorboard", "csv_monitor": "csv", "wandb": "wandb", "comet": "comet_ml"}

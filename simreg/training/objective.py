@@ -10,18 +10,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from simreg.console import say, say_once
 from simreg.errors import InputError
 from simreg.models.lora import has_adapter, share_frozen_weights
 from simreg.models.lower_states import Frozen
 from simreg.models.spec import fast_paths_for
-from simreg.ranks import world
-from simreg.regularizer import Guide
-from simreg.regularizer.head import copy_head
-from simreg.regularizer.network import Network
-from simreg.regularizer.owned import OwnedRegularizer
-from simreg.settings import Train
-from simreg.storage.own_files import OwnFiles
+from simreg.step import Guide
+from simreg.step.head import copy_head
+from simreg.step.network import Network
+from simreg.step.owned import OwnedRegularizer
+from simreg.support.console import say, say_once
+from simreg.support.ranks import world
+from simreg.support.settings import Train
+from simreg.support.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig, EngineConfig
 from simreg.training.schedule import GUIDE_INPUTS, Batches, Schedule, seed_step
 from simreg.training.stopping import Validation

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from simreg.regularizer.packed.weights import Gradient
-from simreg.settings import Train
+from simreg.step.packed.weights import Gradient
+from simreg.support.settings import Train
 from simreg.training.ds_config import EngineConfig
 
 

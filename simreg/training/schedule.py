@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 
 from simreg.models.spec import Collator
-from simreg.ranks import world
-from simreg.settings import Train
+from simreg.support.ranks import world
+from simreg.support.settings import Train
 from simreg.training.plan import Plan
 from simreg_kernels.peers import send
 

@@ -3,7 +3,7 @@
 import math
 
 from simreg.data.scoring import TINY_GROUP
-from simreg.data.wording import count_of
+from simreg.support.wording import count_of
 from simreg.verdict.estimate import Z_95
 from simreg.verdict.finding import Finding
 from simreg.verdict.goal import HARMS, USUAL_MAX_LOSS

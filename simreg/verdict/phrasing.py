@@ -1,6 +1,6 @@
 """What the sentences and the tables of a verdict call a part, a rate and a gap."""
 
-from simreg.data.wording import count_of, excerpt
+from simreg.support.wording import count_of, excerpt
 from simreg.verdict.estimate import Estimate
 from simreg.verdict.finding import Finding
 from simreg.verdict.gap import Pair

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from simreg.data.scoring import METRIC_NAMES
-from simreg.data.wording import count_of
+from simreg.support.wording import count_of
 from simreg.verdict.advice import advice
 from simreg.verdict.answers import CONFLICTING
 from simreg.verdict.estimate import signed

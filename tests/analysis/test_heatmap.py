@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from bench.loss.memory import peak_bytes
-from simreg.analysis.heatmap import heatmap
 from simreg.data.examples import Examples
+from simreg.diagnosis.analysis.heatmap import heatmap
 from simreg.models.transformer import TransformerSpec
 from tests.analysis.saved import outputs_one_by_one, printed, rows_of_facts, save_classifier
 from tests.trainer.small import refusal, write_csv

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from simreg.analysis.probe import SPREADS, compression, online_bits, transmission_order
+from simreg.diagnosis.analysis.probe import SPREADS, compression, online_bits, transmission_order
 
 
 def features_and_values(rows, width, classes, strength):

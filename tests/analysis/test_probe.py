@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from simreg.analysis.states import Encoder
 from simreg.data.examples import Examples
+from simreg.diagnosis.analysis.states import Encoder
 from simreg.models.transformer import TransformerSpec
 from tests.analysis.saved import outputs_one_by_one, printed, rows_of_facts
 from tests.trainer.small import refusal, write_csv

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from simreg.analysis.properties import column_set, property_set
 from simreg.data.examples import Examples
 from simreg.data.reader import read_examples
 from simreg.data.source import DataSource
+from simreg.diagnosis.analysis.properties import column_set, property_set
 from simreg.errors import InputError
 from tests.trainer.small import write_csv
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 import transformers as tf
 
-from simreg.analysis.recover import Recovery
 from simreg.data.examples import Examples
+from simreg.diagnosis.analysis.recover import Recovery
 from simreg.models.last_layer import last_layer_inputs
 from simreg.models.transformer import TransformerSpec
 from tests.analysis.saved import LABELS, outputs_one_by_one, printed, read_csv, rows_of_facts

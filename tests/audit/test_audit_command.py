@@ -5,14 +5,14 @@ import sys
 
 import pytest
 
-from simreg.audit import SMALL_MODEL
-from simreg.audit.findings import Findings
-from simreg.audit.results import PRETRAINED, RANDOM, Folds, ModelScores, Score
-from simreg.audit.verdict import verdict
 from simreg.cli.main import main
 from simreg.data.source import DataSource, Holdout
+from simreg.diagnosis.audit import SMALL_MODEL
+from simreg.diagnosis.audit.findings import Findings
+from simreg.diagnosis.audit.results import PRETRAINED, RANDOM, Folds, ModelScores, Score
+from simreg.diagnosis.audit.verdict import verdict
 from simreg.errors import InputError
-from simreg.recipes.load import load_recipe
+from simreg.runs.recipes.load import load_recipe
 from tests.audit.planted import as_examples, as_file, planted
 from tests.data.helpers import SHARED, needs_shared
 

@@ -9,12 +9,12 @@ import yaml
 from datasets import Dataset
 from sklearn.metrics import balanced_accuracy_score
 
-from simreg.audit.api import find_shortcuts
-from simreg.audit.recipe import short_names
-from simreg.audit.results import Score
 from simreg.data.source import DataSource
+from simreg.diagnosis.audit.api import find_shortcuts
+from simreg.diagnosis.audit.recipe import short_names
+from simreg.diagnosis.audit.results import Score
 from simreg.errors import InputError
-from simreg.recipes.yaml_text import parse_yaml
+from simreg.runs.recipes.yaml_text import parse_yaml
 from tests.audit.planted import as_file, planted
 
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simreg.audit.findings import eval_set, give_aways
 from simreg.data.examples import Examples
 from simreg.data.words import words
+from simreg.diagnosis.audit.findings import eval_set, give_aways
 from simreg.errors import InputError
 from tests.data.helpers import SHARED, load_jsonl, needs_shared, read
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
-from simreg.audit.reweight import SoftObjective, learn_weights, minimise
 from simreg.data.examples import Examples
 from simreg.data.words import words
+from simreg.diagnosis.audit.reweight import SoftObjective, learn_weights, minimise
 from simreg.errors import InputError
 from tests.audit.planted import as_examples, as_file, planted
 from tests.data.helpers import SHARED, load_jsonl, needs_shared, read

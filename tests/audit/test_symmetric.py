@@ -2,8 +2,8 @@ import csv
 
 import pytest
 
-from simreg.audit.symmetry import check_symmetry
 from simreg.data.examples import Examples
+from simreg.diagnosis.audit.symmetry import check_symmetry
 from simreg.errors import InputError
 from tests.audit.planted import as_file, planted
 from tests.data.helpers import SHARED, needs_shared, read, rows_of

@@ -6,11 +6,11 @@ import numpy as np
 from transformers import BertModel
 
 from simreg import find_shortcuts
-from simreg.audit.results import PRETRAINED, RANDOM
+from simreg.diagnosis.audit.partial_input import with_transformers
+from simreg.diagnosis.audit.results import PRETRAINED, RANDOM
 from simreg.models.tokenizer import new_config, new_tokenizer
-from simreg.pipeline.partial_input import with_transformers
-from simreg.settings import NewModel
-from simreg.stages.runner import Runner
+from simreg.support.settings import NewModel
+from simreg.training.stages.runner import Runner
 from tests.audit.planted import as_examples, as_file, planted
 
 

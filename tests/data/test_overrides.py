@@ -6,9 +6,9 @@ import pytest
 
 from simreg.data.source import Holdout
 from simreg.errors import InputError
-from simreg.recipes.inputs import read_data
-from simreg.recipes.load import load_recipe
-from simreg.recipes.yaml_text import parse_yaml
+from simreg.runs.recipes.inputs import read_data
+from simreg.runs.recipes.load import load_recipe
+from simreg.runs.recipes.yaml_text import parse_yaml
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from sklearn.metrics import balanced_accuracy_score
 
 from simreg.cli.main import main
 from simreg.data.scoring import METRIC_NAMES
-from simreg.stages import runner
-from simreg.stages.split import Split
+from simreg.training.stages import runner
+from simreg.training.stages.split import Split
 from tests.groups.posts import posts
 from tests.report.runs import words_of
 from tests.trainer.small import read_json, refusal, write_csv

@@ -14,8 +14,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from simreg.data.holdout import hold_out
 from simreg.data.source import Holdout
-from simreg.pipeline.run import Pipeline
-from simreg.recipes.load import load_recipe
+from simreg.runs.pipeline.run import Pipeline
+from simreg.runs.recipes.load import load_recipe
 from simreg.training.schedule import Schedule
 from tests.groups.posts import posts, write_posts
 from tests.scale.processes import Launch

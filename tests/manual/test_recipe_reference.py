@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from simreg.bias import base as bias
 from simreg.methods import base as methods
 from simreg.methods.similarity import GuideSettings
-from simreg.recipes.schema import DataSettings, Recipe
-from simreg.settings import NewModel, Train
+from simreg.runs.recipes.schema import DataSettings, Recipe
+from simreg.support.settings import NewModel, Train
 
 PAGE = (Path(__file__).resolve().parents[2] / "docs/recipes.md").read_text("utf-8")
 SECTIONS = [

@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 import simreg
 from simreg.cli.main import main
 from simreg.errors import Stopped
-from simreg.repair import contest
+from simreg.methods.contest import contest
 from simreg.runs.finished import Run
-from simreg.stages import runner
+from simreg.training.stages import runner
 from tests.mend.posts import leaning_posts, probabilities
 from tests.report.runs import words_of
 from tests.scale.processes import results_of

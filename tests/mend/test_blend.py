@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from simreg.cli.main import main
-from simreg.stages import runner
+from simreg.training.stages import runner
 from simreg.verdict.choice import choosing_rows
 from tests.mend.posts import probabilities
 from tests.report.runs import words_of

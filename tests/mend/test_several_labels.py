@@ -11,15 +11,15 @@ import torch
 import transformers as tf
 from sklearn.metrics import balanced_accuracy_score
 
-from simreg.classifier import predictions
 from simreg.cli.main import main
 from simreg.data.multi_label import read_any_labels
 from simreg.data.source import source_of
 from simreg.errors import InputError
 from simreg.methods.base import SHIPPED
 from simreg.methods.output_losses import product_loss
-from simreg.stages.multi_label import output_by_output
+from simreg.models.classifier import predictions
 from simreg.training.plan import Plan
+from simreg.training.stages.multi_label import output_by_output
 from tests.trainer.small import read_json, refusal
 
 OUTPUTS = ["rude", "spam"]

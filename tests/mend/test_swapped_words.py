@@ -8,7 +8,7 @@ import transformers as tf
 
 import simreg
 from simreg.cli.main import main
-from simreg.stages import runner
+from simreg.training.stages import runner
 from simreg.verdict.gap import Copies
 from tests.mend.posts import PETS, TONES, leaning_posts, probabilities
 from tests.report.runs import words_of

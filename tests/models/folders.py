@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from simreg.data.examples import Examples
 from simreg.models.spec import predict_logits
 from simreg.models.tokenizer import new_tokenizer
-from simreg.stages.task import Data, Task
+from simreg.training.stages.task import Data, Task
 from tests.trainer.small import fact_checks
 
 ROWS = fact_checks(24, 0)

@@ -8,7 +8,7 @@ import torch
 import transformers as tf
 
 from simreg.errors import InputError
-from simreg.stages.task import Data, Task
+from simreg.training.stages.task import Data, Task
 from tests.models.folders import PAIRS, edit_json, rewrite_weights, save_encoder
 
 

@@ -16,7 +16,7 @@ from simreg.cli.main import main
 from simreg.models.head import output_layer
 from simreg.models.lora import blend_adapters
 from simreg.models.transformer import TransformerSpec
-from simreg.settings import Lora
+from simreg.support.settings import Lora
 from simreg.verdict.choice import Point, Search
 from tests.models.folders import PAIRS, ROWS, logits_by, plain_logits, save_decoder, save_encoder, task_on
 from tests.regularizer.textbook import textbook_loss
@@ -161,7 +161,7 @@ def test_a_blend_of_adapters_is_the_blend_of_their_models(settings, tmp_path):
 
 def test_the_other_commands_take_a_lora_run(recipe, monkeypatch, capsys):
     # Which share fits is a matter of chance after three steps.
-    monkeypatch.setattr("simreg.repair.contest.search", lambda *_: Search(Point(0.5), [Point(0.5)]))
+    monkeypatch.setattr("simreg.methods.contest.contest.search", lambda *_: Search(Point(0.5), [Point(0.5)]))
     assert main(["train", recipe, "max_loss=0"]) == 0
     # A published adapter names no local folder.
     settings = Path("run/main/adapter/adapter_config.json")

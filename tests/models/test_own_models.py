@@ -13,14 +13,14 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 from torch.testing import assert_close
 
 import simreg
-from simreg.classifier import predictions
 from simreg.cli.main import main
 from simreg.data.examples import Examples
 from simreg.data.reader import read_examples
 from simreg.data.source import source_of
 from simreg.errors import InputError, Stopped
+from simreg.models.classifier import predictions
 from simreg.models.transformer import TransformerSpec
-from simreg.stages.task import Data, Task
+from simreg.training.stages.task import Data, Task
 from tests.models.folders import (
     PAIRS,
     SECOND,

@@ -131,7 +131,7 @@ def test_auto_decides_for_each_batch_and_tells_each_reason_once():
 def test_auto_on_a_cpu_is_generic_and_silent():
     with (
         warnings.catch_warnings(),
-        mock.patch("simreg.regularizer.packed.choice.Runner", side_effect=AssertionError),
+        mock.patch("simreg.step.packed.choice.Runner", side_effect=AssertionError),
     ):
         warnings.simplefilter("error")
         assert Regularizer(hooked(), build("bert", 1)).backward(BERT).loss.isfinite()

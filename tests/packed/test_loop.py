@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from bench import pretend_gpu
-from simreg.ranks import world
-from simreg.regularizer.packed.runner import Runner
+from simreg.step.packed.runner import Runner
+from simreg.support.ranks import world
 from tests.scale.one_stage import Case, train_case, train_cases
 from tests.scale.processes import results_of
 from tests.scale.runs import BEFORE_MAIN, STEP, Mishap, Run, assert_one_line, die

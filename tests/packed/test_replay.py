@@ -11,9 +11,9 @@ from transformers import TrainingArguments
 from bench import pretend_gpu
 from simreg import Regularizer
 from simreg.integrations.trainer import SimRegTrainer
-from simreg.ranks import world
-from simreg.regularizer.packed import encoder, runner
-from simreg.regularizer.packed.step import Step
+from simreg.step.packed import encoder, runner
+from simreg.step.packed.step import Step
+from simreg.support.ranks import world
 from tests.packed.oracle import FAMILIES, batch_for, build, expected, seed_after
 from tests.regularizer.textbook import relative_error, taken_gradient
 from tests.scale.processes import results_of

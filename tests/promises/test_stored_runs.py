@@ -11,7 +11,7 @@ import pytest
 
 import simreg
 from simreg.cli.main import main
-from simreg.stages import runner
+from simreg.training.stages import runner
 from tests.report.runs import words_of
 from tests.trainer.small import fact_checks, read_json, refusal, write_csv, write_small_recipe
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from simreg import Guide, Regularizer
 from simreg.errors import InputError
-from simreg.regularizer.layers import default_layers
+from simreg.step.layers import default_layers
 from tests.regularizer.models import build, ragged_batch
 from tests.regularizer.textbook import flat, gradient_of, relative_error, taken_gradient, textbook_loss
 

@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simreg.regularizer.chunking import Budget, cut, plan_chunks
+from simreg.step.chunking import Budget, cut, plan_chunks
 
 some_lengths = st.lists(st.integers(1, 12), min_size=1, max_size=8)
 seeded = settings(derandomize=True, deadline=None, max_examples=200)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from simreg import Regularizer
-from simreg.regularizer.rows import Rows
+from simreg.step.rows import Rows
 from tests.regularizer.counts import Counts, count
 from tests.regularizer.models import build, ragged_batch
 

@@ -6,7 +6,7 @@ import torch.distributed as dist
 
 from simreg import Guide, Regularizer
 from simreg.errors import InputError
-from simreg.ranks import world
+from simreg.support.ranks import world
 from tests.regularizer.models import build, ragged_batch
 from tests.regularizer.test_peft import on_one_base, textbook_gradient
 from tests.regularizer.textbook import (

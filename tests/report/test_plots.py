@@ -4,11 +4,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from simreg.analysis.figures import plot_compression, plot_heatmap, plot_recovery
-from simreg.analysis.probe import Compression
-from simreg.analysis.recover import Recovery
-from simreg.plots import colours_of, plot_trade_off
+from simreg.diagnosis.analysis.figures import plot_compression, plot_heatmap, plot_recovery
+from simreg.diagnosis.analysis.probe import Compression
+from simreg.diagnosis.analysis.recover import Recovery
 from simreg.report.page import _data_address
+from simreg.support.plots import colours_of, plot_trade_off
 
 NAME = "_$\\no$ <b>&\x1b 日本"
 FIGURES = {

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from simreg.analysis.probe import Compression
+from simreg.diagnosis.analysis.probe import Compression
 from simreg.report.inside import compression_verdict
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from simreg.cli.main import main
-from simreg.storage import own_files
+from simreg.support.storage import own_files
 from tests.trainer.small import read_json, refusal
 
 QUICK = [

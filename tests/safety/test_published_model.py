@@ -84,7 +84,7 @@ def test_a_saved_model_that_answers_otherwise_is_never_published(small, monkeypa
     def spoil(self, folder, target, leaving_out):
         save_encoder(target, id2label={0: "REFUTES", 1: "SUPPORTS"}, initializer_range=2.0)
 
-    monkeypatch.setattr("simreg.storage.own_files.OwnFiles.copy", spoil)
+    monkeypatch.setattr("simreg.support.storage.own_files.OwnFiles.copy", spoil)
     assert main([*PLAIN, "baseline=false"]) == 3 and "answers otherwise" in capsys.readouterr().err
     assert not Path("run/model").exists()
 

@@ -9,15 +9,15 @@ import torch
 from safetensors.torch import load_file
 
 from simreg.data.examples import Examples
-from simreg.ranks import world
-from simreg.settings import NewModel, Train
-from simreg.stages.runner import Runner
-from simreg.stages.stage import Context, Stage
-from simreg.stages.task import Data, Task
-from simreg.storage.own_files import OwnFiles
+from simreg.support.ranks import world
+from simreg.support.settings import NewModel, Train
+from simreg.support.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig, import_deepspeed
 from simreg.training.plan import Plan, Regularization
 from simreg.training.schedule import Schedule
+from simreg.training.stages.runner import Runner
+from simreg.training.stages.stage import Context, Stage
+from simreg.training.stages.task import Data, Task
 from tests.regularizer import textbook
 
 LAYERS = [(0, 0), (1, 1), (2, 2)]

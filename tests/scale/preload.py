@@ -15,7 +15,7 @@ from tests.regularizer.models import build
 import_deepspeed()
 for name in (
     "tests.scale.runs",
-    "simreg.pipeline.run",
+    "simreg.runs.pipeline.run",
     "simreg.report.page",
     "simreg.cli.commands",
     "simreg.cli.results",

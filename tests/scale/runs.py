@@ -28,7 +28,7 @@ RECIPE = {
     "train": {"epochs": 2, "batch_size": 8, "lr": 1e-2, "dropout": 0.1, "save_steps": 2, "token_budget": 64},
     "baseline": False,
 }
-STEP = "simreg.regularizer.owned.OwnedRegularizer.take"
+STEP = "simreg.step.owned.OwnedRegularizer.take"
 # The calls of STEP before the main stage's first.
 BEFORE_MAIN = 16
 
@@ -133,9 +133,9 @@ def _command(arguments, mishaps, on_gpu=False):
     with ExitStack() as patches:
         # Drawing these takes longer than the run, and they have tests of their own.
         patches.enter_context(mock.patch("simreg.report.page.write_quick_report", return_value=None))
-        patches.enter_context(mock.patch("simreg.pipeline.cautions.plot_confidence"))
+        patches.enter_context(mock.patch("simreg.runs.pipeline.cautions.plot_confidence"))
         patches.enter_context(
-            mock.patch("simreg.pipeline.cautions.save_figure", lambda _, path: path.touch())
+            mock.patch("simreg.runs.pipeline.cautions.save_figure", lambda _, path: path.touch())
         )
         if on_gpu:
             patches.enter_context(pretend_gpu.pretending(twins=on_gpu != "kernels"))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from simreg.bias.overlap_network import FeatureFeed
+from simreg.models.overlap_network import FeatureFeed
 from simreg.training.collapse import CollapseWatch
 from simreg.training.plan import Plan
 from simreg.training.schedule import Batches

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from simreg.errors import InputError
-from simreg.settings import Train
+from simreg.support.settings import Train
 from simreg.training.ds_config import DeepSpeedConfig, shipped_configs
 from simreg.training.monitors import sections_for
 from tests.scale.runs import Run, assert_one_line

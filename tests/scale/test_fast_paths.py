@@ -15,7 +15,7 @@ from simreg.models.dropout import dropout
 from simreg.models.fast_paths import FastPaths
 from simreg.models.transformer import TransformerSpec
 from simreg.models.used_rows import UsedRows, only_looks_up_tokens
-from simreg.ranks import world
+from simreg.support.ranks import world
 from tests.regularizer.families import batch_with_end_tokens, build_family
 from tests.regularizer.textbook import gradient_of, relative_error, taken_gradient, textbook_loss
 from tests.scale.one_stage import Case, train_case

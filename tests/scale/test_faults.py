@@ -45,7 +45,7 @@ def test_a_full_disk(tmp_path):
     nearly_full = partial(fill_disk, 20_000)
     for mishap, checkpoints in [
         (Mishap("torch.save", 2, nearly_full), ["step-000000002"]),
-        (Mishap("simreg.stages.runner._save", 1, nearly_full), ["step-000000004", "step-000000006"]),
+        (Mishap("simreg.training.stages.runner._save", 1, nearly_full), ["step-000000004", "step-000000006"]),
         (
             Mishap("simreg.training.journal.Journal.read", 1, log_to_a_full_disk),
             ["step-000000004", "step-000000006"],
@@ -137,7 +137,7 @@ def test_one_process_out_of_memory_halves_its_chunks_while_it_can(tmp_path):
 
 def test_an_unreachable_hub(tmp_path):
     run = Run(tmp_path)
-    no_waiting = Mishap("simreg.ranks.world.join", 1, _skip_the_waits_between_retries)
+    no_waiting = Mishap("simreg.support.ranks.world.join", 1, _skip_the_waits_between_retries)
     outcome = run.attempt("model=someone/some-model", mishaps=[no_waiting])
     assert_one_line(outcome, 2, "someone/some-model", "network", "give a folder")
     assert not run.output.exists()

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from bench.step.update import count_update
-from simreg.ranks import world
+from simreg.support.ranks import world
 from simreg.training.ds_config import DeepSpeedConfig, default_precision
 from tests.scale.one_stage import Case, train_case
 from tests.scale.runs import BEFORE_MAIN, Mishap, Run
@@ -21,7 +21,7 @@ def _pretend_bf16(has_it, *_):
 
 
 def device_with_bf16(has_it):
-    return Mishap("simreg.ranks.world.join", 1, partial(_pretend_bf16, has_it))
+    return Mishap("simreg.support.ranks.world.join", 1, partial(_pretend_bf16, has_it))
 
 
 @pytest.mark.parametrize("began_with_bf16", [True, False])

@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 import torch
 
-from simreg.bias.overlap_network import FeatureFeed
 from simreg.data.examples import Examples
 from simreg.errors import InputError
+from simreg.models.overlap_network import FeatureFeed
 from simreg.models.pretrained import Checkpoint
 from simreg.models.spec import predict_logits
 from simreg.models.transformer import TransformerSpec
-from simreg.ranks import world
-from simreg.recipes.load import load_recipe
-from simreg.settings import NewModel
-from simreg.stages.task import Data, Task
+from simreg.runs.recipes.load import load_recipe
+from simreg.support.ranks import world
+from simreg.support.settings import NewModel
+from simreg.training.stages.task import Data, Task
 from tests.scale.one_stage import ragged_examples
 from tests.scale.processes import results_of
 

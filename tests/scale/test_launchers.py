@@ -15,7 +15,7 @@ import torch
 
 from bench import pretend_gpu
 from simreg.errors import InputError
-from simreg.ranks import launchers, world
+from simreg.support.ranks import launchers, world
 from tests.scale.processes import ROOT, TIMEOUT_SECONDS, environment, free_port, results_of
 from tests.scale.runs import Run
 

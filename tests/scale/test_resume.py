@@ -26,8 +26,8 @@ def test_kills_at_every_kind_of_point(tmp_path):
     run = Run(tmp_path / "killed", *settings)
     for mishap, going_on in [
         (Mishap("torch.save", 2, die_writing), ""),
-        (Mishap("simreg.stages.runner._save", 1, die), "bias: going on from step 2"),
-        (Mishap("simreg.stages.trained.Trained._keep", 1, die), "bias: going on from step 6"),
+        (Mishap("simreg.training.stages.runner._save", 1, die), "bias: going on from step 2"),
+        (Mishap("simreg.training.stages.trained.Trained._keep", 1, die), "bias: going on from step 6"),
         (Mishap(STEP, 8 + 8, die), "bias: already trained"),
         (Mishap("simreg.runs.folder.RunFolder.finish", 1, die), "main: going on from step 6"),
     ]:
@@ -77,8 +77,8 @@ def test_signals_save_and_exit(tmp_path):
     for mishaps, message in [
         # A second signal, during the save, does not cut it short.
         ([Mishap(STEP, 1, interrupt), Mishap("torch.save", 1, terminate)], "saved bias at step 1"),
-        ([Mishap("simreg.stages.runner._save", 1, terminate)], "bias is finished and saved"),
-        ([Mishap("simreg.stages.trained.predict_logits", 1, terminate)], "finished stages are kept"),
+        ([Mishap("simreg.training.stages.runner._save", 1, terminate)], "bias is finished and saved"),
+        ([Mishap("simreg.training.stages.trained.predict_logits", 1, terminate)], "finished stages are kept"),
         ([Mishap(STEP, 8 + 3, terminate)], "saved main at step 3"),
     ]:
         assert_one_line(run.attempt(mishaps=mishaps), 130, "stopped", message)

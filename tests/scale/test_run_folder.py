@@ -11,9 +11,9 @@ from unittest import mock
 import pytest
 
 from simreg.errors import InputError
-from simreg.recipes.load import load_recipe
 from simreg.runs.folder import RunFolder, own_files
-from simreg.storage.layout import FORMAT
+from simreg.runs.recipes.load import load_recipe
+from simreg.support.storage.layout import FORMAT
 from tests.scale.runs import STEP, Mishap, Run, assert_one_line, die
 
 
@@ -85,7 +85,8 @@ def test_ranks_that_do_not_share_the_folder_are_told(tmp_path):
     for place in places:
         place.mkdir()
     mishaps = [
-        Mishap("simreg.ranks.world.join", 1, partial(enter, place), rank) for rank, place in enumerate(places)
+        Mishap("simreg.support.ranks.world.join", 1, partial(enter, place), rank)
+        for rank, place in enumerate(places)
     ]
     for outcome in run.start(mishaps=mishaps).wait():
         assert_one_line(outcome, 2, "file system that all of them share")
@@ -109,7 +110,9 @@ def test_the_record_the_log_and_the_monitors(tmp_path):
     config = {"csv_monitor": {"enabled": True}, "wandb": {"enabled": True, "project": "mine"}}
     (tmp_path / "monitored.json").write_text(json.dumps(config))
     run = Run(tmp_path, f"deepspeed={tmp_path / 'monitored.json'}")
-    stand_in = Mishap("simreg.ranks.world.join", 1, partial(use_a_stand_in_for_wandb, tmp_path / "wandb"))
+    stand_in = Mishap(
+        "simreg.support.ranks.world.join", 1, partial(use_a_stand_in_for_wandb, tmp_path / "wandb")
+    )
     assert run.attempt(mishaps=[stand_in]).code == 0
 
     record = json.loads((run.output / "run.json").read_text())
@@ -143,7 +146,8 @@ def test_report_to(tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run = Run(tmp_path, "train.max_steps=3", "method=none", "bias=null", "train.eval_steps=2", ranks=2)
     here = [
-        Mishap("simreg.ranks.world.join", 1, partial(keep_the_logs_here, tmp_path), rank) for rank in (0, 1)
+        Mishap("simreg.support.ranks.world.join", 1, partial(keep_the_logs_here, tmp_path), rank)
+        for rank in (0, 1)
     ]
     assert run.attempt("output=" + str(tmp_path / "quiet"), mishaps=here).code == 0
     assert not [each for name in ("wandb", "mlflow", "tensorboard") for each in tmp_path.rglob(name)]

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from simreg.classifier import Classifier
 from simreg.cli.main import main
 from simreg.data.reader import read_examples
 from simreg.data.source import source_of
+from simreg.models.classifier import Classifier
 from simreg.training.stopping import Score, Stopping
 from tests.scale.runs import Run
 from tests.trainer.small import log_of, read_json, refusal, write_csv

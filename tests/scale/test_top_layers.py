@@ -14,16 +14,16 @@ from simreg.errors import InputError
 from simreg.models.lower_states import Frozen
 from simreg.models.spec import fast_paths_for
 from simreg.models.stack import stack_of, train_only_top
-from simreg.ranks import world
-from simreg.regularizer.cache import RowCache
-from simreg.settings import Lora, NewModel, Train
-from simreg.stages.runner import Runner
-from simreg.stages.stage import Stage
-from simreg.stages.task import Data, Task
-from simreg.storage.own_files import OwnFiles
+from simreg.step.cache import RowCache
+from simreg.support.ranks import world
+from simreg.support.settings import Lora, NewModel, Train
+from simreg.support.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan, Regularization
 from simreg.training.schedule import Schedule
+from simreg.training.stages.runner import Runner
+from simreg.training.stages.stage import Stage
+from simreg.training.stages.task import Data, Task
 from tests.regularizer import textbook
 from tests.regularizer.families import batch_with_end_tokens, build_family
 from tests.scale.one_stage import ragged_examples, trained_by

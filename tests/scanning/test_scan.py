@@ -15,7 +15,7 @@ import transformers as tf
 import simreg
 from simreg.cli.commands import parse
 from simreg.cli.main import main
-from simreg.stages import runner
+from simreg.training.stages import runner
 from tests.mend.posts import probabilities
 from tests.report.browser import each, fits
 from tests.report.runs import words_of
@@ -126,7 +126,7 @@ def test_marks_tags_and_links_are_printed_as_ignore_takes_them(tmp_path):
 
 @pytest.mark.parametrize("flag", ["--ignore", "--words"])
 def test_harmless_entries_hide_no_bad_one(home, flag, monkeypatch, capsys):
-    monkeypatch.setattr("simreg.scanning.swap._MOST_SETS", 12)
+    monkeypatch.setattr("simreg.diagnosis.scanning.swap._MOST_SETS", 12)
     Path("list.txt").write_text("\n".join([*NOUNS[:20], PHONE, *NOUNS[20:]]))
     assert (
         main(["swap", "own", "texts.csv", flag, "list.txt", "--max-gap", "20", "--sample", "40", "--json"])

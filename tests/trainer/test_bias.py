@@ -10,9 +10,9 @@ from simreg.cli.main import main
 from simreg.data.examples import Examples
 from simreg.data.overlap import overlap_features
 from simreg.errors import InputError
-from simreg.recipes.inputs import open_task, read_data
-from simreg.recipes.load import load_recipe
-from simreg.stages.split import Split
+from simreg.runs.recipes.inputs import open_task, read_data
+from simreg.runs.recipes.load import load_recipe
+from simreg.training.stages.split import Split
 from tests.trainer.small import fact_checks, read_json, refusal, write_csv
 
 

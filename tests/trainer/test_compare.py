@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from simreg.cli.main import main
-from simreg.pipeline.grid import Setting
-from simreg.pipeline.summary import recommendation, summarize
-from simreg.stages import runner as stages
+from simreg.runs.pipeline.grid import Setting
+from simreg.runs.pipeline.summary import recommendation, summarize
+from simreg.training.stages import runner as stages
 from tests.trainer.small import read_json, refusal
 from tests.verdict.findings import finding, verdict_of
 

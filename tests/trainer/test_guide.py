@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 
 from simreg.cli.main import main
-from simreg.recipes.load import load_recipe
+from simreg.runs.recipes.load import load_recipe
 from tests.report.runs import words_of
 from tests.trainer.small import fact_checks, log_of, read_json, refusal, write_csv
 

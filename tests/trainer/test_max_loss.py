@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from simreg.cli.main import main
-from simreg.stages import runner as stages
+from simreg.training.stages import runner as stages
 from simreg.verdict.choice import choosing_rows
 from tests.trainer.small import read_json, refusal, unseen_fact_checks, write_csv, write_small_recipe
 

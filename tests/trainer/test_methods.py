@@ -9,8 +9,8 @@ from simreg.cli.main import main
 from simreg.methods import Context
 from simreg.methods.base import SHIPPED
 from simreg.methods.forgettables import forgettable
-from simreg.recipes.load import load_recipe
-from simreg.stages.split import Split
+from simreg.runs.recipes.load import load_recipe
+from simreg.training.stages.split import Split
 from tests.trainer.small import fact_checks, log_of, read_json, refusal, unseen_fact_checks, write_csv
 
 BIAS = [[0.7, 0.2, 0.1], [0.1, 0.6, 0.3]]

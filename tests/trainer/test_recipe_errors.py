@@ -1,6 +1,6 @@
 import pytest
 
-from simreg.recipes.load import load_recipe
+from simreg.runs.recipes.load import load_recipe
 from tests.trainer.small import RECIPE, fact_checks, refusal, write_csv
 
 

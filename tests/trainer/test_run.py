@@ -8,7 +8,7 @@ import pytest
 from transformers import pipeline
 
 from simreg.cli.main import main
-from simreg.settings import Train
+from simreg.support.settings import Train
 from simreg.training.schedule import Schedule, learning_rate_factor
 from tests.trainer.small import log_of, read_json, refusal, unseen_fact_checks, write_csv
 
@@ -27,7 +27,7 @@ def test_the_demo_repairs_its_model(tmp_path):
 
 
 def test_a_replay_that_differs_stops_the_run(small, monkeypatch, capsys):
-    monkeypatch.setattr("simreg.regularizer.device.RandomState.restored", lambda _: contextlib.nullcontext())
+    monkeypatch.setattr("simreg.step.device.RandomState.restored", lambda _: contextlib.nullcontext())
     keys = "baseline=false", "method.apply_to=all", "train.token_budget=32", "train.dropout=0.5"
     assert "another result when a chunk was replayed" in refusal(capsys, "train", "small.yaml", *keys)
     assert not (small / "run/main").exists()

@@ -6,8 +6,8 @@ import datasets
 import pytest
 
 from simreg.cli.main import main
-from simreg.recipes.load import load_recipe
-from simreg.recipes.yaml_text import shipped_recipes
+from simreg.runs.recipes.load import load_recipe
+from simreg.runs.recipes.yaml_text import shipped_recipes
 from tests.trainer.small import fact_checks, read_json
 
 NLI = ["entailment", "neutral", "contradiction"]

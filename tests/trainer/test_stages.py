@@ -10,12 +10,12 @@ from safetensors.torch import load_file, save_file
 
 from simreg.cli.main import main
 from simreg.methods import Context
-from simreg.pipeline.grid import build_grid
-from simreg.pipeline.run import Pipeline
-from simreg.recipes.load import load_recipe, read_recipe
-from simreg.settings import Train
-from simreg.stages.runner import NotTrained
+from simreg.runs.pipeline.grid import build_grid
+from simreg.runs.pipeline.run import Pipeline
+from simreg.runs.recipes.load import load_recipe, read_recipe
+from simreg.support.settings import Train
 from simreg.training.schedule import Schedule
+from simreg.training.stages.runner import NotTrained
 from tests.trainer.small import refusal
 
 SAME = ["train", "small.yaml", "train.max_steps=20", "train.lr=3e-3"]

@@ -26,8 +26,8 @@ from simreg.data.formats.raw_table import (
     told_apart,
 )
 from simreg.data.source import DataSource, InMemory
-from simreg.data.wording import excerpt
 from simreg.errors import InputError
+from simreg.support.wording import excerpt
 
 Batches = Callable[[list[str]], Iterable[pa.RecordBatch | pa.Table]]
 

@@ -20,8 +20,8 @@ from simreg.data.formats.raw_table import (
     told_apart,
 )
 from simreg.data.source import DataSource, how_to_set
-from simreg.data.wording import count_of
 from simreg.errors import InputError
+from simreg.support.wording import count_of
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from simreg.data.formats.raw_table import (
     records_table,
 )
 from simreg.data.source import DataSource
-from simreg.data.wording import excerpt
 from simreg.errors import InputError
+from simreg.support.wording import excerpt
 
 Records = Callable[[], Iterable[tuple[int, Any]]]
 

@@ -17,7 +17,7 @@ from simreg.data.formats.raw_table import (
     records_table,
 )
 from simreg.data.source import Columns, DataSource
-from simreg.data.wording import count_of, excerpt
+from simreg.support.wording import count_of, excerpt
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,;]*)(?:\s*[,;])?")
 # IMDb's name for its folder of unlabelled texts.

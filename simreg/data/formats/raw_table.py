@@ -15,8 +15,8 @@ from typing import Any
 from simreg.data.cells import MAX_TEXT_CHARACTERS
 from simreg.data.names import category_name
 from simreg.data.source import DataSource, how_to_set
-from simreg.data.wording import count_of, listing
 from simreg.errors import InputError, suggest
+from simreg.support.wording import count_of, listing
 
 _PLACES_SHOWN = 5
 

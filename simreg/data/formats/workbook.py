@@ -12,8 +12,8 @@ from simreg.data.columns import HEADER_WITHIN_LINES, known_names, numbered_names
 from simreg.data.formats.raw_table import NumberedRow, RawTable, Remarks, open_bytes, told_apart
 from simreg.data.names import label_key
 from simreg.data.source import DataSource, how_to_set
-from simreg.data.wording import count_of, excerpt, listing
 from simreg.errors import InputError, suggest
+from simreg.support.wording import count_of, excerpt, listing
 
 # A workbook's texts are all in memory while it is read, and a small file can unpack to a huge one.
 MAX_UNPACKED_BYTES = 256 * 2**20

@@ -1,0 +1,1 @@
+"""Finding shortcuts: in data, in a model's answers and in its layers."""

@@ -1,0 +1,1 @@
+"""The typed recipe, the shipped ones, and reading everything that a recipe names."""
