@@ -8,9 +8,7 @@ if TYPE_CHECKING:
     from simreg.api.scanning import scan, swap
     from simreg.api.training import debias
     from simreg.diagnosis.audit.api import find_shortcuts
-    from simreg.step import Guide, Regularizer, StepStats
-    from simreg.step.accumulator import SimilarityAccumulator
-    from simreg.step.loss import SimilarityLoss, cka, coscor
+    from simreg.step import Guide, Regularizer, SimilarityAccumulator, SimilarityLoss, StepStats, cka, coscor
 
 __all__ = [
     "Guide",

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from transformers import Trainer
 
 from simreg.errors import InputError
-from simreg.step import Regularizer
-from simreg.step.network import Network
+from simreg.step import Network, Regularizer
 
 __all__ = ["SimRegTrainer"]
 

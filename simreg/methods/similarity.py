@@ -16,8 +16,7 @@ from simreg.data.source import DataSource
 from simreg.errors import InputError
 from simreg.methods.base import Method, build_method
 from simreg.methods.consistency import Consistency
-from simreg.step.layers import default_layers, default_settings
-from simreg.step.network import resolve_number
+from simreg.step import default_layers, default_settings, resolve_number
 from simreg.support.console import say
 from simreg.support.settings import ModelSource, Settings, Train, TrainOverrides, development_set
 from simreg.support.storage.layout import LOG_FILE, NOTES

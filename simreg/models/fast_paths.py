@@ -14,9 +14,7 @@ from simreg.models.dropout import dropout_of
 from simreg.models.lower_states import Frozen, LowerStates
 from simreg.models.packing import Packing
 from simreg.models.stack import running_as, stack_of
-from simreg.step.layers import Layer
-from simreg.step.network import Network
-from simreg.step.trial import LEAST_LOGIT, TOLERANCES, attempt, difference
+from simreg.step import LEAST_LOGIT, TOLERANCES, Layer, Network, attempt, difference
 
 
 class FastPaths:

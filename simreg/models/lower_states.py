@@ -11,9 +11,7 @@ from torch import Tensor, nn
 
 from simreg.models.identity import weights_digest
 from simreg.models.stack import below, input_of, running_as, stack_of
-from simreg.step.cache import RowCache, example_keys
-from simreg.step.network import Network
-from simreg.step.rows import Rows
+from simreg.step import Network, RowCache, Rows, example_keys
 
 
 @dataclass(frozen=True)

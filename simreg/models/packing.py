@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from simreg.models.dropout import dropout as drop
 from simreg.models.stack import running_as
-from simreg.step.hooks import EarlyExit
+from simreg.step import EarlyExit
 
 _NAME = "simreg_packed"
 

@@ -15,9 +15,7 @@ from simreg.errors import InputError
 from simreg.models.fast_paths import FastPaths
 from simreg.models.head import has_sigmoids
 from simreg.models.lower_states import Frozen
-from simreg.step.device import without_cudnn_attention
-from simreg.step.packed.batch import Unsupported
-from simreg.step.packed.scoring import Scorer
+from simreg.step import Scorer, Unsupported, without_cudnn_attention
 from simreg.support.console import progress_bar, say_once
 from simreg.support.ranks import world
 from simreg_kernels.peers import send

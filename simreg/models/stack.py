@@ -8,9 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from simreg.step.forward import nodes_before
-from simreg.step.hooks import EarlyExit
-from simreg.step.network import Network
+from simreg.step import EarlyExit, Network, nodes_before
 
 
 def stack_of(model: nn.Module) -> list[nn.Module]:

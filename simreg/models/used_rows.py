@@ -11,9 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from simreg.models.spec import Collator, each_batch, sample_of
-from simreg.step.forward import nodes_before
-from simreg.step.network import Network
-from simreg.step.trial import undisturbed
+from simreg.step import Network, nodes_before, undisturbed
 
 
 class UsedRows:

@@ -8,7 +8,7 @@ from torch import nn
 
 from simreg.errors import InputError
 from simreg.models.spec import Collator, each_batch, logits_of
-from simreg.step.network import Network
+from simreg.step import Network
 from simreg.support.ranks import world
 from simreg.training.schedule import Batches, cast
 

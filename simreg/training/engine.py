@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from simreg.models.lora import has_adapter
-from simreg.step.packed.weights import Gradient
+from simreg.step import Gradient
 from simreg.support.ranks import world
 from simreg.support.settings import Train
 from simreg.training.ds_config import EngineConfig, import_deepspeed, load_without_code, refusals_explained

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 
 from simreg.errors import InputError
-from simreg.step.generic import REPLAY_ADVICE
-from simreg.step.owned import Outcome
+from simreg.step import REPLAY_ADVICE, Outcome
 from simreg.support.ranks import world
 from simreg.training.engine import NonFiniteGradient
 from simreg.training.monitors import Monitors

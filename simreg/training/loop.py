@@ -12,7 +12,7 @@ from simreg.errors import InputError, Stopped, is_out_of_memory
 from simreg.models.cpu_products import fast_products
 from simreg.models.stack import train_only_top
 from simreg.models.used_rows import UsedRows
-from simreg.step.owned import Outcome, OwnedRegularizer
+from simreg.step import Outcome, OwnedRegularizer
 from simreg.support.console import progress_bar, say
 from simreg.support.ranks import world
 from simreg.support.ranks.signals import stop_requests

@@ -14,10 +14,7 @@ from simreg.errors import InputError
 from simreg.models.lora import has_adapter, share_frozen_weights
 from simreg.models.lower_states import Frozen
 from simreg.models.spec import fast_paths_for
-from simreg.step import Guide
-from simreg.step.head import copy_head
-from simreg.step.network import Network
-from simreg.step.owned import OwnedRegularizer
+from simreg.step import Guide, Network, OwnedRegularizer, copy_head
 from simreg.support.console import say, say_once
 from simreg.support.ranks import world
 from simreg.support.settings import Train

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from simreg.step.packed.weights import Gradient
+from simreg.step import Gradient
 from simreg.support.settings import Train
 from simreg.training.ds_config import EngineConfig
 

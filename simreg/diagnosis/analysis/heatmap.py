@@ -10,7 +10,7 @@ from simreg.diagnosis.analysis.states import Encoder, chosen_layers
 from simreg.errors import InputError
 from simreg.models.spec import each_batch
 from simreg.models.transformer import TransformerSpec
-from simreg.step.accumulator import SimilarityAccumulator
+from simreg.step import SimilarityAccumulator
 from simreg.support.console import say
 
 # The unbiased CKA is not defined for fewer.

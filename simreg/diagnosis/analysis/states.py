@@ -10,10 +10,7 @@ from simreg.data.examples import Examples
 from simreg.errors import InputError
 from simreg.models.spec import each_batch, on_device
 from simreg.models.transformer import TransformerSpec
-from simreg.step.forward import Selection
-from simreg.step.invariance import InvarianceCheck
-from simreg.step.network import Network, resolve_number
-from simreg.step.rows import select_rows
+from simreg.step import InvarianceCheck, Network, Selection, resolve_number, select_rows
 from simreg.support.ranks import world
 
 

@@ -21,10 +21,7 @@ from simreg.models.pretrained import skeleton
 from simreg.models.spec import ModelSpec
 from simreg.models.stack import stack_of
 from simreg.models.transformer import TransformerSpec
-from simreg.step.cache import RowCache
-from simreg.step.network import Network
-from simreg.step.packed.batch import Unsupported, about
-from simreg.step.packed.families import describe
+from simreg.step import Network, RowCache, Unsupported, about, describe
 from simreg.support.console import say
 from simreg.support.ranks import world
 from simreg.support.settings import FREE_KEYS, Train
