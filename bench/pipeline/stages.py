@@ -12,9 +12,11 @@ from bench.loss.machine import describe
 from bench.pipeline.scoring import read_pairs
 from simreg.support.ranks import world
 from simreg.support.settings import Train
+from simreg.support.storage.own_files import OwnFiles
 from simreg.training.ds_config import DeepSpeedConfig
 from simreg.training.plan import Plan, Regularization
 from simreg.training.stages.runner import Runner
+from simreg.training.stages.stage import Context, Stage
 from simreg.training.stages.task import Data, Task
 
 _BATCH, _EPOCHS = 64, 3
@@ -40,8 +42,9 @@ def main() -> None:
                 regularization=Regularization(lambda: task.model.build(None), None, every_row, 10.0, {})
             )
             with TemporaryDirectory() as scratch:
-                runner = Runner(task, settings, DeepSpeedConfig.open("zero0", None), Path(scratch))
-                lines = (runner.train("main", plan=plan).folder / "simreg/log.jsonl").read_text().splitlines()
+                runner = Runner(task, settings, DeepSpeedConfig.open("zero0", None), OwnFiles(Path(scratch)))
+                trained = runner.run(Stage("main", plan), Context(task, settings, {}))
+                lines = (trained.folder / "simreg/log.jsonl").read_text().splitlines()
             log = [json.loads(line) for line in lines]
             rates, first = [line["tokens_per_second"] for line in log], len(log) // _EPOCHS
             passes = " | ".join(f"{harmonic_mean(each):,.0f}" for each in (rates[:first], rates[first:]))

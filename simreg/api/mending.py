@@ -128,10 +128,9 @@ def _audited(source: Any) -> dict[str, Any]:
         )
     found = [seen_in_words(audit, each) for each in shortcuts(audit)]
     if found:
-        others = f" It also finds one in {' and '.join(found[1:])}, which bias.kind= can name." * (
-            len(found) > 1
-        )
-        say(f"The audit finds a shortcut in {found[0]}.{others}")
+        first, *rest = found
+        others = f" It also finds one in {' and '.join(rest)}, which bias.kind= can name." if rest else ""
+        say(f"The audit finds a shortcut in {first}.{others}")
     else:
         say(
             "warning: with one text in a row, the audit cannot tell a shortcut from the task, so this trains "

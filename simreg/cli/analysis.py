@@ -135,7 +135,7 @@ def probe(
     ]
     names = _short_names(paths)
     named = {
-        each.name + ", shuffled" * shuffle: {names[x]: found for x, found in own.items()}
+        f"{each.name}, shuffled" if shuffle else each.name: {names[x]: found for x, found in own.items()}
         for each, own in results
     }
     if as_json:

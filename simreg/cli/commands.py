@@ -53,5 +53,5 @@ def _one_value_each(argv: Sequence[str]) -> list[str]:
     words: list[str] = []
     for word in argv:
         goes_on = argv[0] in ("audit", "recover") and words[-2:-1] == ["--eval"] and not word.startswith("-")
-        words += ["--eval"] * goes_on + [word]
+        words += ["--eval", word] if goes_on else [word]
     return words

@@ -75,10 +75,8 @@ class Header:
 
     def __init__(self, file: str, names: Sequence[str], *, may_be_data: bool = False) -> None:
         self.file = file
-        self.hint = (
-            f" If the file has no header, say so with {how_to_set('header: false', '--no-header')}."
-            * may_be_data
-        )
+        setting = how_to_set("header: false", "--no-header")
+        self.hint = f" If the file has no header, say so with {setting}." if may_be_data else ""
         self.names = names
         self._by_key: dict[str, list[str]] = {}
         for name in names:
@@ -98,7 +96,7 @@ class Header:
         if found is None:
             raise InputError(
                 f"{self.file} has no column '{wanted}'. Its columns are: {listing(self.names)}."
-                + self.hint * wanted.isdigit()
+                + (self.hint if wanted.isdigit() else "")
             )
         return found
 
@@ -110,7 +108,7 @@ class Header:
 
 def find_layout(header: Header, columns: Columns, *, need_labels: bool, keep: Sequence[str] = ()) -> Layout:
     texts = _find_texts(header, columns)
-    label = header.choose(columns.first_label, _LABELS + _LIKELY_LABELS * need_labels, texts)
+    label = header.choose(columns.first_label, _LABELS + _LIKELY_LABELS if need_labels else _LABELS, texts)
     if label is None and need_labels:
         raise InputError(
             f"{header.file} has no label column among: {listing(header.names)}. "

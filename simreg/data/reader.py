@@ -348,7 +348,9 @@ def _respell(table: pa.Table, name: str, categories: Categories, remarks: Remark
     changes = [f"'{excerpt(old)}' as '{excerpt(new)}'" for old, new in spellings.items() if old != new]
     if not changes:
         return table
-    remarks.say(f"in '{categories.column}', read {', '.join(changes[:10])}{', ...' * (len(changes) > 10)}")
+    remarks.say(
+        f"in '{categories.column}', read {', '.join(changes[:10])}{', ...' if len(changes) > 10 else ''}"
+    )
     seen, chosen = pa.array(list(spellings)), pa.array(list(spellings.values()))
     batches = (pa.record_batch({name: chosen.take(pc.index_in(chunk, seen))}) for chunk in table[name].chunks)
     column = spool(batches, pa.schema({name: pa.string()}))[name]

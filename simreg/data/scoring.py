@@ -116,7 +116,7 @@ def other_measures(scores: Mapping[str, Any], metric: str, with_auc: bool = Fals
     """Those that a table shows beside its metric: all of them, where accuracy alone could mislead."""
     names: Sequence[str] = _SET_METRICS
     if metric == "accuracy" and not 2 / 3 <= scores["majority"] < 1 and "worst_group" not in scores:
-        names = ["auc"] * with_auc
+        names = ["auc"] if with_auc else []
     return [name for name in names if name != metric and scores.get(name) is not None]
 
 

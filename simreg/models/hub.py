@@ -43,7 +43,7 @@ def located(model: str, allow_code: bool) -> str:
     if path.exists() or not (revision and _HUB_NAME.fullmatch(name)):
         return str(path) if model.startswith("~") else model
     try:
-        patterns = _SMALL_FILES + _CODE * allow_code
+        patterns = _SMALL_FILES + _CODE if allow_code else _SMALL_FILES
         return snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*")
     except (OSError, ValueError) as error:
         raise InputError(explain_loading(model, error)) from None

@@ -151,7 +151,8 @@ def written_files(folder: Path, stage_names: Collection[str] = ()) -> list[str]:
             is_usual = {*inner.parts[:-1]} <= _STAGE_PARTS and any(
                 fnmatch(file.name, x) for x in _STAGE_FILES
             )
-            files += [file] * (is_usual or inner.as_posix() in listed)
+            if is_usual or inner.as_posix() in listed:
+                files.append(file)
     for work in (f"{WORK}/*-{'[0-9a-f]' * 12}", f"{CANDIDATES}/*/{WORK}/*"):
         files += [file for pattern in _CHECKPOINT_FILES for file in folder.glob(f"{work}/{pattern}")]
     return [each.relative_to(folder).as_posix() for each in files if each.is_file()]
@@ -166,9 +167,8 @@ def adopted_stages(folder: Path, record: Mapping[str, Any], stage_names: Collect
     if _kind(record) == "swaps":
         return {}
     # With a curve, model/ is a blend.
-    trained = [UNBLENDED] * (UNBLENDED in names) or [MODEL] * (
-        MODEL in names and not (folder / CURVE_FILE).exists()
-    )
+    whole = [UNBLENDED] if (folder / CURVE_FILE).exists() else [UNBLENDED, MODEL]
+    trained = [name for name in whole if name in names][:1]
     adopted = {re.sub(rf"/{MODEL}$", "/main", name): name for name in names if name != MODEL}
     return adopted | {stage: name for name in trained for stage in ("main", UNBLENDED)}
 

@@ -23,7 +23,7 @@ TRAIN = f"train small.yaml model.layers=3 {SHORT}"
 MEND = f"mend own/model many.csv --eval dev.csv {SHORT}"
 COMMANDS = [
     f"{TRAIN} bias.threshold=0 method.weight=auto output=own",
-    f"{MEND} --words not --reduce false-positives -o words",
+    f"{MEND} --words not --reduce false-positives positive=REFUTES -o words",
     f"{TRAIN} 'data={{train: claims.csv, eval: claims.csv}}' bias=null method=none "
     "baseline=false output=single",
     f"mend single/model claims.csv --swap red,blue,green,grey,tall,small,old,new --ignore door "
@@ -65,7 +65,8 @@ EVERY_METHOD = [f"{SHORT_TRAIN} method=none"] + [
 CARDS = [pytest.param(H100, "bf16-mixed", id="H100"), pytest.param(T4, "fp32", id="T4")]
 
 
-def run_on(card, folder, commands):
+def run_on(card, folder, commands, twins=True):
+    """The kernels are the same for every command, and far slower than their twins."""
     os.chdir(folder)
     with contextlib.ExitStack() as stack:
         # Drawing has nothing to do with the device.
@@ -73,7 +74,7 @@ def run_on(card, folder, commands):
         stack.enter_context(
             mock.patch("kernels.LayerRepository.load", side_effect=AssertionError("Hub kernel"))
         )
-        record = stack.enter_context(pretend_gpu.pretending(card))
+        record = stack.enter_context(pretend_gpu.pretending(card, twins))
         for command in commands:
             assert (command() if callable(command) else main(shlex.split(command))) == 0, command
     assert not record.refusals
@@ -93,12 +94,16 @@ def folder(tmp_path):
     return tmp_path
 
 
-def assert_waits_at_most(record, most):
+def usual_steps(record):
     """Apart from the first batch of each kind, on which a generic step tries what the model allows."""
     steps = [step for each in record.trainings for step in each]
     usual = [step for step in steps if not any("invariance" in place for place in step)]
     assert len(usual) > len(steps) / 2
-    assert not [step for step in usual if step.total() > most]
+    return usual
+
+
+def assert_waits_at_most(record, most):
+    assert not [step for step in usual_steps(record) if step.total() > most]
 
 
 def assert_took_the_cards_step(folder, record, card):
@@ -109,8 +114,8 @@ def assert_took_the_cards_step(folder, record, card):
         # The network for word overlap, and the model that moves away from it.
         assert generic <= {"bias", "main"} and [*steps.values()].count("packed") > 3 * len(generic)
         # Only there does the model's own forward run, in which Transformers reads the mask.
-        places = {place for each in record.trainings for step in each for place in step}
-        assert all("hooks" in each or "invariance" in each for each in places) and (generic or not places)
+        places = {place for step in usual_steps(record) for place in step}
+        assert not [each for each in places if not (generic and "hooks" in each)]
     assert_waits_at_most(record, 1 if card == H100 else 2)
 
 
@@ -196,8 +201,8 @@ def test_on_a_real_gpu(folder, name):
 
 def test_two_ranks_train_what_one_does(folder):
     command = f"train small.yaml {SHORT} bias.threshold=0 precision=fp32 train.top_layers=1"
-    for record in results_of(run_on, H100, folder, [command], ranks=2):
-        assert record.launches["replay"]
+    for record in results_of(run_on, H100, folder, [command], False, ranks=2):
+        assert record.launches["replay"] and record.launches["_attend"]
         assert_waits_at_most(record, 0)
     shutil.move(folder / "run", folder / "two")
     with contextlib.chdir(folder):

@@ -47,7 +47,7 @@ def open_delimited(source: DataSource, expected: Collection[str], remarks: Remar
         for number, cells in _records(source, header, quoted, remarks):
             if not any(map(str.strip, cells)):
                 # With one column, that is how an empty text is written.
-                yield from [(number, [""] * len(columns))] * (width == 1)
+                yield from [(number, [""] * len(columns))] if width == 1 else []
                 continue
             if len(cells) < width or any(map(str.strip, cells[header.cell_count :])):
                 remarks.leave_out(number, RAGGED)

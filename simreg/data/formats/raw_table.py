@@ -71,7 +71,9 @@ class Remarks:
         lines += self._general
         for (fate, reason), count in self._counts.items():
             places = listing([*map(place, self._places[fate, reason])], _PLACES_SHOWN)
-            lines.append(f"{fate} {count_of(count, 'row')} ({unit}{'s' * (count > 1)} {places}): {reason}")
+            lines.append(
+                f"{fate} {count_of(count, 'row')} ({unit}{'s' if count > 1 else ''} {places}): {reason}"
+            )
         return lines
 
     def _add(self, kind: tuple[str, str], number: int) -> None:

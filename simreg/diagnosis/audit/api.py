@@ -192,7 +192,7 @@ def advise(audit: Audit, recipe_path: str | None) -> list[str]:
     if not recipe_path or not audit.recipe:
         return [
             *advice,
-            f"{aim}, {'leave out --phrases-only and ' * (not audit.models)}add --recipe FILE.yaml.",
+            f"{aim}, {'' if audit.models else 'leave out --phrases-only and '}add --recipe FILE.yaml.",
         ]
     target = Path(recipe_path).expanduser()
     with replacing(target) as file:

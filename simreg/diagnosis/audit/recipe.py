@@ -136,7 +136,7 @@ def short_names(sources: Sequence[DataSource]) -> list[str]:
             beside = sum(
                 Path(other.path).absolute().with_suffix("") == path.with_suffix("") for other in sources
             )
-            options += [path.name] * (beside > 1) + [f"{path.parent.name}-{longer}"]
+            options += [*([path.name] if beside > 1 else []), f"{path.parent.name}-{longer}"]
         options += [f"{own}-{number}" for number in range(2, len(sources) + 2)]
         names.append(next(name for name in options if name not in names))
     return names

@@ -43,7 +43,8 @@ class OwnFiles:
         for path in paths:
             folders = (each for each in path.parents if each != self.root and each.is_relative_to(self.root))
             in_the_way = [each for each in folders if each.is_symlink() or each.is_file()]
-            in_the_way += [path] * (os.path.lexists(path) and path not in self.within(path))
+            if os.path.lexists(path) and path not in self.within(path):
+                in_the_way.append(path)
             if in_the_way:
                 raise InputError(
                     f"The run would write over {in_the_way[0]}, which is not its own. Move that away, or "
