@@ -139,6 +139,6 @@ def check_training_groups(groups: Groups) -> None:
         remedy = "merge rare values of the column." if groups.column else f"list more words. {SWAP_THEM}"
         raise InputError(
             f"No training row of {groups.source} is in the {'groups' if len(empty) > 1 else 'group'} "
-            f"{', '.join(excerpt(name, 80) for name in empty[:5])}{', ...' if len(empty) > 5 else ''}. An empty "
-            f"group gives a model no counter-example to the shortcut: add such rows, or {remedy}"
+            f"{', '.join(excerpt(name, 80) for name in empty[:5])}{', ...' if len(empty) > 5 else ''}. "
+            f"An empty group gives a model no counter-example to the shortcut: add such rows, or {remedy}"
         )
