@@ -152,7 +152,7 @@ class Labels(Categories):
     def _name(self, name: str) -> str | None:
         new = self._rename(name)
         if new is None:
-            if name.lower() in _UNLABELLED or _ERROR_CELL.fullmatch(name):
+            if is_no_label(name):
                 return None
             items = _items_in(name)
             if items is not None and len(items) < 2:
@@ -182,6 +182,10 @@ class Labels(Categories):
                 "class name a row"
             )
         return text
+
+
+def is_no_label(name: str) -> bool:
+    return name.lower() in _UNLABELLED or _ERROR_CELL.fullmatch(name) is not None
 
 
 def why_unlabelled(value: object) -> str:

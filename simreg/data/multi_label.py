@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from simreg.data.categories import is_no_label
 from simreg.data.columns import Header
 from simreg.data.examples import MULTI_HOT, Examples
 from simreg.data.gold import no_or_yes
@@ -44,12 +45,13 @@ def check_outputs(examples: Examples) -> None:
 
 
 def _with_outputs(source: DataSource, examples: Examples) -> Examples:
-    """A row with a blank label is left out."""
+    """A row that lacks a label is left out."""
     columns = [*map(Header(source.path, examples.header).require, source.columns.outputs)]
     cells = source_table(source, examples, examples.column("row").to_numpy())[columns]
     values = cells.map(no_or_yes).to_numpy(float, na_value=np.nan)
     for row, place in np.argwhere(np.isnan(values)):
-        if found := category_name(cells.iat[row, place]):
+        # -1 may stand for no, and those rows must not go unnoticed.
+        if (found := category_name(cells.iat[row, place])) == "-1" or not is_no_label(found):
             text = excerpt(examples.table[int(row)]["first"])
             raise InputError(
                 f"{source.path}: '{columns[place]}' is {excerpt(found)} in the row of '{text}', and each of "
@@ -63,7 +65,7 @@ def _with_outputs(source: DataSource, examples: Examples) -> Examples:
     table = examples.arrow.filter(is_whole).drop_columns("label").append_column("label", pa.array(labels))
     table = table.append_column(MULTI_HOT, pa.array("".join(map(str, row)) for row in values.tolist()))
     whole = Examples.from_arrow(table, examples.name, examples.fields, in_order({*labels}))
-    left_out = f"left out {count_of(int((~is_whole).sum()), 'row')} with a blank label"
+    left_out = f"left out {count_of(int((~is_whole).sum()), 'row')} without every label"
     return replace(
         examples,
         table=whole.table,

@@ -154,9 +154,9 @@ def read(cells):
 
 
 def test_labels_as_spreadsheets_write_them():
-    rows = read("TRUE;a;0.0\nno;b;1\n;c;1\n0;d;\n1;e;Yes\n0;f;false\n")
+    rows = read("TRUE;a;0.0\nno;b;1\n;c;1\n0;d;#N/A\nNaN;g;1\n1;e;Yes\n0;f;false\n")
     assert rows.multi_hot().tolist() == [[0, 1], [1, 0], [1, 1], [0, 0]]
-    assert [*rows.texts_of("first")] == [*"abef"] and "left out 2 rows" in rows.describe()
+    assert [*rows.texts_of("first")] == [*"abef"] and "left out 3 rows" in rows.describe()
     assert rows.fingerprint != read("FALSE;a;0\nno;b;1\n1;e;Yes\n0;f;false\n").fingerprint
 
 
