@@ -136,9 +136,7 @@ class Run:
         )
 
     def model(self, stage: str) -> Path:
-        return self.folder / (
-            MODEL if stage == "main" and migration.has_former_layout(self.record) else stage
-        )
+        return self.folder / migration.folder_of(stage, self.record)
 
     @property
     def served(self) -> Path:
@@ -167,12 +165,8 @@ class Run:
 
     def read_data(self, allow_code: bool) -> Data:
         """As the run saw it, with its planted tokens or its groups, if the files are unchanged."""
-        is_former, kind = migration.has_former_layout(self.record), self.bias.get("kind")
         prepares = (
-            self.is_planted
-            or self.is_named
-            or self.trains_edits
-            or (kind == "lexical-overlap" and not is_former)
+            self.is_planted or self.is_named or self.trains_edits or migration.has_made_sets(self.record)
         )
         method = "auto" if self.trains_edits else "none"
         recipe = validate_recipe(
@@ -188,7 +182,7 @@ class Run:
         for key, examples in tidy.by_recipe_key().items():
             if self.inputs[key] != examples.fingerprint:
                 raise InputError(f"{examples.name} has changed since {self.folder} was trained.")
-        data = tidy if is_former else migration.as_judged(data, self.record)
+        data = migration.as_judged(data, tidy, self.record)
         return recipe.bias.prepare(data) if recipe.bias else data
 
     def logits(self, stage: str, examples: Examples) -> np.ndarray:

@@ -70,11 +70,7 @@ class RunFolder(ExitStack):
         record = self.record
         if record is None or not self._trains_alike(record, recipe) or _changed(record, inputs):
             return {}
-        return (
-            migration.adopted_stages(self.path, record, stage_names)
-            if migration.is_earlier(record)
-            else record["adopted"]
-        )
+        return migration.adopted_stages(self.path, record, stage_names)
 
     def is_finished(self, recipe: Recipe, today: Mapping[str, Any], overwrite: bool) -> bool:
         """`today` is the record that the run would write. It refuses a folder that holds something else."""
@@ -131,10 +127,10 @@ class RunFolder(ExitStack):
             say(f"warning: the model or the scores in {self.path} are damaged or gone, and are made again.")
         files.remove_drafts()
         files.remove(*(self.path / name for name in _RESULTS))
-        if record and (migration.is_earlier(record) or not is_same):
+        if record:
+            files.remove(*(self.path / name for name in migration.outdated_files(record)))
+        if not is_same:
             files.remove(self.path / layout.CURVE_FILE)
-        if record and not migration.has_usable_checkpoints(record):
-            files.remove(self.path / layout.WORK)
         versions = {"python": platform.python_version(), "simreg": layout.VERSION}
         added = {
             "format": layout.FORMAT,
@@ -202,18 +198,12 @@ def read_run(folder: Path) -> dict[str, Any]:
 
 
 def own_files(folder: Path, stage_names: Collection[str] = ()) -> OwnFiles:
-    lacks_list = (folder / layout.RUN_FILE).is_file() and migration.has_former_layout(read_run(folder))
-    return OwnFiles(folder, migration.written_files(folder, stage_names) if lacks_list else ())
+    is_run = (folder / layout.RUN_FILE).is_file()
+    return OwnFiles(folder, migration.unlisted_files(folder, read_run(folder), stage_names) if is_run else ())
 
 
 def comparison_files(folder: Path) -> OwnFiles:
-    """A comparison that has runs and no list of its own files is of an earlier format."""
-    return OwnFiles(
-        folder,
-        [*layout.COMPARISON_FILES, layout.REPORT_FILE]
-        if any(folder.glob(f"*/seed-*/{layout.RUN_FILE}"))
-        else (),
-    )
+    return OwnFiles(folder, migration.unlisted_comparison_files(folder))
 
 
 def writing_report(folder: Path) -> AbstractContextManager[Path]:

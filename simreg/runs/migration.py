@@ -30,10 +30,13 @@ from simreg.runs.recipes.schema import Recipe
 from simreg.support.storage.files import read_json
 from simreg.support.storage.layout import (
     CANDIDATES,
+    COMPARISON_FILES,
     CURVE_FILE,
     FORMAT,
     MODEL,
     NOTES,
+    REPORT_FILE,
+    RUN_FILE,
     STAGE_FILE,
     UNBLENDED,
     WORK,
@@ -82,18 +85,24 @@ def upgraded_record(record: Mapping[str, Any]) -> dict[str, Any]:
     return added | {"began_alone": False} | dict(record) | {"inputs": inputs}
 
 
-def is_earlier(record: Mapping[str, Any]) -> bool:
-    """Such a run has chosen its model by another rule."""
-    return record["format"] < FORMAT
-
-
-def has_former_layout(record: Mapping[str, Any]) -> bool:
+def _has_former_layout(record: Mapping[str, Any]) -> bool:
     """Such a run has its main model in model/, no list of its files, and has scored every row of its sets."""
     return record["format"] < 4
 
 
-def as_judged(data: Data, record: Mapping[str, Any]) -> Data:
+def folder_of(stage: str, record: Mapping[str, Any]) -> str:
+    return MODEL if stage == "main" and _has_former_layout(record) else stage
+
+
+def has_made_sets(record: Mapping[str, Any]) -> bool:
+    """Whether the run was also scored on rows with two nouns exchanged."""
+    return _kind(record) == "lexical-overlap" and not _has_former_layout(record)
+
+
+def as_judged(data: Data, tidy: Data, record: Mapping[str, Any]) -> Data:
     """Format 4 took a row for a training row if it had the same words, whatever its punctuation."""
+    if _has_former_layout(record):
+        return tidy
 
     def unseen(examples: Examples, train: Examples) -> np.ndarray:
         own, trained = (
@@ -102,7 +111,7 @@ def as_judged(data: Data, record: Mapping[str, Any]) -> Data:
         )
         return examples.unseen() & ~np.isin(own, trained)
 
-    return fit_to_judge(data, unseen) if is_earlier(record) else fit_to_judge(data)
+    return fit_to_judge(data, unseen) if record["format"] < 5 else fit_to_judge(data)
 
 
 def further_sheets(sheet: Path, record: Mapping[str, Any] | None) -> list[Path]:
@@ -141,8 +150,15 @@ def _with_parts(finding: Mapping[str, Any]) -> dict[str, Any]:
     return {"parts": parts} | dict(finding)
 
 
-def written_files(folder: Path, stage_names: Collection[str] = ()) -> list[str]:
-    """Those formats kept no list, so it goes by the names that they wrote. `stage_names` adds a plug-in's."""
+def unlisted_comparison_files(folder: Path) -> list[str]:
+    """For a comparison that has runs and no list of its own files."""
+    return [*COMPARISON_FILES, REPORT_FILE] if any(folder.glob(f"*/seed-*/{RUN_FILE}")) else []
+
+
+def unlisted_files(folder: Path, record: Mapping[str, Any], stage_names: Collection[str] = ()) -> list[str]:
+    """Of a format that kept no list, by the names that it wrote. `stage_names` adds a plug-in's."""
+    if not _has_former_layout(record):
+        return []
     files = [folder / name for name in _ROOT_FILES]
     for stage in _stages(folder, stage_names):
         listed = read_json(stage / NOTES / STAGE_FILE).get("files", ())
@@ -160,8 +176,10 @@ def written_files(folder: Path, stage_names: Collection[str] = ()) -> list[str]:
 
 def adopted_stages(folder: Path, record: Mapping[str, Any], stage_names: Collection[str]) -> dict[str, str]:
     """For each stage, the folder in which it lies finished. Its key may not be the one that it has today."""
+    if record["format"] == FORMAT:
+        return record["adopted"]
     names = [each.relative_to(folder).as_posix() for each in _stages(folder, [*stage_names, "main"])]
-    if not has_former_layout(record):
+    if not _has_former_layout(record):
         # The run's own main/ may be a blend, or become one.
         return record["adopted"] | {name: name for name in names if name != "main"}
     if _kind(record) == "swaps":
@@ -173,8 +191,9 @@ def adopted_stages(folder: Path, record: Mapping[str, Any], stage_names: Collect
     return adopted | {stage: name for name in trained for stage in ("main", UNBLENDED)}
 
 
-def has_usable_checkpoints(record: Mapping[str, Any]) -> bool:
-    return record["format"] >= 3
+def outdated_files(record: Mapping[str, Any]) -> list[str]:
+    """A choice by an earlier rule, and checkpoints of another kind."""
+    return [name for name, since in ((CURVE_FILE, 5), (WORK, 3)) if record["format"] < since]
 
 
 def as_begun(recipe: Recipe, record: Mapping[str, Any], allow_code: bool) -> Recipe:

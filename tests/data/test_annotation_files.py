@@ -70,13 +70,13 @@ def test_a_missing_header_is_suggested_and_never_assumed(tmp_path):
 @pytest.mark.parametrize(
     ("label", "cause"),
     [
-        (["a", "b"], "multi-label"),
-        ([0, 1, 0], "multi-label"),
-        ("[0, 1, 0]", "multi-label"),
-        ("[0. 1. 0.]", "multi-label"),
-        ("['a' 'b']", "multi-label"),
-        ("a#b", "multi-label"),
-        ("a, b", "multi-label"),
+        (["a", "b"], "several labels"),
+        ([0, 1, 0], "several labels"),
+        ("[0, 1, 0]", "several labels"),
+        ("[0. 1. 0.]", "several labels"),
+        ("['a' 'b']", "several labels"),
+        ("a#b", "several labels"),
+        ("a, b", "several labels"),
         (0.25, "regression"),
         ("3,5", "regression"),
         (1e-5, "regression"),
@@ -92,7 +92,7 @@ def test_scores_and_several_labels_are_classes_only_where_listed(tmp_path, label
 
 
 def test_a_fasttext_line_has_one_label(tmp_path):
-    with pytest.raises(InputError, match=r"line 2: .*multi-label"):
+    with pytest.raises(InputError, match=r"line 2: .*several labels"):
         read_text(tmp_path / "d.txt", "__label__a one\n__label__a __label__b two\n")
 
 

@@ -28,6 +28,8 @@ COMMANDS = [
     "baseline=false output=single",
     f"mend single/model claims.csv --swap red,blue,green,grey,tall,small,old,new --ignore door "
     f"{SHORT} -o edits",
+    f"{TRAIN} 'data={{train: {{path: both.csv, columns: {{label: [a, b]}}}}, eval: {{holdout: 0.5}}}}' "
+    "'bias={kind: words, words: [not]}' method.target=gradients train.patience=1 output=both",
     "scan own/model dev.csv",
     "evaluate words/model dev.csv --against own/model --words not --to-label disputed.csv",
     "swap own/model dev.csv --words red,blue --ignore say",
@@ -91,6 +93,8 @@ def folder(tmp_path):
         tmp_path / "claims.csv",
         [{"text": each["claim"], "label": each["label"]} for each in fact_checks(200, 2)],
     )
+    both = [row | {"a": at % 2, "b": row["label"] == "REFUTES"} for at, row in enumerate(fact_checks(100, 2))]
+    write_csv(tmp_path / "both.csv", both)
     return tmp_path
 
 
