@@ -22,8 +22,8 @@ _MOST_MADE, _LEAST_MADE = 1000, 60
 
 
 class LexicalOverlap(TrainedBias):
-    # A Transformer's learning rate would leave the MLP where it started.
-    train_defaults: ClassVar[dict[str, Any]] = {"lr": 0.01}
+    # A Transformer's learning rate would leave the MLP where it started, and six features cannot recite.
+    train_defaults: ClassVar[dict[str, Any]] = {"lr": 0.01, "patience": None}
 
     def spec(self, task: Task) -> ModelSpec:
         from simreg.models.overlap_network import OverlapSpec

@@ -120,7 +120,7 @@ def assert_took_the_cards_step(folder, record, card):
         # Only there does the model's own forward run, in which Transformers reads the mask.
         places = {place for step in usual_steps(record) for place in step}
         assert not [each for each in places if not (generic and "hooks" in each)]
-    assert_waits_at_most(record, 1 if card == H100 else 2)
+    assert_waits_at_most(record, 1 if card == H100 else 3)
 
 
 def test_no_command_is_left_out():

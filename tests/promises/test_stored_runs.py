@@ -69,6 +69,9 @@ def write_runs(release, code):
     if archive.returncode:
         pytest.skip(f"needs the commit {release} in the git history")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=code, check=True)
+    if not (shipped := code / "simreg/ds_configs").exists():
+        # An install of that release put the folder there.
+        shipped.symlink_to(code / "ds_configs")
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(code), str(code / "kernels")])}
     subprocess.run(
         [sys.executable, "-c", WRITE_RUNS, json.dumps(RELEASES[release])], env=environment, check=True

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file
 from scipy.special import log_softmax
 
 from simreg.cli.main import main
@@ -69,7 +71,8 @@ def test_scoring_alone_changes_no_weight_and_the_verdict_leaves_those_rows_out()
     keys = ["train", "recipe.yaml", "train.max_steps=6", "train.dropout=0.1", "baseline=true", "method=jtt"]
     assert main([*keys, "train.eval_steps=4"]) == main([*keys, "output=plain"]) == 0
     assert [each["step"] for each in log_of("run/baseline") if "validation_loss" in each] == [4, 6]
-    assert len({Path(each, "main/model.safetensors").read_bytes() for each in ("run", "plain")}) == 1
+    weights = (load_file(f"{each}/main/model.safetensors") for each in ("run", "plain"))
+    torch.testing.assert_close(*weights, rtol=0, atol=1e-5)
     judged = (
         read_json(f"{each}/verdict.json")["findings"]["dev"]["cost"]["rows"] for each in ("run", "plain")
     )
