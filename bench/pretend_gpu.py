@@ -37,7 +37,7 @@ _READS = {"_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select"
 _READS |= {"unique_dim", "unique_consecutive", "repeat_interleave"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _PRODUCTS = {"mm", "addmm", "addmm_", "bmm"}
-_LOSS_CALLS = ("forward", "forward_across_ranks", "backward", "has_lost_digits")
+LOSS_CALLS = ("forward", "forward_across_ranks", "backward", "has_lost_digits")
 _SYNCHRONIZES = "called a synchronizing CUDA operation"
 _FROM_PYTHON = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
@@ -299,7 +299,7 @@ def _launch(run: Callable, kernel: Any, *args: Any, **kwargs: Any) -> Any:
         return _on_gpu(partial(run, kernel), args, kwargs, writes=True)
 
 
-def _put_twins_in() -> None:
+def _put_twins_in(of_encoder: bool) -> None:
     """Each runs as one launch, which a graph can hold."""
     from simreg_kernels import torch_backend, triton_backend
     from simreg_kernels.encoder import fused, twins
@@ -309,7 +309,8 @@ def _put_twins_in() -> None:
             record.launches[twin.__name__] += 1
             return _on_gpu(twin, args, {}, writes=True)
 
-    for own, other, names in ((fused, twins, fused.__all__), (triton_backend, torch_backend, _LOSS_CALLS)):
+    layers = fused.__all__ if of_encoder else ()
+    for own, other, names in ((fused, twins, layers), (triton_backend, torch_backend, LOSS_CALLS)):
         vars(own).update({name: partial(launch, getattr(other, name)) for name in names})
 
 
@@ -335,8 +336,8 @@ def _note_step(optimizer: Any, *_: Any) -> None:
 
 
 @contextmanager
-def pretending(capability: tuple[int, int] = H100, twins: bool = False) -> Iterator[Record]:
-    """Once in a process, which stays patched afterwards. `twins` are quicker than the kernels."""
+def pretending(capability: tuple[int, int] = H100, twins: bool | str = False) -> Iterator[Record]:
+    """Once in a process, which stays patched afterwards. Twins are quicker: True has all, "loss" some."""
     os.environ["TRITON_INTERPRET"] = "1"
     os.environ["DS_ACCELERATOR"] = "cuda"
     import triton.runtime.interpreter
@@ -352,7 +353,7 @@ def pretending(capability: tuple[int, int] = H100, twins: bool = False) -> Itera
 
         set_accelerator(cuda_accelerator.CUDA_Accelerator())
     if twins:
-        _put_twins_in()
+        _put_twins_in(of_encoder=twins != "loss")
     with interpreter.quickened(), interpreter.large_blocks():
         _around(triton.runtime.interpreter.GridExecutor, "__call__", _launch)
         with _PythonSide(), _OperatorSide():

@@ -1,8 +1,12 @@
 import gc
 import os
+from contextlib import nullcontext
+from importlib.util import find_spec
 
 import pytest
 import torch
+
+from bench import interpreter
 
 # Triton reads this when a kernel is defined, so it must be set before any is imported.
 if not torch.cuda.is_available():
@@ -22,3 +26,10 @@ def pytest_collection_finish():
 def figures_left_undrawn(request, monkeypatch):
     if request.path.parent.name in _UNDRAWN and not request.node.get_closest_marker("drawn"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture(autouse=True)
+def quicker_interpreter():
+    is_interpreted = os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton")
+    with interpreter.quickened() if is_interpreted else nullcontext():
+        yield

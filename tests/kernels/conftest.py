@@ -1,11 +1,5 @@
-import os
-from contextlib import nullcontext
-from importlib.util import find_spec
-
 import pytest
 import torch
-
-from bench import interpreter
 
 pytest.register_assert_rewrite("tests.kernels.oracle")
 
@@ -35,16 +29,6 @@ def poisoned_memory():
     torch._C._set_deterministic_algorithms(True)
     yield
     torch._C._set_deterministic_algorithms(False)
-
-
-@pytest.fixture(autouse=True)
-def quicker_interpreter():
-    with (
-        interpreter.quickened()
-        if os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton")
-        else nullcontext()
-    ):
-        yield
 
 
 @pytest.fixture

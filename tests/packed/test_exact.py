@@ -6,12 +6,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from bench.interpreter import large_blocks, quickened
+from bench.interpreter import large_blocks
+from bench.pretend_gpu import LOSS_CALLS
 from simreg import Guide, Regularizer
 from simreg.methods.consistency import squared_error
 from simreg.methods.output_losses import distillation_loss, product_loss
 from simreg.methods.subtract import logit_distance
 from simreg.models.stack import train_only_top
+from simreg_kernels import torch_backend
 from tests.packed.oracle import FAMILIES, batch_for, build, expected, seed_after
 from tests.regularizer.textbook import relative_error, taken_gradient
 
@@ -44,11 +46,14 @@ def assert_exact(model, guide, batch, layers, target, backend="torch", more=None
 @both_targets
 @pytest.mark.parametrize("backend", ["torch", "triton"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_family(family, backend, target):
+def test_each_family(family, backend, target, monkeypatch):
     """The longest text exceeds the buckets of relative positions, the window, and a block of attention."""
     model, on_cpu = build(family, 0).train(), backend == "triton" and DEVICE == "cpu"
     batch, layers = batch_for(model, (5, 150, 1, 9, 23, 12)), [0, 1, model.config.num_hidden_layers]
-    with quickened() if on_cpu else nullcontext(), large_blocks() if on_cpu else nullcontext():
+    # The loss's kernels know nothing of the family, and take half of the interpreter's time.
+    for name in LOSS_CALLS if on_cpu and family != "bert" else ():
+        monkeypatch.setattr(f"simreg_kernels.triton_backend.{name}", getattr(torch_backend, name))
+    with large_blocks() if on_cpu else nullcontext():
         assert_exact(model, build(family, 1), batch, layers, target, backend)
 
 

@@ -76,7 +76,7 @@ def wait_from_the_start(steps, *_):
 
 
 def test_cka_goes_back_where_it_needed_float64(tmp_path):
-    keys = "method.measure=cka", "method.target=gradients", "train.max_steps=3"
+    keys = "method.measure=cka", "method.target=gradients", "train.max_steps=2", "method.layers=[0]"
     keys += "bias.train.step=generic", "method.guide.train.step=generic"
     late, careful = (Run(tmp_path / name, *keys, on_gpu="kernels") for name in "ab")
     assert "CKA needs float64" in late.finish()

@@ -62,8 +62,8 @@ def every_family(families, twins):
 
 @pytest.mark.parametrize(
     ("families", "twins"),
-    [([*FAMILIES], True), (["bert", "deberta-v3", "modernbert"], False)],
-    ids=["twins", "kernels"],
+    [([*FAMILIES], True), (["bert"], False), (["deberta-v3", "modernbert"], "loss")],
+    ids=["twins", "kernels", "kernels of other families"],
 )
 def test_a_replay_is_exact_on_another_batch_and_never_waits(families, twins):
     for (family, target), (found, costs) in results_of(every_family, families, twins)[0].items():
@@ -124,11 +124,14 @@ def on_two_ranks():
 
 
 def test_two_ranks_give_the_gradient_of_their_joint_batch():
-    for *found, alone in results_of(on_two_ranks, ranks=2):
-        for each, (family, target, options) in zip(found, CASES_ON_RANKS, strict=True):
-            batches = [batch_for(build(family, 0), lengths) for lengths in (SECOND, LARGER)]
-            assert error_of(each, family, batches, [3, 4], target, **options) < 1e-5, (family, target)
-        assert error_of(alone, family, batches[:1], [3], target, **options) < 1e-5
+    first, second = results_of(on_two_ranks, ranks=2)
+    for own, other in zip(first, second, strict=True):
+        assert own[0] == pytest.approx(other[0]) and (own[1] == other[1]).all()
+    *found, alone = first
+    for each, (family, target, options) in zip(found, CASES_ON_RANKS, strict=True):
+        batches = [batch_for(build(family, 0), lengths) for lengths in (SECOND, LARGER)]
+        assert error_of(each, family, batches, [3, 4], target, **options) < 1e-5, (family, target)
+    assert error_of(alone, family, batches[:1], [3], target, **options) < 1e-5
 
 
 def after_changes():

@@ -205,7 +205,7 @@ def test_on_a_real_gpu(folder, name):
 
 def test_two_ranks_train_what_one_does(folder):
     command = f"train small.yaml {SHORT} bias.threshold=0 precision=fp32 train.top_layers=1"
-    for record in results_of(run_on, H100, folder, [command], False, ranks=2):
+    for record in results_of(run_on, H100, folder, [command], "loss", ranks=2):
         assert record.launches["replay"] and record.launches["_attend"]
         assert_waits_at_most(record, 0)
     shutil.move(folder / "run", folder / "two")

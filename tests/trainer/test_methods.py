@@ -22,7 +22,10 @@ NEED_WORDS_OR_A_CHOICE = {"consistency", "edited-rows", "one-embedding", "made-r
 
 def losses_under(method):
     teacher = SimpleNamespace(logits=lambda _: np.log(TEACHER) + 3)
-    task, split = SimpleNamespace(data=SimpleNamespace(train=0), by_class=np.asarray), Split(np.array(BIAS), np.array(GOLD), 0.5)
+    task, split = (
+        SimpleNamespace(data=SimpleNamespace(train=0), by_class=np.asarray),
+        Split(np.array(BIAS), np.array(GOLD), 0.5),
+    )
     context = Context(task, None, {"baseline": teacher}, known_split=split)
     plan = load_recipe("demo", [f"method={method}"]).method.plan(context)
     logits, labels = torch.tensor(MODEL, dtype=torch.float64).log() - 1, torch.tensor(GOLD)
