@@ -147,9 +147,8 @@ def _cards(verdict: Verdict) -> Iterator[Card]:
     found = verdict.finding
     metric, cost_metric = (METRIC_NAMES[each] for each in (found.metric, found.cost_metric or found.metric))
     if found.metric == "worst_group":
-        yield Card(
-            "The worst group", f"the lowest accuracy of any group of {found.set}, for each model", found.gain
-        )
+        whose = "as the mean over the outputs" if found.cost_output else "for each model"
+        yield Card("The worst group", f"the lowest accuracy of any group of {found.set}, {whose}", found.gain)
     elif found.hard_rows == CONFLICTING.format(found.set):
         rows = f"the rows of {found.set} that the bias model gets wrong"
         yield Card("Where the shortcut misleads", f"{metric} on {rows}", found.gain)
