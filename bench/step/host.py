@@ -23,6 +23,9 @@ SHAPE, STEPS = SHAPES["base"]._replace(width=4, heads=1, vocabulary=100), 400
 class _Idle:
     """A stream, or a graph whose capture just runs the work."""
 
+    def __init__(self, *_: Any) -> None:
+        pass
+
     def __getattr__(self, name: str) -> Any:
         return lambda *_, **__: None
 
@@ -35,7 +38,7 @@ def idle_graphs() -> Iterator[None]:
         start(runner, *arguments, **options)
         runner._graphs = Graphs(runner.device, print)
 
-    idle = dict.fromkeys(["CUDAGraph", "Stream", "current_stream", "graph_pool_handle"], lambda *_: _Idle())
+    idle = dict.fromkeys(["CUDAGraph", "Stream", "current_stream", "graph_pool_handle"], _Idle)
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, stream=nullcontext, **idle))
         stack.enter_context(mock.patch.object(Runner, "__init__", with_graphs))
