@@ -45,7 +45,9 @@ class TrainedBias(Bias):
             parts = {f"bias-fold-{fold + 1}": rows & (fold_of != fold) for fold in range(self.folds)}
             plans = {name: Plan(own) for name, own in ({"bias": rows} | parts).items()}
         elif keys.get("patience", _PATIENCE) and (held_out := self._held_out(task, rows, train.seed)).any():
-            plans, keys = {"bias": Plan(rows & ~held_out, held_out=held_out)}, {"patience": _PATIENCE} | keys
+            plans = {"bias": Plan(rows & ~held_out, held_out=held_out)}
+            # Our patience counts epochs. A few of the recipe's `eval_steps` could end it before it starts.
+            keys = keys if train.patience else {"patience": _PATIENCE, "eval_steps": None} | keys
         else:
             plans = {"bias": Plan(rows)}
         return [Stage(name, plan, train=keys, model=spec) for name, plan in plans.items()]

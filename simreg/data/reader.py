@@ -308,7 +308,7 @@ class _RowCleaner:
         ):
             if label:
                 number = table["row"][pc.index(table["label"], label).as_py()].as_py()
-                raise InputError(f"{self._place(number)}: {fault.format(excerpt(label))}.")
+                raise InputError(f"{self._place(number)}: {fault.replace('{}', excerpt(label), 1)}.")
 
     def _place(self, number: int) -> str:
         return f"{self.file}, {self.raw.unit} {self.raw.place(number)}"

@@ -43,6 +43,10 @@ def commands_in(block):
     return [words for words in lines if words]
 
 
+def text_of(file):
+    return Path(file).read_text() if Path(file).is_file() else ""
+
+
 def run_command(words):
     assert words[0] == "simreg", "Mark other commands with <!-- not run: REASON -->."
     with contextlib.ExitStack() as stack:
@@ -50,7 +54,9 @@ def run_command(words):
             *words, _, file = words
             stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(file, "w"))))
         has_own_bias = any(word.startswith("bias=") for word in words)
-        short = SHORT + LOW_THRESHOLD * (not has_own_bias)
+        short = SHORT if has_own_bias else SHORT + LOW_THRESHOLD
+        if any(word.endswith(".yaml") and "method: none" in text_of(word) for word in words):
+            short = [each for each in short if not each.startswith("bias.")]
         assert main(words[1:] + short * (words[1] in ("train", "compare"))) == 0, words
 
 

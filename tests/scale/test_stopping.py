@@ -105,3 +105,5 @@ def test_a_bias_model_stops_before_it_recites(capsys):
     # It has taken none of the development rows.
     assert read_json("run/metrics.json")["main"]["dev"]["count"] == 400
     assert "holds another run" in refusal(capsys, *keys, "bias.train.patience=null")
+    assert main([*keys, "train.eval_steps=1", "output=often"]) == 0
+    assert len(log_of("often/bias")) == len(log_of("run/bias"))
