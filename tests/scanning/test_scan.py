@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ import transformers as tf
 import simreg
 from simreg.cli.commands import parse
 from simreg.cli.main import main
+from simreg.data.examples import Examples
+from simreg.diagnosis.scanning.phrases import Scanner
 from simreg.training.stages import runner
 from tests.mend.posts import probabilities
 from tests.report.browser import each, fits
@@ -298,3 +301,17 @@ def test_ticked_phrases_make_the_command(home, browser, width):
     assert not each(browser, "b, script", "e.outerHTML") and PHONE in each(
         browser, "mark", "e.textContent.trim()"
     )
+
+
+def test_of_several_outputs_the_one_that_rises_most_is_named():
+    def outputs(examples):
+        # The rare output follows the word alone, so its link is the clearer. Yet it never nears 0.5.
+        texts = [*examples.texts_of("first")]
+        word, other = (np.array([each in text for text in texts]) for each in ("oaf", "dolt"))
+        return np.column_stack([9.0 * word + 3 * other - 6, 4.0 * word - 12])
+
+    model = SimpleNamespace(labels=("rude", "threat"), has_sigmoids=True, outputs=outputs)
+    model.spec, model.answers = SimpleNamespace(fields=["first"]), lambda logits: [*map(str, logits > 0)]
+    texts = [(f"{'x' if at % 5 else 'oaf'} w{at} {'y' if at % 2 else 'dolt'}",) for at in range(200)]
+    first, *_ = Scanner(model, Examples.from_rows("texts", texts)).leanings(5)
+    assert (first.phrase, first.label) == ("oaf", "rude") and first.push.points > 80

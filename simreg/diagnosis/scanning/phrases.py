@@ -189,7 +189,10 @@ class Scanner:
         self, suspect: _Suspect, texts: dict[int, Texts], copies: dict[int, Texts], logits: np.ndarray
     ) -> Leaning:
         both = self._logits[[*copies]], logits
-        before, after = (expit(self._log_odds(each)[:, suspect.output]) for each in both)
+        before, after = (expit(self._log_odds(each)) for each in both)
+        # Of several sigmoids, a rare one may have the clearest link and yet hardly move.
+        is_multi_label = self._classifier.has_sigmoids and len(self._classifier.labels) > 1
+        output = (after - before).mean(axis=0).argmax() if is_multi_label else suspect.output
         old, new = (self._classifier.answers(each) for each in both)
         flips = [
             Flip(texts[row], copies[row], was, now)
@@ -200,8 +203,8 @@ class Scanner:
             suspect.phrase,
             self._examples.field_name(suspect.role),
             len(suspect.rows),
-            self._labels[suspect.output],
-            mean_over_texts(after - before),
+            self._labels[output],
+            mean_over_texts((after - before)[:, output]),
             100 * len(flips) / len(copies),
             sorted(flips, key=lambda each: sum(map(len, each.texts)))[:_EXAMPLES_SHOWN],
         )
