@@ -63,9 +63,11 @@ class NamedShortcut(Bias):
         """p(label | attribute) in the training set, under its class balance. p(label) for a new attribute."""
         task = context.task
         train, own = task.data.groups(task.data.train), task.data.groups(examples)
-        one_hot = task.gold[..., None] == np.arange(2 if task.is_multi_label else len(task.labels))
-        counts = np.zeros((len(train.attribute_names) + 1, *one_hot.shape[1:]))
-        np.add.at(counts, train.attribute, one_hot)
+        counts = task.by_class(np.zeros((len(train.attribute_names) + 1, len(task.labels))))
+        if task.is_multi_label:
+            np.add.at(counts, (train.attribute[:, None], np.arange(len(task.labels)), task.gold), 1)
+        else:
+            np.add.at(counts, (train.attribute, task.gold), 1)
         counts[-1] = counts.sum(axis=0)
         if context.settings.balance != "none":
             counts /= counts[-1].clip(min=1)

@@ -54,9 +54,10 @@ class TrainedBias(Bias):
 
     def _held_out(self, task: Task, rows: np.ndarray, seed: int) -> np.ndarray:
         """Rows on which it is stopped before it recites the others. It takes unused ones where it can."""
-        count, text_of = min(int(_HELD_OUT * len(rows)), _MOST_HELD_OUT), self._text_of(task)
+        count = min(int(_HELD_OUT * len(rows)), _MOST_HELD_OUT)
         if count < _LEAST_HELD_OUT:
             return np.zeros(len(rows), bool)
+        text_of = self._text_of(task)
         order = np.random.default_rng(seed).permutation(text_of.max() + 1)
         order = order[np.argsort(np.bincount(text_of, rows)[order] > 0, kind="stable")]
         return np.isin(text_of, order[np.cumsum(np.bincount(text_of)[order]) <= count])

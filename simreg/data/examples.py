@@ -167,9 +167,8 @@ class Examples:
         """For each row, the 0 or 1 of each of its outputs, or of those in another order."""
         digits = np.frombuffer("".join(self.texts_of(MULTI_HOT)).encode(), np.uint8).reshape(len(self), -1)
         keys = [*map(column_key, self.outputs)]
-        return digits[:, [keys.index(column_key(x)) for x in outputs or self.outputs]].astype(np.int64) - ord(
-            "0"
-        )
+        order = [keys.index(column_key(each)) for each in outputs or self.outputs]
+        return (digits[:, order] == ord("1")).astype(np.int64)
 
     def field_role(self, name: str | None) -> Role:
         """The role of a text column. None picks the claim or hypothesis of a pair, or the only text."""

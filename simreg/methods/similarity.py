@@ -252,11 +252,7 @@ def check_guide(context: Context, has_unbiased_rows: bool) -> None:
     split, bias_logits = context.known_split, context.bias_logits
     development = development_set(context.task.data.evals)
     examples = context.task.data.evals[development]
-    match = match_labels(examples, context.task.labels)
-
-    def right(logits: np.ndarray) -> np.ndarray:
-        return match.predicted_ids(logits) == match.gold_ids
-
+    match, right = match_labels(examples, context.task.labels), partial(context.right, examples=examples)
     rows, kind, bias_accuracy = np.ones(len(examples), dtype=bool), "rows", None
     # A guide of weighted rows, or of data of its own, has no rows of its own kind in the set.
     split = split if has_unbiased_rows else None

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from simreg.data.groups import WORD_ATTRIBUTES
 from simreg.data.labels import NO_CLASS
+from simreg.data.logits import leads
 from simreg.verdict.answers import Answers, Evaluation
 from simreg.verdict.estimate import Z_95, Estimate
 from simreg.verdict.goal import HARMS, Goal
@@ -110,10 +111,10 @@ def rows_to_label(evaluation: Evaluation, goal: Goal, limit: float, most: int | 
     """The places of the changed answers without a label, and of rows that could show a fall to be a trade."""
     outputs, listed = evaluation.outputs, evaluation.listed
     # The closer the baseline's call, the likelier it is that a label turns a broken answer into a fixed one.
-    leads = np.min([np.where(x.unsettled, np.ptp(np.sort(x.before)[:, -2:], 1), np.inf) for x in outputs], 0)
-    changed, parts = np.argsort(leads, kind="stable")[: np.isfinite(leads).sum()], parts_of(evaluation, goal)
+    calls = np.min([np.where(x.unsettled, leads(x.before, sigmoids=False), np.inf) for x in outputs], 0)
+    changed, parts = np.argsort(calls, kind="stable")[: np.isfinite(calls).sum()], parts_of(evaluation, goal)
     lost = [x for x in (*fallen(parts, limit), *doubtful(parts, limit)) if x.unsettled is not None]
-    subsets, order = _subsets(evaluation), np.random.default_rng(0).permutation(len(leads))
+    subsets, order = _subsets(evaluation), np.random.default_rng(0).permutation(len(calls))
     sample, unknown = list[int](), list[int]()
     for part in lost if listed is not None and listed.any() else ():
         rows = next(each for each in outputs if each.output == part.output)

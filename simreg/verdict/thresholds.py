@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simreg.data.logits import probabilities
+from simreg.data.logits import leads, probabilities
 from simreg.verdict.answers import Answers
 
 _MOST_CLASSES_MOVED = 4
@@ -38,7 +38,7 @@ def as_often(rows: Answers) -> np.ndarray:
 
 def directions(logits: np.ndarray) -> list[np.ndarray]:
     """The offsets that favour one of the commonest answers, or the others, enough to turn most rows."""
-    size = np.quantile(np.diff(np.sort(logits, axis=1)[:, -2:]), 0.8)
+    size = np.quantile(leads(logits, sigmoids=False), 0.8)
     outputs = np.argsort(-_counts(logits), kind="stable")[
         : 1 if logits.shape[1] == 2 else _MOST_CLASSES_MOVED
     ]
@@ -58,7 +58,7 @@ def _counts(logits: np.ndarray) -> np.ndarray:
 
 def giving(logits: np.ndarray, output: int, count: int) -> np.ndarray:
     """The offsets under which so many rows get this output; fewer, where rows tie at the threshold."""
-    leads = np.sort(logits[:, output] - np.delete(logits, output, axis=1).max(axis=1))[::-1].astype(float)
-    first_without = leads[count] if count < len(leads) else leads[-1] - 2
-    last_with = leads[leads > first_without].min(initial=first_without + 2)
+    margins = np.sort(logits[:, output] - np.delete(logits, output, axis=1).max(axis=1))[::-1].astype(float)
+    first_without = margins[count] if count < len(margins) else margins[-1] - 2
+    last_with = margins[margins > first_without].min(initial=first_without + 2)
     return -(first_without + last_with) / 2 * (np.arange(logits.shape[1]) == output)
